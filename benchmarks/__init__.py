@@ -1,0 +1,1 @@
+"""Time Boxwise beside its peers and the floor: `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""The kernels as `torch.library` operators: fake kernels and backward rules."""

@@ -1,0 +1,36 @@
+"""Register a kernel with `torch.library`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from boxwise.devices import run_on_tensors
+
+
+def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
+    """Register the kernel that has the family and name of `fake`, as `torch.ops.boxwise.<name>`.
+
+    `fake` gives the schema through its annotations, and returns empty results of the right shapes and strides.
+    """
+    family = fake.__module__.rpartition(".")[2]
+    registered = torch.library.custom_op(
+        f"boxwise::{fake.__name__}",
+        functools.partial(run_on_tensors, f"{family}.{fake.__name__}"),
+        mutates_args=mutates,
+        schema=torch.library.infer_schema(fake, mutates_args=mutates),
+    )
+    registered.register_fake(fake)
+    return registered
+
+
+def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    """A `setup_context` that keeps every input for `kept_inputs`."""
+    ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in inputs))
+    ctx.options = [None if isinstance(value, torch.Tensor) else value for value in inputs]
+
+
+def kept_inputs(ctx: Any) -> list[Any]:
+    """Return the inputs that `keep_inputs` kept."""
+    return [option if tensor is None else tensor for tensor, option in zip(ctx.saved_tensors, ctx.options, strict=True)]

@@ -1,0 +1,59 @@
+"""Row formulas under autograd. Backward runs the very formula in PyTorch and differentiates that."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwise.autograd import primitives as torch_primitives
+from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
+from boxwise.core.binding import Binder
+from boxwise.core.formats import OBB, QUAD
+from boxwise.formulas import primitives
+from boxwise.formulas.rows import FORMULAS
+
+
+@operator
+def map_rows(
+    rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
+    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+) -> Tensor:  # fmt: skip
+    return rows.new_empty((*rows.shape[:2], width))
+
+
+@functools.cache
+def _in_torch(name: str) -> Any:
+    return Binder(lambda function: function, lambda value: value, {primitives: torch_primitives}).copy(FORMULAS[name])
+
+
+def _columns(rows: Tensor) -> tuple[Tensor, ...]:
+    columns = rows.unbind(-1)
+    return columns + (torch.zeros_like(columns[0]),) * (8 - len(columns))
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    rows, anchors, sizes, name, width, size, numbers, options = kept_inputs(ctx)
+    if name == "convert" and options[0] == QUAD and OBB <= options[1] < QUAD:
+        raise RuntimeError("convert has no gradient from 'quad' to a rotated format; detach the boxes")
+    limits = tuple(size) if sizes is None else sizes[:, None].unbind(-1)
+
+    def forward(rows: Tensor, anchors: Tensor) -> Tensor:
+        result = _in_torch(name)(_columns(rows), _columns(anchors), limits, numbers, *options)
+        return torch.stack(result[:width], -1)
+
+    each = rows
+    if anchors is not None:
+        repeats = rows.shape[1] // max(anchors.shape[1], 1)
+        each = anchors[:, :, None].expand(len(rows), -1, repeats, -1).flatten(1, 2)
+    of_rows, of_each = torch.func.vjp(forward, rows, each)[1](gradient)
+    # A row that the loss leaves out gets no gradient, even if it is NaN.
+    used = (gradient != 0).any(-1, keepdim=True)
+    of_anchors = None
+    if ctx.needs_input_grad[1]:
+        of_each = torch.where(used, of_each, 0).unflatten(1, (anchors.shape[1], repeats))
+        of_anchors = of_each.sum(2).sum_to_size(anchors.shape)
+    return torch.where(used, of_rows, 0), of_anchors, *[None] * 6
+
+
+map_rows.register_autograd(_backward, setup_context=keep_inputs)

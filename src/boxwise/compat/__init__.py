@@ -1,0 +1,1 @@
+"""Other libraries' signatures and conventions, on Boxwise's kernels."""

@@ -1,0 +1,148 @@
+"""The few things that the public functions do to an array, for NumPy and PyTorch alike."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a tensor."""
+
+HALVES = ("float16", "bfloat16")
+
+_DTYPE_NAMES: dict[Any, str] = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
+
+
+def is_tensor(value: Any) -> bool:
+    """Tell whether `value` is a tensor, without importing PyTorch."""
+    if type(value) is np.ndarray:
+        return False
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def namespace(array: Array) -> Any:
+    """Return the module, `numpy` or `torch`, whose functions take `array`."""
+    return np if type(array) is np.ndarray else sys.modules["torch"]
+
+
+def on_host(array: Array) -> bool:
+    """Tell whether the values of `array` can be read without waiting for a device."""
+    return type(array) is np.ndarray or array.is_cpu
+
+
+def dtype_name(array: Array) -> str:
+    """Return the element type as both libraries spell it, such as "float32"."""
+    if type(array) is np.ndarray:
+        return _DTYPE_NAMES.get(array.dtype) or str(array.dtype)
+    return str(array.dtype)[len("torch.") :]
+
+
+def as_array(name: str, value: Any) -> Array:
+    """Return a tensor as it is, and anything else as a NumPy array in native byte order."""
+    if is_tensor(value):
+        if value.is_complex() or value.layout != namespace(value).strided:
+            raise TypeError(f"{name} must be a dense tensor of real numbers, got {value.dtype}, {value.layout}")
+        return value
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} must be an array, a tensor or a regular list of numbers: {error}") from None
+    if array.dtype not in _DTYPE_NAMES:
+        native = array.dtype.newbyteorder("=")
+        if native not in _DTYPE_NAMES:
+            raise TypeError(f"{name} must hold real numbers of at most 64 bits, got {array.dtype}")
+        array = array.astype(native)
+    return array
+
+
+def as_arrays(**named: Any) -> list[Array]:
+    """Return the arguments as arrays of one kind on one device. The first is required; None stays None."""
+    arrays: list[Array] = []
+    for name, value in named.items():
+        if value is None and arrays:
+            arrays.append(None)
+            continue
+        array = value if type(value) is np.ndarray and value.dtype in _DTYPE_NAMES else as_array(name, value)
+        if arrays and not (type(array) is type(arrays[0]) is np.ndarray):
+            _check_together(next(iter(named)), arrays[0], name, array)
+        arrays.append(array)
+    return arrays
+
+
+def _check_together(first_name: str, first: Array, name: str, array: Array) -> None:
+    if is_tensor(first) != is_tensor(array):
+        raise TypeError(
+            f"{first_name} and {name} must both be tensors or both be NumPy arrays (lists count as NumPy), "
+            f"got {type(first).__name__} and {type(array).__name__}"
+        )
+    if first.device != array.device:
+        raise ValueError(f"{first_name} and {name} must be on one device, got {first.device} and {array.device}")
+
+
+def cast(array: Array, dtype: str) -> Array:
+    """Return `array` with the named element type, copying only if it must."""
+    if type(array) is np.ndarray:
+        return array.astype(dtype, copy=False)
+    target = getattr(namespace(array), dtype)
+    return array if array.dtype is target else array.to(target)
+
+
+def dense(array: Array, dtype: str) -> Array:
+    """Return `array` C-contiguous and with the named element type, copying only if it must."""
+    if type(array) is np.ndarray:
+        return np.asarray(array, dtype, "C")
+    return cast(array, dtype).contiguous()
+
+
+def beside(model: Array, values: Any, dtype: str) -> Array:
+    """Return numbers from the host as an array of `model`'s kind and device, without waiting for the device."""
+    if type(model) is np.ndarray:
+        return np.array(values, dtype)
+    torch = namespace(model)
+    return torch.tensor(values, dtype=getattr(torch, dtype), device="cpu").to(model.device, non_blocking=True)
+
+
+def working_dtype(*arrays: Array) -> str:
+    """Return the precision in which these boxes or scores are computed."""
+    for array in arrays:
+        name = dtype_name(array)
+        if name == "float64" or (type(array) is np.ndarray and not name.startswith("float")):
+            return "float64"
+    return "float32"
+
+
+def as_stored(result: Array, *inputs: Array) -> Array:
+    """Return computed boxes in half precision if all `inputs` came in that one precision."""
+    name = dtype_name(inputs[0])
+    if name in HALVES and all(array.dtype == inputs[0].dtype for array in inputs):
+        return cast(result, name)
+    return result
+
+
+def as_indices(name: str, array: Array) -> Array:
+    """Return an integer array as contiguous int64."""
+    if "int" not in dtype_name(array) and 0 not in array.shape:
+        raise TypeError(f"{name} must hold integers, got {dtype_name(array)}")
+    return dense(array, "int64")
+
+
+def broadcast_shapes(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape to which the leading axes of two named arguments broadcast."""
+    (first_name, first), (second_name, second) = shapes.items()
+    if first == second:
+        return tuple(first)
+    rank = max(len(first), len(second))
+    pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"the leading axes of {first_name} and {second_name} must broadcast, got {tuple(first)} and {tuple(second)}"
+        )
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def spread(array: Array, shape: tuple[int, ...], dtype: str) -> Array:
+    """Return `array` broadcast to `shape`, as `dense` would."""
+    if array.shape != shape:
+        array = namespace(array).broadcast_to(array, shape)
+    return dense(array, dtype)

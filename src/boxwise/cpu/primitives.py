@@ -1,0 +1,111 @@
+"""The primitives for Numba, where Python's own spelling would branch or widen."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _selection(comparison: str) -> Any:
+    @intrinsic
+    def select(typing: Any, a: Any, b: Any) -> Any:
+        common = typing.unify_types(types.unliteral(a), types.unliteral(b))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            compare = builder.fcmp_ordered if isinstance(common, types.Float) else builder.icmp_signed
+            return builder.select(compare(comparison, *args), *args)
+
+        return common(common, common), emit
+
+    return select
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        function = builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind] * len(args)))
+        return builder.call(function, args)
+
+    return emit
+
+
+def _unary(name: str) -> Any:
+    return intrinsic(lambda typing, a: (a(a), _llvm(name)))
+
+
+def _first(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return args[0]
+
+
+minimum, maximum = _selection("<"), _selection(">")
+absolute, floor, sqrt = _unary("llvm.fabs"), _unary("llvm.floor"), _unary("llvm.sqrt")
+exp, log, sine, cosine = _unary("llvm.exp"), _unary("llvm.log"), _unary("llvm.sin"), _unary("llvm.cos")
+
+
+@intrinsic
+def where(typing: Any, test: Any, a: Any, b: Any) -> Any:
+    common = typing.unify_types(types.unliteral(a), types.unliteral(b))
+    return common(types.boolean, common, common), lambda context, builder, signature, args: builder.select(*args)
+
+
+@intrinsic
+def divide(typing: Any, a: Any, b: Any) -> Any:
+    common = typing.unify_types(a, b)
+    return common(common, common), lambda context, builder, signature, args: builder.fdiv(*args)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    common = typing.unify_types(a, b, c)
+    return common(common, common, common), _llvm("llvm.fmuladd")
+
+
+@intrinsic
+def wide(typing: Any, a: Any) -> Any:
+    return types.float64(types.float64), _first
+
+
+@intrinsic
+def like(typing: Any, a: Any, model: Any) -> Any:
+    return model(model, model), _first
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a word that is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+def on_stack(*shape: int) -> Any:
+    """Return a function that gives the kernel which calls it an array of `shape`, of the type of its argument.
+
+    The array is not initialised, and lives until that kernel returns.
+    """
+
+    @intrinsic
+    def allocate(typing: Any, model: Any) -> Any:
+        element = types.unliteral(model)
+        kind = types.Array(element, len(shape), "C")
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            stored = context.get_data_type(element)
+            memory = cgutils.alloca_once(builder, stored, size=math.prod(shape))
+            memory.align = 64
+            width = context.get_abi_sizeof(stored)
+            sides = [context.get_constant(types.intp, side) for side in shape]
+            steps = [context.get_constant(types.intp, width * math.prod(shape[k + 1 :])) for k in range(len(shape))]
+            array = context.make_array(kind)(context, builder)
+            context.populate_array(array, data=memory, shape=sides, strides=steps, itemsize=width, meminfo=None)
+            return array._getvalue()
+
+        return kind(element), emit
+
+    return allocate

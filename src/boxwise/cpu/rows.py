@@ -1,0 +1,66 @@
+"""Read and write boxes as rows, and apply a formula to each."""
+
+import numpy as np
+
+from boxwise.core.threads import parallel
+from boxwise.cpu.compiler import compiled
+from boxwise.formulas.boxes import Row
+from boxwise.formulas.geometry import Numbers
+from boxwise.formulas.primitives import like
+from boxwise.formulas.rows import FORMULAS, formula
+
+_ROW_NS = 15
+_NOTHING = {np.dtype(kind): np.zeros((1, 1, 4), kind) for kind in (np.float32, np.float64)}
+
+
+def read_row(boxes: np.ndarray, image: int, i: int) -> Row:
+    """Box `i` of one image of (B, N, D) boxes, where D is at least 4."""
+    box = boxes[image, i]
+    width, zero = len(box), like(0.0, box[0])
+    return (
+        box[0], box[1], box[2], box[3], box[4] if width > 4 else zero,
+        box[5] if width > 5 else zero, box[6] if width > 6 else zero, box[7] if width > 7 else zero,
+    )  # fmt: skip
+
+
+def write_row(boxes: np.ndarray, image: int, i: int, row: Row) -> None:
+    """Store as much of `row` as the (B, N, D) boxes have room for."""
+    box = boxes[image, i]
+    for column in range(8):
+        if column < len(box):
+            box[column] = row[column]
+
+
+def _map(
+    start: int, stop: int, rows: np.ndarray, anchors: np.ndarray, sizes: np.ndarray, out: np.ndarray,
+    repeats: int, numbers: Numbers, options: tuple[int, ...],
+) -> None:  # fmt: skip
+    count = rows.shape[1]
+    for image in range(start // count, (stop - 1) // count + 1):
+        size = sizes[image if len(sizes) > 1 else 0, 0]
+        first, last = max(start - image * count, 0), min(stop - image * count, count)
+        for i in range(first, last):
+            anchor = read_row(anchors, image if len(anchors) > 1 else 0, i if repeats == 1 else i // repeats)
+            result = formula(read_row(rows, image, i), anchor, (size[0], size[1]), numbers, *options)
+            write_row(out, image, i, result)
+
+
+def map_rows(
+    rows: np.ndarray, anchors: np.ndarray | None, sizes: np.ndarray | None,
+    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+) -> np.ndarray:  # fmt: skip
+    """Apply the formula `name` to (B, N, D) rows, giving (B, N, width).
+
+    `anchors` are (B or 1, M, D'), each for N / M rows in turn. `sizes` are (B, 2); without them, `size` serves all.
+    """
+    batch, count, _ = rows.shape
+    out = np.empty((batch, count, width), rows.dtype)
+    if anchors is None:
+        anchors = _NOTHING[rows.dtype]
+    if sizes is None:
+        sizes = np.array(size, rows.dtype) if any(size) else _NOTHING[rows.dtype]
+    kernel = compiled(_map, (formula, FORMULAS[name]))
+    repeats = count // max(anchors.shape[1], 1)
+    arguments = (rows, anchors, sizes.reshape(-1, 1, 2), out, repeats, tuple(numbers), tuple(options))
+    parallel(kernel, batch * count, _ROW_NS, *arguments)
+    return out

@@ -1,0 +1,86 @@
+"""IoU and its relatives, for two figures of any one shape."""
+
+import math
+
+from boxwise.formulas import shape
+from boxwise.formulas.boxes import Extent
+from boxwise.formulas.primitives import Flag, Option, Real, arctan2, divide, like, maximum, minimum, where
+from boxwise.formulas.shape import Figure, Triple
+
+IOU, IOF, GIOU, DIOU, CIOU = range(5)
+MODES = {"iou": IOU, "iof": IOF, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+
+ASPECT_SCALE = 4 / math.pi**2
+
+
+def apart(a: Extent, b: Extent) -> Flag:
+    """Whether two envelopes do not meet. False if one is NaN, so that such a pair goes on to give NaN."""
+    return (a[0] > b[2]) | (b[0] > a[2]) | (a[1] > b[3]) | (b[1] > a[3])
+
+
+def quotient(part: Real, whole: Real) -> Real:
+    """part / whole where both are above zero, else 0."""
+    both = (part > 0.0) & (whole > 0.0)
+    # Dividing ones keeps the GPU off its slow path for zeros.
+    return where(both, divide(where(both, part, 1.0), where(both, whole, 1.0)), 0.0)
+
+
+def ratio(a: Figure, b: Figure, mode: Option) -> Real:
+    """IoF for that mode, and IoU for any other."""
+    size_a, size_b = shape.size(a), shape.size(b)
+    shared = minimum(shape.shared(a, b), minimum(size_a, size_b))
+    whole = where(mode == IOF, size_a, size_a + size_b - shared)
+    return quotient(shared, whole) + 0.0 * (size_a + size_b)  # a box that is not finite has size NaN
+
+
+def enclosure(a: Figure, b: Figure) -> Triple:
+    """The sides of the upright box around both figures."""
+    dx, dy, dz = shape.offset(a, b)
+    a_low, a_high = shape.reach(a)
+    b_low, b_high = shape.reach(b)
+    return (
+        maximum(a_high[0], dx + b_high[0]) - minimum(a_low[0], dx + b_low[0]),
+        maximum(a_high[1], dy + b_high[1]) - minimum(a_low[1], dy + b_low[1]),
+        maximum(a_high[2], dz + b_high[2]) - minimum(a_low[2], dz + b_low[2]),
+    )
+
+
+def content(sides: Triple) -> Real:
+    """The area, or for solids the volume, of an upright box."""
+    value = sides[0] * sides[1]
+    if shape.SOLID:
+        value = value * sides[2]
+    return value
+
+
+def square(vector: Triple) -> Real:
+    return vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2]
+
+
+def aspect_gap(a: Figure, b: Figure) -> Real:
+    """The angle between the diagonals of the two figures, were both upright."""
+    a_w, a_h = shape.sides(a)
+    b_w, b_h = shape.sides(b)
+    return arctan2(a_w, a_h) - arctan2(b_w, b_h)
+
+
+def penalized(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
+    """GIoU, DIoU or CIoU, from the IoU."""
+    around = enclosure(a, b)
+    if mode == GIOU:
+        union = divide(shape.size(a) + shape.size(b), 1.0 + iou)
+        penalty = quotient(content(around) - union, content(around))
+    else:
+        penalty = quotient(square(shape.offset(a, b)), square(around))
+        if mode == CIOU:
+            gap = aspect_gap(a, b)
+            unlike = like(ASPECT_SCALE, gap) * gap * gap
+            penalty += unlike * quotient(unlike, 1.0 - iou + unlike)
+    return iou - penalty
+
+
+def overlap(a: Figure, b: Figure, mode: Option) -> Real:
+    value = ratio(a, b, mode)
+    if mode >= GIOU:
+        value = penalized(value, a, b, mode)
+    return value

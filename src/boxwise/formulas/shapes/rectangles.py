@@ -1,0 +1,110 @@
+"""Rotated rectangles, as centre, half sides, cosine and sine.
+
+Clamping a closed curve into a rectangle keeps exactly the area that the two share.
+So the overlap is the integral of clamp(x) d clamp(y) along the four edges of box A,
+taken in the frame of box B. There is no vertex list, no sort and no inside test:
+a rounding error moves the answer a little and never changes its case.
+"""
+
+from boxwise.formulas.boxes import NAN, Extent, Row, frame_of, half_reach, heading, is_finite
+from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, where
+from boxwise.formulas.shape import Figure, Triple
+
+FIELDS, SOLID, WORTH_SKIPPING = 6, False, True
+
+TINY = 2.0**-60  # tilts parallel edges, so that nothing is divided by zero
+MARGIN = 1 + 2.0**-20  # covers the rounding of an envelope's reach
+
+
+def read(row: Row, fmt: Option) -> Figure:
+    x, y, w, h, angle = frame_of(row, fmt)
+    cos, sin = heading(angle, fmt)
+    zero = like(0.0, x)
+    spoilt = where(is_finite(row), zero, NAN)
+    return x, y, 0.5 * maximum(w, 0.0) + spoilt, 0.5 * maximum(h, 0.0) + spoilt, cos, sin, zero, zero
+
+
+def size(figure: Figure) -> Real:
+    return 4.0 * (figure[2] * figure[3])
+
+
+def clamp(value: Real, low: Real, high: Real) -> Real:
+    return minimum(maximum(value, low), high)
+
+
+def pose(a: Figure, b: Figure) -> tuple[Real, Real, Real, Real]:
+    """Along B's axes: B's centre as seen from A's, and the cosine and sine of A's angle."""
+    dx, dy, a_cos, a_sin, b_cos, b_sin = b[0] - a[0], b[1] - a[1], a[4], a[5], b[4], b[5]
+    sin = a_sin * b_cos - a_cos * b_sin  # not fused, so that parallel boxes give exactly 0
+    cos = fma(a_cos, b_cos, a_sin * b_sin)
+    cos = where((sin == 0.0) & (cos > 0.0), 1.0, cos)
+    return fma(dx, b_cos, dy * b_sin), fma(dy, b_cos, -dx * b_sin), cos, sin
+
+
+def either(test: Flag, a: Figure, b: Figure) -> Figure:
+    return (
+        where(test, a[0], b[0]), where(test, a[1], b[1]), where(test, a[2], b[2]),
+        where(test, a[3], b[3]), where(test, a[4], b[4]), where(test, a[5], b[5]),
+    )  # fmt: skip
+
+
+def edge_integral(
+    x: Real, y: Real, dx: Real, per_dx: Real, per_dy: Real, half: Real, left: Real, right: Real, top: Real, bottom: Real
+) -> Real:
+    """Integrate clamp(x) dt along (x, y) + t · (dx, dy) for |t| ≤ half, while y lies in range. dy is positive."""
+    start = clamp((top - y) * per_dy, -half, half)
+    stop = clamp((bottom - y) * per_dy, -half, half)
+    # clamp(x) is flat, then a ramp, then flat: the same area as one step at the ramp's middle.
+    ends = clamp((left - x) * per_dx, start, stop) + clamp((right - x) * per_dx, start, stop)
+    origin = clamp(0.0, left, right)
+    before = clamp(fma(start, dx, x), left, right) - origin
+    after = clamp(fma(stop, dx, x), left, right) - origin
+    return fma(before, fma(0.5, ends, -start), after * fma(-0.5, ends, stop))
+
+
+def shared(a: Figure, b: Figure) -> Real:
+    # Walking the smaller box keeps a tiny box accurate inside a huge one.
+    swap = size(a) > size(b)
+    small, large = either(swap, b, a), either(swap, a, b)
+    aw, ah, bw, bh = small[2], small[3], large[2], large[3]
+    x, y, cos, sin = pose(small, large)
+    # A mirror image has the same overlap: take the one in which A's angle lies in the first quadrant.
+    x, c, s = where(cos * sin < 0.0, -x, x), absolute(cos), absolute(sin)
+    cos, sin = maximum(c, TINY), maximum(s, TINY)
+    per_both = divide(1.0, cos * sin)
+    per_cos, per_sin = per_both * sin, per_both * cos
+
+    # The two edges that run upwards are the other two, with B turned half way round A's centre.
+    left, right, top, bottom = x - bw, x + bw, y - bh, y + bh
+    along_w = edge_integral(ah * s, -ah * c, cos, per_cos, per_sin, aw, left, right, top, bottom)
+    along_w += edge_integral(ah * s, -ah * c, cos, per_cos, per_sin, aw, -right, -left, -bottom, -top)
+    along_h = edge_integral(aw * c, aw * s, -sin, -per_sin, per_cos, ah, left, right, top, bottom)
+    along_h += edge_integral(aw * c, aw * s, -sin, -per_sin, per_cos, ah, -right, -left, -bottom, -top)
+    area = fma(sin, along_w, cos * along_h)
+
+    # A separating axis makes disjoint boxes exactly 0; containment makes a box's overlap with itself exact.
+    reach_x, reach_y = fma(aw, c, ah * s), fma(aw, s, ah * c)
+    inside = (absolute(x) + reach_x <= bw) & (absolute(y) + reach_y <= bh)
+    meet = (absolute(x) - bw < reach_x) & (absolute(y) - bh < reach_y)
+    meet &= absolute(fma(x, c, y * s)) - aw < fma(bw, c, bh * s)
+    meet &= absolute(fma(y, c, -x * s)) - ah < fma(bw, s, bh * c)
+    return where(inside, minimum(size(a), size(b)), where(meet, area, 0.0))
+
+
+def reach(figure: Figure) -> tuple[Triple, Triple]:
+    x, y = half_reach(figure[2], figure[3], figure[4], figure[5])
+    zero = like(0.0, x)
+    return (-x, -y, zero), (x, y, zero)
+
+
+def envelope(figure: Figure) -> Extent:
+    x, y = half_reach(MARGIN * figure[2], MARGIN * figure[3], figure[4], figure[5])
+    return figure[0] - x, figure[1] - y, figure[0] + x, figure[1] + y
+
+
+def offset(a: Figure, b: Figure) -> Triple:
+    return b[0] - a[0], b[1] - a[1], like(0.0, b[0] - a[0])
+
+
+def sides(figure: Figure) -> tuple[Real, Real]:
+    return figure[2], figure[3]

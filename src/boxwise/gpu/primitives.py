@@ -1,0 +1,85 @@
+"""The primitives for Triton."""
+
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from boxwise.formulas.primitives import Flag, Real
+
+
+def where(test: Flag, a: Real, b: Real) -> Real:
+    return tl.where(test, a, b)
+
+
+def minimum(a: Real, b: Real) -> Real:
+    return tl.minimum(a, b)
+
+
+def maximum(a: Real, b: Real) -> Real:
+    return tl.maximum(a, b)
+
+
+def absolute(a: Real) -> Real:
+    return tl.abs(a)
+
+
+def divide(a: Real, b: Real) -> Real:
+    top, bottom = tl.where(True, a, b), tl.where(True, b, a)  # one type and shape for both
+    if top.dtype == tl.float32:
+        quotient = tl.div_rn(top, bottom)
+    else:
+        quotient = top / bottom
+    return quotient
+
+
+def fma(a: Real, b: Real, c: Real) -> Real:
+    model = a * b + c
+    return tl.fma(like(a, model), like(b, model), like(c, model))
+
+
+def floor(a: Real) -> Real:
+    return tl.floor(a)
+
+
+def sqrt(a: Real) -> Real:
+    if a.dtype == tl.float32:
+        root = tl.sqrt_rn(a)
+    else:
+        root = tl.sqrt(a)
+    return root
+
+
+def exp(a: Real) -> Real:
+    return libdevice.exp(a)  # tl.exp is a rough approximation
+
+
+def log(a: Real) -> Real:
+    return tl.log(a)
+
+
+def sine(a: Real) -> Real:
+    return tl.sin(a)
+
+
+def cosine(a: Real) -> Real:
+    return tl.cos(a)
+
+
+def arctan2(y: Real, x: Real) -> Real:
+    return libdevice.atan2(y, x)
+
+
+def wide(a: Real) -> Real:
+    return a.to(tl.float64)
+
+
+def like(a: Real, model: Real) -> Real:
+    return tl.where(True, a, model).to(model.dtype)
+
+
+def lowest_bit(word: Real) -> Real:
+    """The position of the lowest set bit of an int32, or -1 for zero."""
+    return libdevice.ffs(word) - 1
+
+
+def count_bits(word: Real) -> Real:
+    return libdevice.popc(word)

@@ -1,0 +1,70 @@
+"""Read and write boxes as rows, and apply a formula to each."""
+
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.formulas.boxes import Row
+from boxwise.formulas.primitives import like
+from boxwise.formulas.rows import FORMULAS, formula
+from boxwise.gpu.compiler import Block, Float, Floats, Int, Pointer, blocks, compiled
+
+_ROWS = 256
+
+
+def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
+    """Boxes `i` of a contiguous array with WIDTH columns; zeros where `mask` is false."""
+    box = boxes + i * WIDTH
+    first = tl.load(box, mask, 0.0)
+    row = (first,)
+    for column in tl.static_range(1, 8):
+        if column < WIDTH:
+            row += (tl.load(box + column, mask, 0.0),)
+        else:
+            row += (like(0.0, first),)
+    return row
+
+
+def write_row(boxes: Pointer, i: Block, mask: Block, row: Row, WIDTH: tl.constexpr) -> None:
+    """Store the first WIDTH numbers of `row`."""
+    for column in tl.static_range(WIDTH):
+        tl.store(boxes + i * WIDTH + column, row[column], mask)
+
+
+def _map(
+    rows: Pointer, anchors: Pointer, sizes: Pointer, out: Pointer, count: Int, anchors_an_image: Int, repeats: Int,
+    height: Float, width: Float, numbers: Floats,
+    OPTIONS: tl.constexpr, WIDTH: tl.constexpr, ANCHOR_WIDTH: tl.constexpr, OUT_WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    per_image = tl.cdiv(count, _ROWS).to(tl.int32)
+    image = (tl.program_id(0) // per_image).to(tl.int64)
+    i = (tl.program_id(0) % per_image).to(tl.int64) * _ROWS + tl.arange(0, _ROWS)
+    mask = i < count
+    row = read_row(rows, image * count + i, mask, WIDTH)
+    anchor = row
+    if anchors is not None:
+        which = i
+        if repeats != 1:
+            which = i // repeats
+        anchor = read_row(anchors, image * anchors_an_image + which, mask, ANCHOR_WIDTH)
+    if sizes is None:
+        size = (like(height, row[0]), like(width, row[0]))
+    else:
+        size = (like(tl.load(sizes + 2 * image), row[0]), like(tl.load(sizes + 2 * image + 1), row[0]))
+    write_row(out, image * count + i, mask, formula(row, anchor, size, numbers, *OPTIONS), OUT_WIDTH)
+
+
+def map_rows(
+    rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
+    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+) -> Tensor:  # fmt: skip
+    """See `boxwise.cpu.rows.map_rows`."""
+    batch, count, row_width = rows.shape
+    out = rows.new_empty((batch, count, width))
+    images, anchor_count, anchor_width = (1, 1, 0) if anchors is None else anchors.shape
+    kernel = compiled(_map, (formula, FORMULAS[name]))
+    kernel(
+        batch * blocks(count, _ROWS), rows, anchors, sizes, out,
+        count, anchor_count if images > 1 else 0, count // max(anchor_count, 1), *size, tuple(numbers),
+        OPTIONS=tuple(options), WIDTH=row_width, ANCHOR_WIDTH=anchor_width, OUT_WIDTH=width,
+    )  # fmt: skip
+    return out

@@ -1,0 +1,102 @@
+"""Figures as columns, and the test that finds which of them a block of figures may touch.
+
+A table has a row for each side of the envelope and then one for each field of the figure.
+"""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.formulas import shape
+from boxwise.formulas.boxes import Extent, wide_row
+from boxwise.formulas.overlap import apart
+from boxwise.formulas.primitives import like
+from boxwise.formulas.shape import Figure
+from boxwise.formulas.shapes import SHAPES
+from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
+from boxwise.gpu.rows import read_row
+
+WORD = 32
+"""So many envelopes are tested at a time, one bit each."""
+
+_BOXES = 128
+
+
+def read_figure(
+    boxes: Pointer, i: Block, mask: Block, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
+) -> Figure:
+    row = read_row(boxes, i, mask, WIDTH)
+    if WIDE:
+        row = wide_row(row)
+    return shape.read(row, FMT)
+
+
+def put_envelope(table: Pointer, pitch: Int, j: Block, mask: Block, envelope: Extent) -> None:
+    for side in tl.static_range(4):
+        tl.store(table + side * pitch + j, envelope[side], mask)
+
+
+def put_figure(table: Pointer, pitch: Int, j: Block, mask: Block, figure: Figure) -> None:
+    put_envelope(table, pitch, j, mask, shape.envelope(figure))
+    for field in tl.static_range(shape.FIELDS):
+        tl.store(table + (4 + field) * pitch + j, figure[field], mask)
+
+
+def envelope_at(table: Pointer, pitch: Int, j: Block, mask: Block) -> Extent:
+    return (
+        tl.load(table + j, mask, 0.0), tl.load(table + pitch + j, mask, 0.0),
+        tl.load(table + 2 * pitch + j, mask, 0.0), tl.load(table + 3 * pitch + j, mask, 0.0),
+    )  # fmt: skip
+
+
+def figure_at(table: Pointer, pitch: Int, j: Block) -> Figure:
+    """The figures in columns `j`, which must all lie in the table."""
+    figure = (tl.load(table + 4 * pitch + j),)
+    for field in tl.static_range(1, 8):
+        if field < shape.FIELDS:
+            figure += (tl.load(table + (4 + field) * pitch + j),)
+        else:
+            figure += (like(0.0, figure[0]),)
+    return figure
+
+
+def down(envelope: Extent) -> Extent:
+    """A block of envelopes as a column, to meet a row of others."""
+    return envelope[0][:, None], envelope[1][:, None], envelope[2][:, None], envelope[3][:, None]
+
+
+def across(envelope: Extent) -> Extent:
+    return envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
+
+
+def pack(flags: Block) -> Block:
+    """(WORD, N) flags to N words."""
+    return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
+
+
+def near_bits(envelope: Extent, table: Pointer, pitch: Int, first: Int, end: Int) -> Block:
+    """For each of a block of envelopes, a bit for each column from `first`, short of `end`, that meets it."""
+    k = tl.arange(0, WORD)
+    count = tl.minimum(end - first, WORD).to(tl.int32)
+    others = envelope_at(table + first, pitch, k, k < count)
+    return ~pack(apart(down(others), across(envelope))) & tl.where(count < WORD, (1 << count) - 1, -1)
+
+
+def _tabulate(
+    boxes: Pointer, table: Pointer, count: Int, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
+) -> None:
+    i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
+    put_figure(table, count, i, i < count, read_figure(boxes, i, i < count, FMT, WIDTH, WIDE))
+
+
+def new_table(boxes: Tensor, kind: int, wide: bool, columns: int) -> Tensor:
+    return boxes.new_empty((4 + SHAPES[kind].FIELDS, columns), dtype=torch.float64 if wide else boxes.dtype)
+
+
+def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool) -> Tensor:
+    """The table of (B, N, D) boxes, image after image."""
+    batch, count, width = boxes.shape
+    table = new_table(boxes, kind, wide, batch * count)
+    kernel = compiled(_tabulate, (shape, SHAPES[kind]))
+    kernel(blocks(batch * count, _BOXES), boxes, table, batch * count, FMT=fmt, WIDTH=width, WIDE=wide)
+    return table

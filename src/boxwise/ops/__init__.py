@@ -1,0 +1,1 @@
+"""The public functions: check, bring to one form, call a kernel, hand back."""

@@ -1,0 +1,62 @@
+"""How much boxes overlap."""
+
+import math
+
+from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, spread, working_dtype
+from boxwise.core.checks import choice
+from boxwise.core.formats import Formats, format_of, split_formats
+from boxwise.formulas.overlap import MODES
+from boxwise.formulas.shapes import SOLIDS, common_shape, needs_float64
+from boxwise.ops.dispatch import call
+
+Pairing = tuple[int, int, int, bool]
+"""The formats of two sets of boxes, their common shape, and whether to compute in float64."""
+
+
+def pairing(a_name: str, a: Array, b_name: str, b: Array, fmt: Formats) -> Pairing:
+    """Check two sets of boxes against `fmt`, and say how the kernels are to pair them."""
+    first, second = split_formats(fmt)
+    a_fmt, b_fmt = format_of(a_name, a, first), format_of(b_name, b, second)
+    return a_fmt, b_fmt, common_shape(a_fmt, b_fmt), needs_float64(a_fmt, b_fmt)
+
+
+def iou(a: Array, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Array:
+    """Return the overlap (..., N, M) of boxes (..., N, D) and (..., M, D), or (..., N) if they are `paired`.
+
+    `mode` is `iou`, `iof` (the share of a), `giou`, `diou` or `ciou`; the last three enclose both shapes with their
+    upright envelope. Leading axes broadcast. A box with a side of zero or less overlaps nothing; one with NaN or
+    infinity gives NaN. Half precision comes back as float32.
+    """
+    a, b = as_arrays(a=a, b=b)
+    return _overlap(a, b, pairing("a", a, "b", b, fmt), mode, paired)
+
+
+def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Array:
+    """Return `iou` by volume for `box3d` boxes: x, y, z of the centre, dx, dy, dz, and yaw in radians.
+
+    `giou`, `diou` and `ciou` enclose in all three dimensions; `ciou` compares the aspect of the footprints.
+    """
+    a, b = as_arrays(a=a, b=b)
+    a_fmt, b_fmt, _, wide = pairing("a", a, "b", b, "box3d")
+    return _overlap(a, b, (a_fmt, b_fmt, SOLIDS, wide), mode, paired)
+
+
+def _overlap(a: Array, b: Array, how: Pairing, mode: str, paired: bool) -> Array:
+    code, dtype = choice("mode", mode, MODES), working_dtype(a, b)
+    if paired:
+        lead = broadcast_shapes(a=a.shape[:-1], b=b.shape[:-1])
+        a, b = (spread(x, (*lead, x.shape[-1]), dtype).reshape(1, math.prod(lead), x.shape[-1]) for x in (a, b))
+        return call("overlap.iou_paired", a, b, *how, code).reshape(lead)
+    if a.ndim < 2 or b.ndim < 2:
+        raise ValueError(
+            f"a and b must have shapes (..., N, D) and (..., M, D), got {tuple(a.shape)}, {tuple(b.shape)}"
+        )
+    lead = broadcast_shapes(a=a.shape[:-2], b=b.shape[:-2])
+    a, b = as_batch(a, lead, dtype), as_batch(b, lead, dtype)
+    return call("overlap.iou_matrix", a, b, *how, code).reshape(*lead, a.shape[1], b.shape[1])
+
+
+def as_batch(boxes: Array, lead: tuple[int, ...], dtype: str) -> Array:
+    """Return (..., N, D) boxes broadcast to the leading axes `lead`, and those flattened into one."""
+    tail = boxes.shape[-2:]
+    return spread(boxes, (*lead, *tail), dtype).reshape(math.prod(lead), *tail)

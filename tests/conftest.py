@@ -1,0 +1,71 @@
+import importlib.util
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+from boxwise import devices  # noqa: E402
+from tests import sm90  # noqa: E402
+from tests.backends import Backend  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=20, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--launches", metavar="FOLDER", help="note the interpreter's launches for `python -m tests.sm90`")
+
+
+def pytest_configure(config):
+    if config.getoption("--launches") and not HAS_GPU and importlib.util.find_spec("triton"):
+        sm90.record(config.getoption("--launches"))
+
+
+def _backend(name, monkeypatch):
+    if name != "triton":
+        return Backend(name)
+    pytest.importorskip("triton")
+    if HAS_GPU:
+        return Backend(name, "cuda")
+    monkeypatch.setattr(devices, "TRITON_DEVICES", {"cpu"})
+    return Backend(name)
+
+
+@pytest.fixture(params=["numpy", "torch", "triton"])
+def backend(request, monkeypatch):
+    """Every back end. Triton runs on the GPU if there is one, and otherwise in its interpreter."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["torch", "triton"])
+def tensors(request, monkeypatch):
+    """The back ends that take tensors."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture
+def triton(monkeypatch):
+    """The Triton back end alone, to compare with NumPy's."""
+    return _backend("triton", monkeypatch)
+
+
+@pytest.fixture
+def cuda():
+    """A real GPU."""
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return Backend("triton", "cuda")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""Slow, obvious versions of the operators. They share no code with Boxwise."""
