@@ -1,0 +1,104 @@
+"""What the image operators share: layouts, unbatched images, the image of each box, and `out=`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from boxwise.core.arrays import Array, as_indices, dense, dtype_name, is_tensor, namespace
+from boxwise.core.checks import choice
+
+_LAYOUTS = {"channels_first": False, "channels_last": True}
+
+
+def is_channels_last(images: Array, layout: str | None) -> bool:
+    """Resolve `layout`. None means channels last for NumPy, and first for tensors."""
+    return type(images) is np.ndarray if layout is None else choice("layout", layout, _LAYOUTS)
+
+
+def as_batch(name: str, images: Array, channels_last: bool, *, unbatched: bool = False) -> Array:
+    """Return `images`, or a view of them, with four axes in their own layout.
+
+    With `unbatched`, one image will do, with or without its channel axis. `from_batch` undoes this.
+    """
+    rank = images.ndim
+    if rank == 4:
+        return images
+    if unbatched and rank == 3:
+        return images[None]
+    if unbatched and rank == 2:
+        return images[None, :, :, None] if channels_last else images[None, None]
+    axes = "H, W, C" if channels_last else "C, H, W"
+    allowed = f"(B, {axes}), ({axes}) or (H, W)" if unbatched else f"(B, {axes})"
+    raise ValueError(f"{name} must have shape {allowed}, got {tuple(images.shape)}")
+
+
+def from_batch(batch: Array, model: Array) -> Array:
+    """Return a result with four axes in the shape of `model`, the images that were given to `as_batch`."""
+    return batch if model.ndim == 4 else batch.reshape(model.shape)
+
+
+def as_planes(batch: Array, channels_last: bool) -> Array:
+    """Return a batch, or a view of it, with the axes (B, C, H, W). Its strides still tell the order in memory."""
+    if not channels_last:
+        return batch
+    return batch.transpose(0, 3, 1, 2) if type(batch) is np.ndarray else batch.permute(0, 3, 1, 2)
+
+
+def from_planes(planes: Array, channels_last: bool) -> Array:
+    """Undo `as_planes`."""
+    if not channels_last:
+        return planes
+    return planes.transpose(0, 2, 3, 1) if type(planes) is np.ndarray else planes.permute(0, 2, 3, 1)
+
+
+def boxes_by_image(boxes: Array, index: Array | None, batch: int, dtype: str) -> tuple[Array, Array | None, int]:
+    """Return contiguous (K, D) boxes, their contiguous int64 (K,) index or None, and a count of boxes an image.
+
+    Without an index, box k belongs to image k // count, and count is at least 1. The values of an index are not
+    read here: a kernel must skip a box whose image is not in [0, batch).
+    """
+    shape = boxes.shape
+    if len(shape) < 2:
+        raise ValueError(f"boxes must have shape (N, D) or (B, N, D), got {tuple(shape)}")
+    count = 1
+    if index is not None:
+        if index.shape != shape[:-1]:
+            raise ValueError(f"index must have shape {tuple(shape[:-1])}, one image a box, got {tuple(index.shape)}")
+        index = as_indices("index", index)
+    elif (len(shape) == 2 and (batch == 1 or shape[0] == 0)) or (len(shape) == 3 and shape[0] == batch):
+        count = max(shape[-2], 1)
+    else:
+        allowed = "(N, D) or (1, N, D) for one image" if batch == 1 else f"({batch}, N, D) for {batch} images"
+        raise ValueError(f"without an index, boxes must have shape {allowed}, got {tuple(shape)}")
+    boxes = dense(boxes, dtype)
+    if len(shape) == 2:
+        return boxes, index, count
+    return boxes.reshape(math.prod(shape[:-1]), shape[-1]), None if index is None else index.reshape(-1), count
+
+
+def explicit_index(boxes: Array, index: Array | None, count: int) -> Array:
+    """Return an index for the three results of `boxes_by_image`, making one if there is none."""
+    if index is not None:
+        return index
+    if type(boxes) is np.ndarray:
+        return np.arange(len(boxes), dtype=np.int64) // count
+    return namespace(boxes).arange(len(boxes), device=boxes.device) // count
+
+
+def check_out(name: str, out: Any, model: Array) -> None:
+    """Check that `out` is an array that can be written, of the kind, device, shape and element type of `model`."""
+    tensor = is_tensor(model)
+    if not (is_tensor(out) if tensor else isinstance(out, np.ndarray)):
+        raise TypeError(f"{name} must be {'a tensor' if tensor else 'a NumPy array'}, got {type(out).__name__}")
+    if out.shape != model.shape:
+        raise ValueError(f"{name} must have shape {tuple(model.shape)}, got {tuple(out.shape)}")
+    if out.dtype != model.dtype:
+        raise TypeError(f"{name} must have type {dtype_name(model)}, got {str(out.dtype).removeprefix('torch.')}")
+    if tensor and out.device != model.device:
+        raise ValueError(f"{name} must be on {model.device}, got {out.device}")
+    if not tensor and not out.flags.writeable:
+        raise ValueError(f"{name} must be writeable, got a read-only array")
+    steps = out.stride() if tensor else out.strides
+    if 0 in steps and 0 not in out.shape and any(n > 1 and not step for n, step in zip(out.shape, steps, strict=True)):
+        raise ValueError(f"{name} must not be a broadcast view, got strides {tuple(steps)}")
