@@ -109,3 +109,20 @@ def on_stack(*shape: int) -> Any:
         return kind(element), emit
 
     return allocate
+
+
+@intrinsic
+def bits_of(typing: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fptrunc(args[0], ir.FloatType()), ir.IntType(32))
+        return builder.sitofp(bits, ir.DoubleType())
+
+    return types.float64(types.float64), emit
+
+
+@intrinsic
+def from_bits(typing: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(builder.bitcast(builder.fptosi(args[0], ir.IntType(32)), ir.FloatType()), ir.DoubleType())
+
+    return types.float64(types.float64), emit

@@ -1,6 +1,7 @@
 """The operations that formulas are made of. Each back end has a module of the same name that replaces them."""
 
 import math
+import struct
 from typing import Any
 
 Real = Any
@@ -73,3 +74,13 @@ def wide(a: Real) -> Real:
 def like(a: Real, model: Real) -> Real:
     """`a`, which may be a constant, in the precision of `model` and in at least its shape."""
     return type(model)(a)
+
+
+def bits_of(a: Real) -> Real:
+    """The bits of the float32 nearest to a float64, read as an int32 and given as a float64."""
+    return float(struct.unpack("i", struct.pack("f", a))[0])
+
+
+def from_bits(a: Real) -> Real:
+    """Undo `bits_of`."""
+    return struct.unpack("f", struct.pack("i", int(a)))[0]

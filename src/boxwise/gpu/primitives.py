@@ -83,3 +83,11 @@ def lowest_bit(word: Real) -> Real:
 
 def count_bits(word: Real) -> Real:
     return libdevice.popc(word)
+
+
+def bits_of(a: Real) -> Real:
+    return a.to(tl.float32).to(tl.int32, bitcast=True).to(tl.float64)
+
+
+def from_bits(a: Real) -> Real:
+    return a.to(tl.int32).to(tl.float32, bitcast=True).to(tl.float64)

@@ -1,0 +1,46 @@
+"""TensorFlow's `tf.image.draw_bounding_boxes`."""
+
+from typing import Any
+
+from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor
+from boxwise.core.formats import YXYX
+from boxwise.core.images import as_batch, boxes_by_image
+from boxwise.formulas.draw import TENSORFLOW
+from boxwise.ops.draw import channel_count, paint
+
+__all__ = ["draw_bounding_boxes"]
+
+_COLORS = (
+    (1, 1, 0), (0, 0, 1), (1, 0, 0), (0, 1, 0), (0.5, 0, 0.5), (0.5, 0.5, 0), (0.5, 0, 0), (0, 0, 0.5), (0, 1, 1), (1, 0, 1),
+)  # fmt: skip
+_DEFAULT = [float(level) for color in _COLORS for level in (*color, 1)]
+
+
+def draw_bounding_boxes(images: Array, boxes: Array, colors: Any = None) -> Array:
+    """Return a copy of (B, H, W, C) images with the one-pixel outlines of (B, M, 4) boxes; C is 1, 3 or 4.
+
+    A box is (y0, x0, y1, x1), normalised. Its first and last rows are y × (H − 1), in float32 and truncated towards
+    zero, and its columns likewise. Sides off the image are left out, as are inverted boxes and those with a NaN.
+
+    Box k of each image takes the first C values of row k mod L of the (L, C or more) `colors`, cast to the image's
+    type and not scaled. Without colours it takes TensorFlow's ten, or 1 if C is 1. Later boxes lie on top.
+    """
+    images, boxes = as_arrays(images=images, boxes=boxes)
+    channels = channel_count(as_batch("images", images, True).shape, True)
+    if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
+        raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")
+    rows, _, count = boxes_by_image(boxes, None, images.shape[0], "float32")
+    table = None if colors is None else _table(as_array("colors", colors), images, channels)
+    palette = [1.0] * 4 if channels == 1 else _DEFAULT
+    return paint(images, None, rows, None, table, True, count, count, palette, [1.0, 0.0], YXYX, TENSORFLOW, None)
+
+
+def _table(colors: Array, images: Array, channels: int) -> Array | None:
+    if 0 in colors.shape:
+        return None
+    if colors.ndim != 2 or colors.shape[1] < channels:
+        raise ValueError(f"colors must have shape (L, {channels} or more), got {tuple(colors.shape)}")
+    if is_tensor(images) and not is_tensor(colors):
+        colors = beside(images, dense(colors, "float64"), "float64")
+    as_arrays(images=images, colors=colors)
+    return dense(detached(colors)[:, :channels], "float64" if dtype_name(colors) == "float64" else "float32")

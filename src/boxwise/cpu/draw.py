@@ -1,0 +1,123 @@
+"""Paint boxes one after another. Threads take bands of rows, so that no pixel has two writers."""
+
+import numpy as np
+
+from boxwise.core.images import as_planes
+from boxwise.core.threads import parallel
+from boxwise.cpu.compiler import compiled
+from boxwise.cpu.rows import read_row
+from boxwise.formulas.boxes import Row
+from boxwise.formulas.draw import (
+    Stroke,
+    Window,
+    between_ends,
+    crossing,
+    outline_of,
+    reach_of,
+    rolled,
+    run_at,
+    stroke_of,
+)
+from boxwise.formulas.ink import Color, blended, ink_of, stored
+from boxwise.formulas.primitives import maximum, minimum, wide
+
+_BYTE_NS = 0.1
+_OUTLINE_NS = 500
+_FILL_NS = 10_000
+_NO_INDEX = np.empty(0, np.int64)
+
+
+def _fill(image: np.ndarray, quad: Row, window: Window, ink: Color, opacity: float, kind: int) -> None:
+    x0, y0, x1, y1, x2, y2, x3, y3 = quad
+    left, top, right, bottom = window
+    for row in range(int(top), int(bottom)):
+        y = wide(row)
+        a, b = crossing(x0, y0, x1, y1, y), crossing(x1, y1, x2, y2, y)
+        c, d = crossing(x2, y2, x3, y3, y), crossing(x3, y3, x0, y0, y)
+        a, b, c, d = minimum(a, b), maximum(a, b), minimum(c, d), maximum(c, d)
+        a, b, c, d = minimum(a, c), minimum(b, d), maximum(a, c), maximum(b, d)
+        for start, stop in ((a, minimum(b, c)), (maximum(b, c), d)):
+            for channel in range(len(image)):
+                pixels, level = image[channel, row], ink[channel]
+                for x in range(int(maximum(start, left)), int(minimum(stop, right))):
+                    pixels[np.uint64(x)] = blended(wide(pixels[np.uint64(x)]), level, opacity, kind)
+
+
+def _stroke(image: np.ndarray, stroke: Stroke, window: Window, ink: Color) -> None:
+    """Paint on an image whose axes are channel, v and u."""
+    first, low, last, high = reach_of(stroke, window)
+    channels = len(image)
+    for step in range(int(first), int(last)):
+        u = wide(step)
+        run = run_at(stroke, u)
+        v, end = maximum(run[0], low), minimum(run[1], high)
+        while v < end:
+            if between_ends(stroke, u, v):
+                i, j = np.uint64(int(v)), np.uint64(step)
+                image[0, i, j] = ink[0]
+                if channels > 1:
+                    image[1, i, j], image[2, i, j] = ink[1], ink[2]
+                    if channels > 3:
+                        image[3, i, j] = ink[3]
+            v += 1.0
+
+
+def _paint(
+    start: int, stop: int, planes: np.ndarray, swapped: np.ndarray, boxes: np.ndarray, index: np.ndarray,
+    colors: np.ndarray, count: int, period: int, numbers: tuple[float, ...], options: tuple[int, ...],
+) -> None:  # fmt: skip
+    line_width, opacity, low, high = numbers
+    fmt, units, kind = options
+    _, channels, height, width = planes.shape
+    first_image, last_image = start // height, (stop - 1) // height
+    first, last = (0, len(index)) if len(index) else (first_image * count, (last_image + 1) * count)
+    for k in range(first, last):
+        image = index[k] if len(index) else k // count
+        if not first_image <= image <= last_image:
+            continue
+        quad, (left, top, right, bottom) = outline_of(read_row(boxes, 0, k), wide(height), wide(width), fmt, units)
+        top, bottom = maximum(top, wide(start - image * height)), minimum(bottom, wide(stop - image * height))
+        if left >= right or top >= bottom:
+            continue
+        window = (left, top, right, bottom)
+        color = colors[k % period % len(colors)]
+        green, blue = (color[1], color[2]) if len(color) > 1 else (color[0], color[0])
+        ink = ink_of((color[0], green, blue, color[3] if len(color) > 3 else 255.0), channels, low, high, kind, units)
+        if opacity > 0.0:
+            _fill(planes[image], quad, window, ink, opacity, kind)
+        ink = (stored(ink[0], kind), stored(ink[1], kind), stored(ink[2], kind), stored(ink[3], kind))
+        for _ in range(4):
+            stroke = stroke_of(quad, line_width)
+            _stroke(swapped[image] if stroke[0] > 0.0 else planes[image], stroke, window, ink)
+            quad = rolled(quad, True)
+
+
+def _copy(start: int, stop: int, out: np.ndarray, source: np.ndarray) -> None:
+    out[start:stop] = source[start:stop]
+
+
+def paint(
+    out: np.ndarray, source: np.ndarray | None, boxes: np.ndarray, index: np.ndarray | None, colors: np.ndarray | None,
+    channels_last: bool, count: int, period: int, palette: list[float], numbers: list[float], options: list[int],
+) -> None:  # fmt: skip
+    """Copy `source`, if there is one, to the batch `out`, which is not empty, and paint (K, D) boxes on that.
+
+    Without an index there are `count` boxes an image. Box k takes row (k mod `period`) mod L of the (L, 1, 3 or 4)
+    `colors`, or else of `palette`, which lists RGBA rows. `numbers` are the line's width, the fill's opacity and
+    the range of integer pixels; `options` are the format, the units and the kind of pixel.
+    """
+    if source is not None:
+        if len(out) == 1 or np.may_share_memory(out, source):
+            out[...] = source
+        else:
+            parallel(_copy, len(out), _BYTE_NS * out.nbytes / len(out), out, source)
+    if not len(boxes):
+        return
+    planes = as_planes(out, channels_last)
+    table = np.array(palette).reshape(-1, 4) if colors is None else np.ascontiguousarray(colors, np.float64)
+    rows = len(planes) * planes.shape[2]
+    box_ns = _OUTLINE_NS * min(numbers[0], 20) + (_FILL_NS if numbers[1] else 0)
+    parallel(
+        compiled(_paint), rows, box_ns * len(boxes) / rows, planes, planes.swapaxes(2, 3), boxes[None],
+        _NO_INDEX if index is None else index, table, count, period, tuple(numbers), tuple(options),
+    )  # fmt: skip

@@ -1,0 +1,127 @@
+"""Draw boxes on images."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from boxwise.core.arrays import Array, as_arrays, detached, dtype_name, namespace, working_dtype
+from boxwise.core.checks import real, whole
+from boxwise.core.formats import format_of
+from boxwise.core.images import as_batch, as_planes, boxes_by_image, check_out, is_channels_last
+from boxwise.formulas.draw import NORMALIZED, PIXELS
+from boxwise.formulas.ink import BFLOAT16, FLOAT, FLOAT16, INTEGER
+from boxwise.ops.captions import label_texts, write_labels
+from boxwise.ops.colors import color_table
+from boxwise.ops.dispatch import call
+
+_MAX_WIDTH = 2**40
+
+
+def _integers(name: str) -> tuple[int, float, float]:
+    limits = np.iinfo(name)
+    return INTEGER, float(limits.min), float(limits.max - (limits.max >> 53))  # the largest that float64 holds
+
+
+# Each type's kind of pixel and, for integers, their range.
+_PIXELS = {f"{sign}int{bits}": _integers(f"{sign}int{bits}") for sign in ("u", "") for bits in (8, 16, 32, 64)} | {
+    "float16": (FLOAT16, 0.0, 0.0),
+    "bfloat16": (BFLOAT16, 0.0, 0.0),
+    "float32": (FLOAT, 0.0, 0.0),
+    "float64": (FLOAT, 0.0, 0.0),
+}
+
+
+def draw(
+    images: Any, boxes: Array, index: Array | None = None, *, colors: Any = None, width: int = 1, fill: float = 0.0,
+    labels: Any = None, layout: str | None = None, normalized: bool = False, out: Array | None = None,
+    fmt: str | None = None,
+) -> Any:  # fmt: skip
+    """Return a batch of images, or one image, with the outlines of boxes drawn on it. Later boxes lie on top.
+
+    `boxes` are (N, D) with an `index` that gives each one's image (-1 skips it), (N, D) for one image, or (B, N, D).
+    Images have 1, 3 or 4 channels. A PIL image comes back as one.
+
+    `colors` is one colour or one a box: a name, or grey, RGB or RGBA numbers from 0 to 255, which are scaled to
+    0–1 for float images. The outline is `width` pixels wide and lies inside the box; `fill` is the opacity of the
+    interior. `labels` holds a text for each box, and alone makes the call wait for a GPU. With `normalized`,
+    the image spans 0 to 1 along both axes. `out` receives the result, and may be `images`.
+
+    A box with a negative side or a number that is not finite is left out. There is no gradient.
+    """
+    pillow = sys.modules.get("PIL.Image")
+    if pillow is not None and isinstance(images, pillow.Image):
+        if out is not None or layout == "channels_first":
+            raise ValueError("out and layout='channels_first' need images that are an array, got a PIL image")
+        if images.mode not in ("L", "RGB", "RGBA", "I", "I;16", "F"):
+            images = images.convert("RGBA" if images.has_transparency_data else "RGB")
+        options = {"colors": colors, "width": width, "fill": fill, "labels": labels, "normalized": normalized}
+        return pillow.fromarray(draw(np.asarray(images), boxes, index, layout=layout, fmt=fmt, **options))
+    images, boxes, index = as_arrays(images=images, boxes=boxes, index=index)
+    channels_last = is_channels_last(images, layout)
+    shape = as_batch("images", images, channels_last, unbatched=True).shape
+    code = format_of("boxes", boxes, fmt)
+    rows, index, count = boxes_by_image(boxes, index, shape[0], working_dtype(boxes))
+    style = [float(min(whole("width", width), _MAX_WIDTH)), real("fill", fill, 0, 1)]
+    table, palette = color_table(colors, boxes, channel_count(shape, channels_last))
+    texts = None if labels is None else label_texts(labels, boxes)
+    if out is not None:
+        check_out("out", out, images)
+    period = count if index is None and table is None else rows.shape[0]
+    return paint(
+        images, out, rows, index, table, channels_last, count, period, palette, style,
+        code, NORMALIZED if normalized else PIXELS, texts,
+    )  # fmt: skip
+
+
+def channel_count(shape: tuple[int, ...], channels_last: bool) -> int:
+    """Return the number of channels of a batch, once it is known to be one that can be drawn on."""
+    channels = shape[3 if channels_last else 1]
+    if channels not in (1, 3, 4):
+        raise ValueError(
+            f"images must have 1, 3 or 4 channels, got {channels} in a batch of shape {tuple(shape)} "
+            f"with layout {'channels_last' if channels_last else 'channels_first'!r}"
+        )
+    return channels
+
+
+def paint(
+    images: Array, out: Array | None, boxes: Array, index: Array | None, colors: Array | None, channels_last: bool,
+    count: int, period: int, palette: list[float], style: list[float], fmt: int, units: int, texts: list[str] | None,
+) -> Array:  # fmt: skip
+    """Draw checked arguments; see `boxwise.cpu.draw.paint`. `style` is the line's width and the fill's opacity."""
+    name = dtype_name(images)
+    if name not in _PIXELS:
+        raise TypeError(f"images must hold integers or floats of 16 to 64 bits, got {name}")
+    kind, low, high = _PIXELS[name]
+    library = namespace(images)
+    tracked = library is not np and library.is_grad_enabled() and name[0] in "fb"
+    tracked = tracked and library._C._any_requires_grad(images, boxes, out)
+    result = library.empty_like(detached(images)) if out is None or tracked else out
+    if 0 not in images.shape:
+        canvas = _raw(result, channels_last, kind)
+        source = None if result is images else _raw(images, channels_last, kind)
+        rows, settings = detached(boxes), (count, period, palette, [*style, low, high], [fmt, units, kind])
+        if library is np or canvas.is_cuda or canvas.is_cpu:
+            call("draw.paint", canvas, source, rows, index, colors, channels_last, *settings)
+        else:  # the kernel writes to the host's copy
+            on_cpu = canvas.cpu()
+            call("draw.paint", on_cpu, source, rows, index, colors, channels_last, *settings)
+            canvas.copy_(on_cpu)
+        if texts:
+            write_labels(as_planes(canvas, channels_last), texts, rows, index, colors, *settings)
+    if tracked:
+        from boxwise.autograd.draw import without_gradient
+
+        result = without_gradient(result, images, boxes)
+        return result if out is None else out.copy_(result)
+    if out is not None and library is not np:
+        library.autograd.graph.increment_version(out)
+    return result
+
+
+def _raw(images: Array, channels_last: bool, kind: int) -> Array:
+    """Images as the kernels take them: a batch, with halves as their bits."""
+    images = np.asarray(images) if isinstance(images, np.ndarray) else detached(images)
+    batch = as_batch("images", images, channels_last, unbatched=True)
+    return batch.view(namespace(batch).int16) if kind >= FLOAT16 else batch
