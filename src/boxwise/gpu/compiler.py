@@ -24,8 +24,12 @@ from boxwise.gpu import primitives as gpu_primitives
 # A kernel's annotations are its signature. Compile-time constants come last, and are passed by keyword.
 Pointer = Any
 """A tensor; or None, which the kernel tests with `is None` as it compiles."""
+Pointers = Any
+"""A tuple of tensors of one element type."""
 Int = Any
 """An int64."""
+Ints = Any
+"""A tuple of int64. Its length must follow from the constants or from a tuple of tensors."""
 Int32 = Any
 """An int32, for small counts whose arithmetic matters."""
 Float = Any
@@ -38,6 +42,7 @@ Block = Any
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
 _SCALARS = {"Int": "i64", "Int32": "i32", "Float": "fp64"}
+_TUPLES = {"Ints": "i64", "Floats": "fp64"}
 _ELEMENTS = {
     torch.bool: "u1", torch.uint8: "u8", torch.uint16: "u16", torch.uint32: "u32", torch.uint64: "u64",
     torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64",
@@ -92,6 +97,10 @@ class Kernel:
     def _pointers(self) -> list[int]:
         return [place for place, kind in enumerate(self._parameters.values()) if kind == "Pointer"]
 
+    @functools.cached_property
+    def _pointer_tuples(self) -> list[int]:
+        return [place for place, kind in enumerate(self._parameters.values()) if kind == "Pointers"]
+
     def __call__(self, grid: int | tuple[int, ...], *args: Any, warps: int = 4, **constants: Any) -> None:
         x, y, z = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
         if not (x and y and z):
@@ -113,6 +122,11 @@ class Kernel:
                 values[place] = address = tensor.data_ptr()
                 address_bits |= address
                 key.append(tensor.dtype)
+        for place in self._pointer_tuples:
+            values[place] = addresses = tuple([tensor.data_ptr() for tensor in args[place]])
+            for address in addresses:
+                address_bits |= address
+            key.append((args[place][0].dtype, len(addresses)))
         aligned = address_bits % 16 == 0
         handle = self._handles.get((aligned, *key))
         if handle is None:
@@ -127,8 +141,10 @@ class Kernel:
         for annotation, value in zip(self._parameters.values(), args, strict=False):
             if annotation == "Pointer":
                 kinds.append("constexpr" if value is None else "*" + _ELEMENTS[value.dtype])
+            elif annotation == "Pointers":
+                kinds.append(tuple("*" + _ELEMENTS[tensor.dtype] for tensor in value))
             else:
-                kinds.append(("fp64",) * len(value) if annotation == "Floats" else _SCALARS[annotation])
+                kinds.append((_TUPLES[annotation],) * len(value) if annotation in _TUPLES else _SCALARS[annotation])
         return tuple(kinds)
 
     def compile(
@@ -144,7 +160,9 @@ class Kernel:
                 fixed |= {(place, item): value for item, value in enumerate(constants[name])}
             elif kind == "constexpr":
                 fixed[place,] = constants.get(name)
-        hints = {(place,): [["tt.divisibility", 16]] for place in self._pointers if kinds[place] != "constexpr"}
+        pointers: list[tuple[int, ...]] = [(place,) for place in self._pointers if kinds[place] != "constexpr"]
+        pointers += [(place, item) for place in self._pointer_tuples for item in range(len(kinds[place]))]
+        hints = {path: [["tt.divisibility", 16]] for path in pointers}
         with _compiling:
             function = _jit(_binder(self._substitutes, False).copy(self._function))
             source = ASTSource(function, signature, fixed, hints if aligned else {})

@@ -1,0 +1,39 @@
+"""The RoI sampling of Mapillary's seamless scene segmentation."""
+
+from collections.abc import Sequence
+
+from boxwise.core.arrays import HALVES, Array, as_arrays, cast, dtype_name
+from boxwise.ops.roi import roi_sample
+
+__all__ = ["roi_sampling"]
+
+
+def roi_sampling(
+    x: Array,
+    bbx: Array,
+    idx: Array,
+    roi_size: Sequence[int],
+    interpolation: str = "bilinear",
+    padding: str = "border",
+    valid_mask: bool = False,
+) -> Array | tuple[Array, Array]:
+    """Crop (K, 4) boxes (y0, x0, y1, x1) from the images `idx` (K,) of `x` (N, C, H, W), giving (K, C, h, w).
+
+    Cell (i, j) is the sample at y0 + (i + 0.5) / h · (y1 − y0), and likewise in x, with pixel centres at half-integers.
+    Coordinates are float32 whatever `x` is. `valid_mask` adds a uint8 (K, h, w) mask of the samples on the image.
+    """
+    x, bbx, idx = as_arrays(x=x, bbx=bbx, idx=idx)
+    if dtype_name(x) in (*HALVES, "bool"):
+        raise TypeError(f"x must be float32, float64 or of integers, got {dtype_name(x)}; roi_sample takes any type")
+    if bbx is None or idx is None:
+        raise TypeError("bbx and idx must be arrays, got None")
+    if x.ndim != 4 or bbx.ndim != 2 or bbx.shape[1] != 4 or idx.shape != bbx.shape[:1]:
+        raise ValueError(
+            "x, bbx and idx must have shapes (N, C, H, W), (K, 4) and (K,), "
+            f"got {tuple(x.shape)}, {tuple(bbx.shape)} and {tuple(idx.shape)}"
+        )
+    result = roi_sample(
+        x, cast(bbx, "float32"), idx, roi_size,
+        interpolation=interpolation, padding=padding, return_mask=valid_mask, layout="channels_first", fmt="yxyx",
+    )  # fmt: skip
+    return (result.values, cast(result.mask, "uint8")) if valid_mask else result
