@@ -24,10 +24,7 @@ def check_corner(image, boxes, result, width=1, fill=0.0):
 def batch_rows(device):
     batch, count = (64, 100) if device == "cuda" else (8, 100)
     pixels = np.random.default_rng(0).integers(0, 256, (batch, SIDE, SIDE, 3), np.uint8)
-    last = put(pixels, device)
-    first = (
-        np.ascontiguousarray(last.transpose(0, 3, 1, 2)) if device == "cpu" else last.permute(0, 3, 1, 2).contiguous()
-    )
+    last, first = put(pixels, device), put(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)), device)
     scattered = inputs.scatter(batch * count, SIDE)
     level = scattered * np.float32([1, 1, 1, 1, 0])
     owners = np.repeat(np.arange(batch), count)

@@ -11,7 +11,8 @@ from boxwise.ops.draw import channel_count, paint
 __all__ = ["draw_bounding_boxes"]
 
 _COLORS = (
-    (1, 1, 0), (0, 0, 1), (1, 0, 0), (0, 1, 0), (0.5, 0, 0.5), (0.5, 0.5, 0), (0.5, 0, 0), (0, 0, 0.5), (0, 1, 1), (1, 0, 1),
+    (1, 1, 0), (0, 0, 1), (1, 0, 0), (0, 1, 0), (0.5, 0, 0.5),
+    (0.5, 0.5, 0), (0.5, 0, 0), (0, 0, 0.5), (0, 1, 1), (1, 0, 1),
 )  # fmt: skip
 _DEFAULT = [float(level) for color in _COLORS for level in (*color, 1)]
 

@@ -1,12 +1,16 @@
 """Paint boxes one after another. Threads take bands of rows, so that no pixel has two writers."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from boxwise.core.images import as_planes
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
+from boxwise.cpu.primitives import on_stack
 from boxwise.cpu.rows import read_row
-from boxwise.formulas.boxes import Row
+from boxwise.formulas.boxes import Extent, Row
 from boxwise.formulas.draw import (
     Stroke,
     Window,
@@ -18,12 +22,14 @@ from boxwise.formulas.draw import (
     run_at,
     stroke_of,
 )
-from boxwise.formulas.ink import Color, blended, ink_of, stored
+from boxwise.formulas.ink import FLOAT16, Color, blended, ink_of, loaded, stored
 from boxwise.formulas.primitives import maximum, minimum, wide
 
 _BYTE_NS = 0.1
 _OUTLINE_NS = 500
 _FILL_NS = 10_000
+_STEPS = 16
+_scratch = on_stack(2, _STEPS)
 _NO_INDEX = np.empty(0, np.int64)
 
 
@@ -43,21 +49,48 @@ def _fill(image: np.ndarray, quad: Row, window: Window, ink: Color, opacity: flo
                     pixels[np.uint64(x)] = blended(wide(pixels[np.uint64(x)]), level, opacity, kind)
 
 
+def _shows(stroke: Stroke, u: float, low: float, high: float) -> bool:
+    v = run_at(stroke, u)[0]
+    return (v >= low) & (v < high) & between_ends(stroke, u, v)
+
+
+def _hairline(image: np.ndarray, stroke: Stroke, reach: Extent, ink: Color) -> None:
+    """Paint a stroke of depth 1 on three channels. The pixels that show follow one another: only ends need a test."""
+    first, low, last, high = reach
+    while first < last and not _shows(stroke, first, low, high):
+        first += 1.0
+    while first < last and not _shows(stroke, last - 1.0, low, high):
+        last -= 1.0
+    red, green, blue = image[0], image[1], image[2]
+    path = _scratch(np.int32(0))
+    for at in range(int(first), int(last), _STEPS):
+        # Repeating the last pixel is cheaper than a loop whose length the processor cannot foresee.
+        for k in range(_STEPS):
+            u = minimum(wide(at) + wide(k), last - 1.0)
+            path[0, k], path[1, k] = np.int32(run_at(stroke, u)[0]), np.int32(u)
+        for k in range(_STEPS):
+            pixel = np.uint32(path[0, k]), np.uint32(path[1, k])
+            red[pixel], green[pixel], blue[pixel] = ink[0], ink[1], ink[2]
+
+
 def _stroke(image: np.ndarray, stroke: Stroke, window: Window, ink: Color) -> None:
     """Paint on an image whose axes are channel, v and u."""
     first, low, last, high = reach_of(stroke, window)
-    channels = len(image)
-    for step in range(int(first), int(last)):
-        u = wide(step)
-        run = run_at(stroke, u)
-        v, end = maximum(run[0], low), minimum(run[1], high)
+    if low >= high or stroke[5] == 0.0:
+        return
+    if abs(stroke[5]) == 1.0 and len(image) == 3:
+        _hairline(image, stroke, (first, low, last, high), ink)
+        return
+    for u in range(int(first), int(last)):
+        v, end = run_at(stroke, wide(u))
+        v, end = maximum(v, low), minimum(end, high)
         while v < end:
-            if between_ends(stroke, u, v):
-                i, j = np.uint64(int(v)), np.uint64(step)
+            if between_ends(stroke, wide(u), v):
+                i, j = np.uint64(int(v)), np.uint64(u)
                 image[0, i, j] = ink[0]
-                if channels > 1:
+                if len(image) > 1:
                     image[1, i, j], image[2, i, j] = ink[1], ink[2]
-                    if channels > 3:
+                    if len(image) > 3:
                         image[3, i, j] = ink[3]
             v += 1.0
 
@@ -83,13 +116,27 @@ def _paint(
         color = colors[k % period % len(colors)]
         green, blue = (color[1], color[2]) if len(color) > 1 else (color[0], color[0])
         ink = ink_of((color[0], green, blue, color[3] if len(color) > 3 else 255.0), channels, low, high, kind, units)
-        if opacity > 0.0:
-            _fill(planes[image], quad, window, ink, opacity, kind)
+        _fill(planes[image], quad, window, ink, opacity, kind)
         ink = (stored(ink[0], kind), stored(ink[1], kind), stored(ink[2], kind), stored(ink[3], kind))
         for _ in range(4):
-            stroke = stroke_of(quad, line_width)
+            stroke = stroke_of(quad, line_width, fmt, units)
             _stroke(swapped[image] if stroke[0] > 0.0 else planes[image], stroke, window, ink)
             quad = rolled(quad, True)
+
+
+def _no_fill(image: np.ndarray, quad: Row, window: Window, ink: Color, opacity: float, kind: int) -> None:
+    return None
+
+
+def _as_it_is(value: float, kind: int) -> float:
+    return value
+
+
+@functools.cache
+def _kernel(fills: bool, halves: bool) -> Any:
+    """Most calls need neither, and compile much sooner without them."""
+    substitutes: list[tuple[Any, Any]] = [] if fills else [(_fill, _no_fill)]
+    return compiled(_paint, *substitutes, *(() if halves else ((stored, _as_it_is), (loaded, _as_it_is))))
 
 
 def _copy(start: int, stop: int, out: np.ndarray, source: np.ndarray) -> None:
@@ -117,7 +164,8 @@ def paint(
     table = np.array(palette).reshape(-1, 4) if colors is None else np.ascontiguousarray(colors, np.float64)
     rows = len(planes) * planes.shape[2]
     box_ns = _OUTLINE_NS * min(numbers[0], 20) + (_FILL_NS if numbers[1] else 0)
+    kernel = _kernel(numbers[1] > 0, options[2] >= FLOAT16)
     parallel(
-        compiled(_paint), rows, box_ns * len(boxes) / rows, planes, planes.swapaxes(2, 3), boxes[None],
+        kernel, rows, box_ns * len(boxes) / rows, planes, planes.swapaxes(2, 3), boxes[None],
         _NO_INDEX if index is None else index, table, count, period, tuple(numbers), tuple(options),
     )  # fmt: skip

@@ -107,13 +107,8 @@ def outline_of(row: Row, height: Real, width: Real, fmt: Option, units: Option) 
         quad = untangled(quad)
     quad = _kept_visible(quad)
     left, top, right, bottom = quad_extent(quad)
-    right = where(visible, clamp(_ceil(right), 0.0, width), 0.0)
-    return quad, (
-        clamp(_ceil(left), 0.0, width),
-        clamp(_ceil(top), 0.0, height),
-        right,
-        clamp(_ceil(bottom), 0.0, height),
-    )
+    left, right = clamp(_ceil(left), 0.0, width), where(visible, clamp(_ceil(right), 0.0, width), 0.0)
+    return quad, (left, clamp(_ceil(top), 0.0, height), right, clamp(_ceil(bottom), 0.0, height))
 
 
 def rolled(quad: Row, roll: Flag) -> Row:
@@ -136,18 +131,21 @@ def _join(cross: Real, dot: Real) -> tuple[Real, Real]:
     return lean, where(cross < 0.0, where(dot > 0.0, half_turn, 1.0), 0.0)
 
 
-def stroke_of(quad: Row, line_width: Real) -> Stroke:
+def stroke_of(quad: Row, line_width: Real, fmt: Option, units: Option) -> Stroke:
     """The stroke of the side from corner 0 to corner 1."""
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
     winding = where(signed_area(quad) < 0.0, -1.0, like(1.0, x0))
     dx, dy = x1 - x0, y1 - y0
-    # A corner that is given twice makes a triangle, whose neighbouring side is the one after.
-    twice = (x3 == x0) & (y3 == y0)
-    ax, ay = x0 - where(twice, x2, x3), y0 - where(twice, y2, y3)
-    twice = (x2 == x1) & (y2 == y1)
-    bx, by = where(twice, x3, x2) - x1, where(twice, y3, y2) - y1
-    lean0, over0 = _join(winding * (ax * dy - ay * dx), ax * dx + ay * dy)
-    lean1, over1 = _join(winding * (dx * by - dy * bx), dx * bx + dy * by)
+    lean0 = like(0.0, x0)
+    lean1, over0, over1 = lean0, lean0, lean0
+    if (fmt == QUAD) | ((fmt >= OBB) & (units == NORMALIZED)):  # other corners are right angles
+        # A corner that is given twice makes a triangle, whose neighbouring side is the one after.
+        twice = (x3 == x0) & (y3 == y0)
+        ax, ay = x0 - where(twice, x2, x3), y0 - where(twice, y2, y3)
+        twice = (x2 == x1) & (y2 == y1)
+        bx, by = where(twice, x3, x2) - x1, where(twice, y3, y2) - y1
+        lean0, over0 = _join(winding * (ax * dy - ay * dx), ax * dx + ay * dy)
+        lean1, over1 = _join(winding * (dx * by - dy * bx), dx * bx + dy * by)
 
     steep = absolute(dy) > absolute(dx)
     u0, u1, u2, u3 = where(steep, y0, x0), where(steep, y1, x1), where(steep, y2, x2), where(steep, y3, x3)
@@ -178,7 +176,9 @@ def reach_of(stroke: Stroke, window: Window) -> Extent:
     steep = stroke[0] > 0.0
     first = maximum(stroke[1], where(steep, top, left))
     last = minimum(stroke[2], where(steep, bottom, right))
-    return first, where(steep, left, top), last, where(steep, right, bottom)
+    entering, leaving = run_at(stroke, first), run_at(stroke, last - 1.0)
+    low = maximum(where(steep, left, top), minimum(entering[0], leaving[0]))
+    return first, low, last, minimum(where(steep, right, bottom), maximum(entering[1], leaving[1]))
 
 
 def run_at(stroke: Stroke, u: Real) -> tuple[Real, Real]:

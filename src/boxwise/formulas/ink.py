@@ -69,7 +69,7 @@ def stored(value: Real, kind: Option) -> Real:
     return value
 
 
-def _loaded(number: Real, kind: Option) -> Real:
+def loaded(number: Real, kind: Option) -> Real:
     """Undo `stored`, but for an infinite half, which becomes NaN."""
     if kind >= FLOAT16:
         scale, unit, infinity = _half_format(kind, number)
@@ -81,7 +81,7 @@ def _loaded(number: Real, kind: Option) -> Real:
 
 def blended(number: Real, ink: Real, opacity: Real, kind: Option) -> Real:
     """The number to store where `ink` tints a stored one. Only full opacity changes a pixel that is not finite."""
-    value = _loaded(number, kind)
+    value = loaded(number, kind)
     mixed = value + (ink - value) * opacity
     if kind == INTEGER:
         mixed = floor(mixed + 0.5)

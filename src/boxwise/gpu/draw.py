@@ -109,7 +109,7 @@ def _prepare(
         for turn in tl.static_range(3):
             quad = rolled(quad, side > turn)
         ink = ink_of(_color(colors, palette, k % period % shades, mask, COLUMNS), CHANNELS, low, high, KIND, UNITS)
-        fields = stroke_of(quad, line_width) + (quad[0], quad[1], _pick(ink, side))  # noqa: RUF005
+        fields = stroke_of(quad, line_width, FORMAT, UNITS) + (quad[0], quad[1], _pick(ink, side))  # noqa: RUF005
         for field in tl.static_range(_RECORD // 4):
             tl.store(table + slot * _RECORD + 4 * field + side, fields[field], mask)
         at += tl.num_programs(1) * _BOXES
@@ -176,9 +176,6 @@ def _strokes(
     for channel in tl.static_range(CHANNELS):
         ink += (stored(tl.load(record + 4 * _INK + channel), KIND).to(image.dtype.element_ty),)
     first, low, last, high = reach_of(stroke, window)
-    entering, leaving = run_at(stroke, first), run_at(stroke, last - 1.0)
-    low = tl.maximum(low, tl.minimum(entering[0], leaving[0]))
-    high = tl.minimum(high, tl.maximum(entering[1], leaving[1]))
     length = tl.max(tl.where((low < high) & (first < last), last - first, 0.0).to(tl.int32))
     depth = tl.max(tl.maximum(tl.minimum(tl.abs(stroke[5]), high - low), 0.0).to(tl.int32))
     u_step, v_step = tl.where(stroke[0] > 0.0, steps[1], steps[2]), tl.where(stroke[0] > 0.0, steps[2], steps[1])

@@ -63,10 +63,8 @@ def _coverage(text: str, size: int) -> np.ndarray:
 def _ramp(color: Color, channels: int, low: float, high: float, kind: int, units: int) -> np.ndarray:
     """The (C, 256) pixel values from a plate of `color` to its letters, which are black or white, whichever shows."""
     letters = rgba([0.0 if luma(color) >= 128 else 255.0])
-    mixes = np.linspace(color, letters, 256).tolist()
-    return np.array(
-        [[stored(level, kind) for level in ink_of(mix, channels, low, high, kind, units)] for mix in mixes]
-    ).T[:channels]
+    inks = [ink_of(mix, channels, low, high, kind, units) for mix in np.linspace(color, letters, 256).tolist()]
+    return np.array([[stored(ink[channel], kind) for ink in inks] for channel in range(channels)])
 
 
 def write_labels(

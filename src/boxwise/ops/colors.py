@@ -22,9 +22,10 @@ def _named(name: str) -> tuple[float, ...]:
     from PIL import ImageColor
 
     try:
-        return rgba([float(level) for level in ImageColor.getrgb(name)])
+        levels = ImageColor.getrgb(name)
     except ValueError:
         raise ValueError(f"colors must be names that Pillow knows, such as 'red' or '#ff8000', got {name!r}") from None
+    return _one(levels)
 
 
 def rgba(levels: Any) -> tuple[float, ...]:

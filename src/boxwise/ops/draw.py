@@ -82,6 +82,8 @@ def channel_count(shape: tuple[int, ...], channels_last: bool) -> int:
             f"images must have 1, 3 or 4 channels, got {channels} in a batch of shape {tuple(shape)} "
             f"with layout {'channels_last' if channels_last else 'channels_first'!r}"
         )
+    if max(shape[1:]) >= 2**31:
+        raise ValueError(f"images must have sides below 2**31, got a batch of shape {tuple(shape)}")
     return channels
 
 
