@@ -2,18 +2,26 @@
 
 import torch
 
-from boxwise.formulas.primitives import Real
+from boxwise.formulas.primitives import Flag, Real
 
-where, absolute, floor, sqrt, exp, log = torch.where, torch.abs, torch.floor, torch.sqrt, torch.exp, torch.log
+absolute, floor, sqrt, exp, log = torch.abs, torch.floor, torch.sqrt, torch.exp, torch.log
 sine, cosine, arctan2 = torch.sin, torch.cos, torch.atan2
 
 
+def where(test: Flag, a: Real, b: Real) -> Real:
+    return torch.where(test, a, b) if isinstance(test, torch.Tensor) else a if test else b
+
+
 def minimum(a: Real, b: Real) -> Real:
-    return torch.minimum(a, like(b, a))
+    return torch.minimum(*_tensors(a, b))
 
 
 def maximum(a: Real, b: Real) -> Real:
-    return torch.maximum(a, like(b, a))
+    return torch.maximum(*_tensors(a, b))
+
+
+def _tensors(a: Real, b: Real) -> tuple[Real, Real]:
+    return (a, like(b, a)) if isinstance(a, torch.Tensor) else (like(a, b), b)
 
 
 def wide(a: Real) -> Real:

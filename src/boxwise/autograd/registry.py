@@ -34,3 +34,12 @@ def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 def kept_inputs(ctx: Any) -> list[Any]:
     """Return the inputs that `keep_inputs` kept."""
     return [option if tensor is None else tensor for tensor, option in zip(ctx.saved_tensors, ctx.options, strict=True)]
+
+
+def refuse_gradient(registered: Any, message: str) -> None:
+    """Let an operator run on inputs that need a gradient, and raise only if one is asked of it."""
+
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise RuntimeError(message)
+
+    registered.register_autograd(backward)

@@ -23,11 +23,13 @@ def map_rows(
 
 
 @functools.cache
-def _in_torch(name: str) -> Any:
-    return Binder(lambda function: function, lambda value: value, {primitives: torch_primitives}).copy(FORMULAS[name])
+def in_torch(formula: Any, *substitutes: tuple[Any, Any]) -> Any:
+    """Return `formula` as eager operations on tensors."""
+    chosen = {primitives: torch_primitives, **dict(substitutes)}
+    return Binder(lambda function: function, lambda value: value, chosen).copy(formula)
 
 
-def _columns(rows: Tensor) -> tuple[Tensor, ...]:
+def columns_of(rows: Tensor) -> tuple[Tensor, ...]:
     columns = rows.unbind(-1)
     return columns + (torch.zeros_like(columns[0]),) * (8 - len(columns))
 
@@ -39,7 +41,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     limits = tuple(size) if sizes is None else sizes[:, None].unbind(-1)
 
     def forward(rows: Tensor, anchors: Tensor) -> Tensor:
-        result = _in_torch(name)(_columns(rows), _columns(anchors), limits, numbers, *options)
+        result = in_torch(FORMULAS[name])(columns_of(rows), columns_of(anchors), limits, numbers, *options)
         return torch.stack(result[:width], -1)
 
     each = rows

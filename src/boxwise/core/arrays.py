@@ -95,6 +95,11 @@ def dense(array: Array, dtype: str) -> Array:
     return cast(array, dtype).contiguous()
 
 
+def detached(array: Array) -> Array:
+    """Return `array` outside the autograd graph."""
+    return array if type(array) is np.ndarray or not array.requires_grad else array.detach()
+
+
 def beside(model: Array, values: Any, dtype: str) -> Array:
     """Return numbers from the host as an array of `model`'s kind and device, without waiting for the device."""
     if type(model) is np.ndarray:

@@ -4,21 +4,7 @@ import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.table import (
-    LANES,
-    TILE,
-    WORD,
-    figure_at,
-    gather,
-    list_bits,
-    near_bits,
-    new_run,
-    new_tile,
-    precision,
-    put_figure,
-    ratios,
-    read_figure,
-)
+from boxwise.cpu.table import TILE, figure_at, fill_tile, new_run, new_tile, precision, read_figure, row_ratios
 from boxwise.formulas import shape
 from boxwise.formulas.overlap import CIOU, DIOU, GIOU, overlap, penalized
 from boxwise.formulas.primitives import Real
@@ -27,38 +13,6 @@ from boxwise.formulas.shapes import SHAPES
 
 PAIR_NS = (0.5, 2.0, 8.0, 2.0)
 """For each shape, the rough cost of a pair in a matrix, most of them skipped."""
-
-
-def fill_tile(tile: np.ndarray, boxes: np.ndarray, image: int, first: int, count: int, fmt: int, model: Real) -> int:
-    """Put `count` boxes from `first` into a tile. Returns their count made up to whole vectors, with repeats."""
-    padded = (count + LANES - 1) & -LANES
-    figure = read_figure(boxes, image, first, fmt, model)
-    for j in range(padded):
-        if 0 < j < count:
-            figure = read_figure(boxes, image, first + j, fmt, model)
-        put_figure(tile, j, figure)
-    return padded
-
-
-def row_ratios(
-    figure: Figure, tile: np.ndarray, count: int, mode: int, values: np.ndarray,
-    found: np.ndarray, near: np.ndarray, near_values: np.ndarray,
-) -> None:  # fmt: skip
-    """The overlap of `figure` with a filled tile, skipping empty space. The last three arguments are scratch."""
-    hits, dense = 0, not shape.WORTH_SKIPPING
-    envelope = shape.envelope(figure)
-    for first in range(0, count, WORD):
-        if dense:
-            break
-        hits = list_bits(near_bits(envelope, tile, first, count), first, found, hits)
-        dense = 2 * hits > first + 2 * WORD  # gathering costs about as much as the formula
-    todo = (count + LANES - 1) & -LANES if dense else gather(tile, found, hits, near)
-    ratios(figure, tile if dense else near, todo, mode, values if dense else near_values)
-    if not dense:
-        for j in range(count):
-            values[j] = 0.0
-        for k in range(hits):
-            values[found[k]] = near_values[k]
 
 
 def _finish(figure: Figure, tile: np.ndarray, count: int, mode: int, values: np.ndarray) -> None:
@@ -82,13 +36,8 @@ def _matrix(
     start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, a_fmt: int, b_fmt: int, mode: int, model: Real
 ) -> None:
     """An item is one row of one tile of one image's matrix; the rows of a tile are consecutive."""
-    tile, near, values, near_values, found = (
-        new_tile(model),
-        new_tile(model),
-        new_run(model),
-        new_run(model),
-        new_run(0),
-    )
+    tile, values = new_tile(model), new_run(model)
+    found, near, near_values = new_run(0), new_tile(model), new_run(model)
     rows, columns = a.shape[1], b.shape[1]
     tiles = (columns + TILE - 1) // TILE
     for strip in range(start // rows, (stop - 1) // rows + 1):

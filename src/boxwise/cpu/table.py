@@ -5,13 +5,16 @@ A table has a row for each side of the envelope and then one for each field of t
 
 import numpy as np
 
+from boxwise.core.threads import parallel
+from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import lowest_bit, on_stack
 from boxwise.cpu.rows import read_row
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import Extent, row_like
-from boxwise.formulas.overlap import apart, ratio
-from boxwise.formulas.primitives import Real, like
+from boxwise.formulas.boxes import INFINITY, Extent, row_like
+from boxwise.formulas.overlap import IOU, apart, ratio
+from boxwise.formulas.primitives import Real, like, maximum, minimum
 from boxwise.formulas.shape import Figure
+from boxwise.formulas.shapes import SHAPES
 
 TABLE_ROWS = 12
 WORD = 32
@@ -27,6 +30,10 @@ new_tile, new_run = on_stack(TABLE_ROWS, _PITCH), on_stack(_PITCH)
 def precision(boxes: np.ndarray, wide: bool) -> np.floating:
     """A number of the type in which these boxes are paired. Kernels specialise on it."""
     return np.float64(0) if wide else boxes.dtype.type(0)
+
+
+def whole_vectors(count: int) -> int:
+    return (count + LANES - 1) & -LANES
 
 
 def read_figure(boxes: np.ndarray, image: int, i: int, fmt: int, model: Real) -> Figure:
@@ -56,12 +63,24 @@ def figure_at(table: np.ndarray, j: int) -> Figure:
     return table[4, at], table[5, at], table[6, at], table[7, at], table[8, at], table[9, at], seventh, eighth
 
 
+def bounds(table: np.ndarray, start: int, stop: int) -> Extent:
+    """The envelope of a range of columns, less those that are NaN."""
+    far = like(INFINITY, table[0, 0])
+    left, top, right, bottom = far, far, -far, -far
+    for j in range(start, stop):
+        envelope = envelope_at(table, j)
+        # Here, `minimum` and `maximum` give their second operand if the first is NaN.
+        left, top = minimum(envelope[0], left), minimum(envelope[1], top)
+        right, bottom = maximum(envelope[2], right), maximum(envelope[3], bottom)
+    return left, top, right, bottom
+
+
 def near_bits(envelope: Extent, table: np.ndarray, first: int, end: int) -> int:
     """A bit for each column from `first`, short of `end`, that meets `envelope`. The table has WORD to read."""
     bits = np.uint32(0)
     for k in range(WORD):
         bits = np.uint32(bits | (np.uint32(not apart(envelope, envelope_at(table, first + k))) << np.uint32(k)))
-    return np.int64(bits) & ((1 << min(end - first, WORD)) - 1)
+    return int(bits) & ((1 << min(end - first, WORD)) - 1)
 
 
 def list_bits(bits: int, first: int, found: np.ndarray, count: int) -> int:
@@ -75,7 +94,7 @@ def list_bits(bits: int, first: int, found: np.ndarray, count: int) -> int:
 
 def gather(table: np.ndarray, found: np.ndarray, count: int, tile: np.ndarray) -> int:
     """Copy the found figures into a tile. Returns their count made up to whole vectors, with repeats."""
-    padded = (count + LANES - 1) & -LANES
+    padded = whole_vectors(count)
     for k in range(padded):
         j = np.uint64(found[min(k, count - 1)])
         for field in range(4, 4 + shape.FIELDS):
@@ -87,3 +106,53 @@ def ratios(figure: Figure, table: np.ndarray, count: int, mode: int, values: np.
     """The overlap of `figure` with the first `count` columns. Call it from one place: it is large, and inlined."""
     for j in range(count):
         values[j] = ratio(figure, figure_at(table, j), mode)
+
+
+def found_ratios(
+    figure: Figure, table: np.ndarray, found: np.ndarray, count: int, tile: np.ndarray, values: np.ndarray
+) -> None:
+    """The IoU of `figure` with any number of found columns. `values` has LANES to spare; `tile` is scratch."""
+    for first in range(0, count, TILE):
+        ratios(figure, tile, gather(table, found[first:], min(count - first, TILE), tile), IOU, values[first:])
+
+
+def fill_tile(tile: np.ndarray, boxes: np.ndarray, image: int, first: int, count: int, fmt: int, model: Real) -> None:
+    """Put `count` boxes from `first` into a tile, and repeat the last to make up whole vectors."""
+    for j in range(count):
+        put_figure(tile, j, read_figure(boxes, image, first + j, fmt, model))
+    for j in range(count, whole_vectors(count)):
+        put_figure(tile, j, figure_at(tile, count - 1))
+
+
+def row_ratios(
+    figure: Figure, tile: np.ndarray, count: int, mode: int, values: np.ndarray,
+    found: np.ndarray, near: np.ndarray, near_values: np.ndarray,
+) -> None:  # fmt: skip
+    """The overlap of `figure` with a filled tile, skipping empty space. The last three arguments are scratch."""
+    hits, dense = 0, not shape.WORTH_SKIPPING
+    envelope = shape.envelope(figure)
+    for first in range(0, count, WORD):
+        if dense:
+            break
+        hits = list_bits(near_bits(envelope, tile, first, count), first, found, hits)
+        dense = 2 * hits > first + 2 * WORD  # gathering costs about as much as the formula
+    todo = whole_vectors(count) if dense else gather(tile, found, hits, near)
+    ratios(figure, tile if dense else near, todo, mode, values if dense else near_values)
+    if not dense:
+        for j in range(count):
+            values[j] = 0.0
+        for k in range(hits):
+            values[found[k]] = near_values[k]
+
+
+def _tabulate(start: int, stop: int, boxes: np.ndarray, table: np.ndarray, fmt: int) -> None:
+    for j in range(start, stop):
+        put_figure(table, j, read_figure(boxes, 0, j, fmt, table[0, j]))
+
+
+def tabulate(boxes: np.ndarray, fmt: int, kind: int, wide: bool) -> np.ndarray:
+    """The table of (B, N, D) boxes, image after image, and one spare column so that it is never empty."""
+    batch, count, width = boxes.shape
+    table = np.empty((TABLE_ROWS, batch * count + 1), precision(boxes, wide).dtype)
+    parallel(compiled(_tabulate, (shape, SHAPES[kind])), batch * count, 30, boxes.reshape(1, -1, width), table, fmt)
+    return table

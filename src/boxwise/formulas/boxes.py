@@ -42,6 +42,11 @@ def wide_row(row: Row) -> Row:
     return row_like(row, wide(row[0]))
 
 
+def zero_row(model: Real) -> Row:
+    zero = like(0.0, model)
+    return zero, zero, zero, zero, zero, zero, zero, zero
+
+
 def is_finite(row: Row) -> Flag:
     first = row[0] * 0.0 + row[1] * 0.0 + row[2] * 0.0 + row[3] * 0.0
     return first + row[4] * 0.0 + row[5] * 0.0 + row[6] * 0.0 + row[7] * 0.0 == 0.0

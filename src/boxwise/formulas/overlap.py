@@ -64,18 +64,26 @@ def aspect_gap(a: Figure, b: Figure) -> Real:
     return arctan2(a_w, a_h) - arctan2(b_w, b_h)
 
 
+def aspect_terms(iou: Real, gap: Real) -> tuple[Real, Real]:
+    """CIoU's measure of how unlike the aspects are, and its weight."""
+    unlike = like(ASPECT_SCALE, gap) * gap * gap
+    return unlike, quotient(unlike, 1.0 - iou + unlike)
+
+
+def union(iou: Real, a: Figure, b: Figure) -> Real:
+    return divide(shape.size(a) + shape.size(b), 1.0 + iou)
+
+
 def penalized(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
     """GIoU, DIoU or CIoU, from the IoU."""
     around = enclosure(a, b)
     if mode == GIOU:
-        union = divide(shape.size(a) + shape.size(b), 1.0 + iou)
-        penalty = quotient(content(around) - union, content(around))
+        penalty = quotient(content(around) - union(iou, a, b), content(around))
     else:
         penalty = quotient(square(shape.offset(a, b)), square(around))
         if mode == CIOU:
-            gap = aspect_gap(a, b)
-            unlike = like(ASPECT_SCALE, gap) * gap * gap
-            penalty += unlike * quotient(unlike, 1.0 - iou + unlike)
+            unlike, weight = aspect_terms(iou, aspect_gap(a, b))
+            penalty += unlike * weight
     return iou - penalty
 
 

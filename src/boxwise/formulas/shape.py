@@ -10,6 +10,10 @@ Figure = Any
 Triple = Any
 """A value for each of x, y and z."""
 
+Pulls = Any
+"""The derivatives of a value by what it uses of one figure: the shared size, the figure's own size, the low and the high
+corner of its envelope, its centre, and arctan(width / height)."""
+
 FIELDS: int = 8
 SOLID: bool = False
 WORTH_SKIPPING: bool = True
@@ -48,4 +52,13 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     """Two numbers in the ratio of width to height."""
+    raise NotImplementedError
+
+
+def pull(row: Row, fmt: Option, a: Figure, b: Figure, pulls: Pulls) -> Row:
+    """The chain rule from `pulls` to the stored numbers `row` of figure `a`, when it is paired with `b`.
+
+    The shared size grows by length × outward speed, summed over the parts of a's outline that lie inside b.
+    A part on b's own outline counts half, which makes the gradient of equal figures exactly zero.
+    """
     raise NotImplementedError

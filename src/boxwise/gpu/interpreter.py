@@ -26,6 +26,7 @@ def _through_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
 SUBSTITUTES = {
     primitives.libdevice: SimpleNamespace(
         exp=_through_numpy(np.exp),
+        fma=_through_numpy(lambda a, b, c: a.astype(np.longdouble) * b + c),
         atan2=_through_numpy(np.arctan2),
         popc=_through_numpy(lambda word: np.bitwise_count(word.view(np.uint32))),
         ffs=_through_numpy(lambda word: np.where(word == 0, 0, np.bitwise_count((word ^ (word - 1)).view(np.uint32)))),

@@ -11,6 +11,7 @@ from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.table import WORD, envelope_at, figure_at, near_bits, read_figure, tabulate
 
 _COLUMNS = 128
+_NEAR_COLUMNS, _NEAR_WARPS = 32, 1
 _ONE_LAUNCH_PAIRS = 1 << 20  # up to here, the launches that make tables cost more than they save
 _DENSE_FROM = 24  # near rows of a word, from which it is quicker to take them all
 
@@ -82,8 +83,8 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
         )  # fmt: skip
     else:
         compiled(_near_pairs, (shape, SHAPES[kind]))(
-            strips * blocks(rows, WORD), tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
-            batch * rows, batch * columns, rows, columns, MODE=mode, COLUMNS=_COLUMNS,
+            batch * blocks(columns, _NEAR_COLUMNS) * blocks(rows, WORD), tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
+            batch * rows, batch * columns, rows, columns, warps=_NEAR_WARPS, MODE=mode, COLUMNS=_NEAR_COLUMNS,
         )  # fmt: skip
     return out
 

@@ -33,7 +33,7 @@ def divide(a: Real, b: Real) -> Real:
 
 def fma(a: Real, b: Real, c: Real) -> Real:
     model = a * b + c
-    return tl.fma(like(a, model), like(b, model), like(c, model))
+    return libdevice.fma(like(a, model), like(b, model), like(c, model))
 
 
 def floor(a: Real) -> Real:

@@ -15,7 +15,7 @@ def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
     """Boxes `i` of a contiguous array with WIDTH columns; zeros where `mask` is false."""
     box = boxes + i * WIDTH
     first = tl.load(box, mask, 0.0)
-    row = (first,)
+    row = (first,)  # type: Row
     for column in tl.static_range(1, 8):
         if column < WIDTH:
             row += (tl.load(box + column, mask, 0.0),)

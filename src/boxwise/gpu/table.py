@@ -51,7 +51,7 @@ def envelope_at(table: Pointer, pitch: Int, j: Block, mask: Block) -> Extent:
 
 def figure_at(table: Pointer, pitch: Int, j: Block) -> Figure:
     """The figures in columns `j`, which must all lie in the table."""
-    figure = (tl.load(table + 4 * pitch + j),)
+    figure = (tl.load(table + 4 * pitch + j),)  # type: Figure
     for field in tl.static_range(1, 8):
         if field < shape.FIELDS:
             figure += (tl.load(table + (4 + field) * pitch + j),)

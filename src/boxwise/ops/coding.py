@@ -13,7 +13,7 @@ from boxwise.ops.rows import map_with_anchors
 
 MAX_LOG_SCALE = math.log(62.5)
 
-_RULES = {**RULES, None: ANY_ANGLE}
+_RULES = RULES | {None: ANY_ANGLE}
 
 
 def encode(

@@ -2,12 +2,15 @@
 
 import math
 
-from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, spread, working_dtype
-from boxwise.core.checks import choice
+from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, namespace, spread, working_dtype
+from boxwise.core.checks import choice, positive
 from boxwise.core.formats import Formats, format_of, split_formats
 from boxwise.formulas.overlap import MODES
 from boxwise.formulas.shapes import SOLIDS, common_shape, needs_float64
 from boxwise.ops.dispatch import call
+
+_FORMS = {"linear": False, "log": True}
+_REDUCTIONS = dict.fromkeys(("mean", "sum", "none"))
 
 Pairing = tuple[int, int, int, bool]
 """The formats of two sets of boxes, their common shape, and whether to compute in float64."""
@@ -39,6 +42,39 @@ def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Arr
     a, b = as_arrays(a=a, b=b)
     a_fmt, b_fmt, _, wide = pairing("a", a, "b", b, "box3d")
     return _overlap(a, b, (a_fmt, b_fmt, SOLIDS, wide), mode, paired)
+
+
+def iou_loss(
+    pred: Array,
+    target: Array,
+    *,
+    mode: str = "iou",
+    form: str = "linear",
+    weight: Array = None,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+    fmt: Formats = None,
+) -> Array:
+    """Return the loss of paired (..., N, D) boxes: 1 - overlap, or for `form="log"` -log(max(overlap, `eps`)).
+
+    `mode` is `iou`'s. `weight` is (..., N); a row of weight 0 adds exactly 0 to the loss and to the gradient, even if it
+    is NaN. `reduction` is `mean` (over the rows, not the weights; 0 if there are none), `sum` or `none`.
+    """
+    pred, target, weight = as_arrays(pred=pred, target=target, weight=weight)
+    logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
+    choice("reduction", reduction, _REDUCTIONS)
+    lead, xp = broadcast_shapes(pred=pred.shape[:-1], target=target.shape[:-1]), namespace(pred)
+    overlap = _overlap(pred, target, pairing("pred", pred, "target", target, fmt), mode, paired=True)
+    if weight is not None:
+        if broadcast_shapes(weight=weight.shape, pred=lead) != lead:
+            raise ValueError(f"weight must have shape {lead}, one for each pair, got {tuple(weight.shape)}")
+        overlap = xp.where(weight == 0, 1, overlap)
+    loss = -xp.log(overlap.clip(min=least)) if logarithmic else 1 - overlap
+    if weight is not None:
+        loss = loss * cast(weight, working_dtype(pred, target))
+    if reduction == "none":
+        return loss
+    return loss.mean() if reduction == "mean" and 0 not in lead else loss.sum()
 
 
 def _overlap(a: Array, b: Array, how: Pairing, mode: str, paired: bool) -> Array:

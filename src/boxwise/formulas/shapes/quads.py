@@ -12,14 +12,19 @@ from boxwise.formulas.boxes import (
     Extent,
     Row,
     corners_of,
+    crossings,
+    exchange,
     frame_of,
+    frame_row,
+    heading,
     is_finite,
     quad_extent,
     signed_area,
     untangled,
 )
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, sqrt, where
-from boxwise.formulas.shape import Figure, Triple
+from boxwise.formulas.shape import Figure, Pulls, Triple
+from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign
 
 FIELDS, SOLID, WORTH_SKIPPING = 8, False, True
 
@@ -30,12 +35,11 @@ Edge = Any
 
 
 def read(row: Row, fmt: Option) -> Figure:
-    quad = untangled(corners_of(row, fmt))
-    keep = like(1.0, row[0])
+    keep = where(is_finite(row), like(1.0, row[0]), NAN)
     if fmt != QUAD:
-        frame = frame_of(row, fmt)
-        keep = where((frame[2] > 0.0) & (frame[3] > 0.0), keep, 0.0)
-    keep = where(is_finite(row), keep, NAN)
+        x, y, w, h, angle = frame_of(row, fmt)
+        row = frame_row((x, y, maximum(w, 0.0), maximum(h, 0.0), angle), fmt, row)
+    quad = untangled(corners_of(row, fmt))
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
     return keep * x0, keep * y0, keep * x1, keep * y1, keep * x2, keep * y2, keep * x3, keep * y3
 
@@ -123,3 +127,98 @@ def midlines(figure: Figure) -> tuple[Real, Real, Real, Real]:
 def sides(figure: Figure) -> tuple[Real, Real]:
     ux, uy, vx, vy = midlines(figure)
     return sqrt(ux * ux + uy * uy), sqrt(vx * vx + vy * vy)
+
+
+def crossing(u0: Real, t0: Real, u1: Real, t1: Real) -> tuple[Real, Real]:
+    """An edge of B from (t0, u0) to (t1, u1) leads the line u = 0 into B, or out, from some t on.
+
+    Returns ∫ (1 − t) dt and ∫ t dt over the part of [0, 1] past that point, signed likewise.
+    """
+    t = minimum(maximum(t0 + (t1 - t0) * over(u0, u0 - u1), 0.0), 1.0)
+    half = 0.25 * (sign(u0) - sign(u1))
+    return half * (1.0 - t) * (1.0 - t), half * (1.0 - t * t)
+
+
+def pull_edge(x0: Real, y0: Real, x1: Real, y1: Real, b: Figure, on_shared: Real, on_size: Real) -> Extent:
+    """The derivatives by both ends of an edge of a quad that runs clockwise, as B does."""
+    dx, dy, q = x1 - x0, y1 - y0, moved(b, x0, y0)
+    square = dx * dx + dy * dy
+    u0, t0 = dx * q[1] - dy * q[0], over(dx * q[0] + dy * q[1], square)
+    u1, t1 = dx * q[3] - dy * q[2], over(dx * q[2] + dy * q[3], square)
+    u2, t2 = dx * q[5] - dy * q[4], over(dx * q[4] + dy * q[5], square)
+    u3, t3 = dx * q[7] - dy * q[6], over(dx * q[6] + dy * q[7], square)
+    c0, c1, c2, c3 = (
+        crossing(u0, t0, u1, t1),
+        crossing(u1, t1, u2, t2),
+        crossing(u2, t2, u3, t3),
+        crossing(u3, t3, u0, t0),
+    )
+    first = on_shared * (c0[0] + c1[0] + c2[0] + c3[0]) + 0.5 * on_size
+    last = on_shared * (c0[1] + c1[1] + c2[1] + c3[1]) + 0.5 * on_size
+    return first * dy, -first * dx, last * dy, -last * dx
+
+
+def pull_extreme(extreme: Real, on_extreme: Real, values: Extent) -> Extent:
+    """The corners that tie for an extreme share its derivative."""
+    one = like(1.0, extreme)
+    a, b = where(values[0] == extreme, one, 0.0), where(values[1] == extreme, one, 0.0)
+    c, d = where(values[2] == extreme, one, 0.0), where(values[3] == extreme, one, 0.0)
+    share = over(on_extreme, a + b + c + d)
+    return a * share, b * share, c * share, d * share
+
+
+def pull_axis(
+    values: Extent, low: Real, high: Real, on_low: Real, on_high: Real, on_centre: Real, u: Real, v: Real
+) -> Extent:
+    """Along one axis, from the envelope, the centre and the two midlines (u and v) to the four corners."""
+    a, b, each = pull_extreme(low, on_low, values), pull_extreme(high, on_high, values), 0.25 * on_centre
+    return (
+        a[0] + b[0] + each - u - v,
+        a[1] + b[1] + each + u - v,
+        a[2] + b[2] + each + u + v,
+        a[3] + b[3] + each - u + v,
+    )
+
+
+def corner_slopes(a: Figure, b: Figure, pulls: Pulls) -> Figure:
+    on_shared, on_size, on_low, on_high, on_centre, on_aspect = pulls
+    x0, y0, x1, y1, x2, y2, x3, y3 = a
+    winding = sign(signed_area(a))
+    on_shared, on_size = on_shared * winding * sign(signed_area(b)), on_size * winding
+    e0, e1 = pull_edge(x0, y0, x1, y1, b, on_shared, on_size), pull_edge(x1, y1, x2, y2, b, on_shared, on_size)
+    e2, e3 = pull_edge(x2, y2, x3, y3, b, on_shared, on_size), pull_edge(x3, y3, x0, y0, b, on_shared, on_size)
+
+    ux, uy, vx, vy = midlines(a)
+    w, h = sides(a)
+    on_w, on_h = aspect_slopes(on_aspect, w, h)
+    on_w, on_h = over(on_w, w), over(on_h, h)
+    left, top, right, bottom = quad_extent(a)
+    x = pull_axis((x0, x1, x2, x3), left, right, on_low[0], on_high[0], on_centre[0], on_w * ux, on_h * vx)
+    y = pull_axis((y0, y1, y2, y3), top, bottom, on_low[1], on_high[1], on_centre[1], on_w * uy, on_h * vy)
+    return (
+        e3[2] + e0[0] + x[0], e3[3] + e0[1] + y[0], e0[2] + e1[0] + x[1], e0[3] + e1[1] + y[1],
+        e1[2] + e2[0] + x[2], e1[3] + e2[1] + y[2], e2[2] + e3[0] + x[3], e2[3] + e3[1] + y[3],
+    )  # fmt: skip
+
+
+def pull(row: Row, fmt: Option, a: Figure, b: Figure, pulls: Pulls) -> Row:
+    slopes = corner_slopes(a, b, pulls)
+    if fmt == QUAD:
+        middle, last = crossings(row)
+        slopes = exchange(slopes, middle, last)
+    else:
+        frame = frame_of(row, fmt)
+        w, h = maximum(frame[2], 0.0), maximum(frame[3], 0.0)
+        cos, sin = heading(frame[4], fmt)
+        ux, uy, vx, vy = midlines(slopes)
+        slopes = pull_frame(
+            (
+                slopes[0] + slopes[2] + slopes[4] + slopes[6],
+                slopes[1] + slopes[3] + slopes[5] + slopes[7],
+                where(w > 0.0, 0.5 * (ux * cos + uy * sin), 0.0),
+                where(h > 0.0, 0.5 * (vy * cos - vx * sin), 0.0),
+                0.5 * (w * (uy * cos - ux * sin) - h * (vx * cos + vy * sin)),
+            ),
+            fmt,
+        )
+    return slopes

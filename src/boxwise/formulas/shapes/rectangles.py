@@ -6,9 +6,10 @@ taken in the frame of box B. There is no vertex list, no sort and no inside test
 a rounding error moves the answer a little and never changes its case.
 """
 
-from boxwise.formulas.boxes import NAN, Extent, Row, frame_of, half_reach, heading, is_finite
+from boxwise.formulas.boxes import NAN, Extent, Frame, Row, frame_of, half_reach, heading, is_finite
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, where
-from boxwise.formulas.shape import Figure, Triple
+from boxwise.formulas.shape import Figure, Pulls, Triple
+from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign, within
 
 FIELDS, SOLID, WORTH_SKIPPING = 6, False, True
 
@@ -108,3 +109,51 @@ def offset(a: Figure, b: Figure) -> Triple:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     return figure[2], figure[3]
+
+
+def slab(at: Real, speed: Real, half: Real, low: Real, high: Real) -> tuple[Real, Real, Real]:
+    """The range of |t| ≤ half in which at + t · speed lies in [low, high], and how much that counts."""
+    first, last, still = over(low - at, speed), over(high - at, speed), speed == 0.0
+    start = where(still, -half, clamp(minimum(first, last), -half, half))
+    stop = where(still, half, clamp(maximum(first, last), -half, half))
+    return start, stop, where(still, within(at, low, high), 1.0)
+
+
+def part_inside(distance: Real, half: Real, nx: Real, ny: Real, box: Extent) -> tuple[Real, Real]:
+    """The length of an edge inside an upright box, and its moment about the edge's middle. (nx, ny) points out."""
+    x_start, x_stop, x_weight = slab(distance * nx, -ny, half, box[0], box[2])
+    y_start, y_stop, y_weight = slab(distance * ny, nx, half, box[1], box[3])
+    start, stop = maximum(x_start, y_start), minimum(x_stop, y_stop)
+    length = maximum(stop - start, 0.0) * x_weight * y_weight
+    return length, length * 0.5 * (start + stop)
+
+
+def frame_slopes(a: Figure, b: Figure, pulls: Pulls) -> Frame:
+    on_shared, on_size, on_low, on_high, on_centre, on_aspect = pulls
+    aw, ah = a[2], a[3]
+    x, y, cos, sin = pose(a, b)
+    box = (x - b[2], y - b[3], x + b[2], y + b[3])
+    right, left = part_inside(aw, ah, cos, sin, box), part_inside(aw, ah, -cos, -sin, box)
+    bottom, top = part_inside(ah, aw, -sin, cos, box), part_inside(ah, aw, sin, -cos, box)
+    along, beside = on_shared * (right[0] - left[0]), on_shared * (bottom[0] - top[0])
+    on_w = on_shared * 0.5 * (right[0] + left[0]) + on_size * 2.0 * ah
+    on_h = on_shared * 0.5 * (bottom[0] + top[0]) + on_size * 2.0 * aw
+    on_angle = -on_shared * (right[1] + left[1] + bottom[1] + top[1])
+
+    cos, sin = a[4], a[5]
+    on_reach_x, on_reach_y = on_high[0] - on_low[0], on_high[1] - on_low[1]
+    by_w, by_h = half_reach(0.5 * on_reach_x, 0.5 * on_reach_y, cos, sin)
+    on_angle += sign(sin) * cos * (on_reach_x * ah + on_reach_y * aw)
+    on_angle -= sign(cos) * sin * (on_reach_x * aw + on_reach_y * ah)
+    aspect_w, aspect_h = aspect_slopes(on_aspect, 2.0 * aw, 2.0 * ah)
+    return (
+        along * cos - beside * sin + (on_high[0] + on_low[0] + on_centre[0]),
+        along * sin + beside * cos + (on_high[1] + on_low[1] + on_centre[1]),
+        where(aw > 0.0, on_w + by_w + aspect_w, 0.0),
+        where(ah > 0.0, on_h + by_h + aspect_h, 0.0),
+        on_angle,
+    )
+
+
+def pull(row: Row, fmt: Option, a: Figure, b: Figure, pulls: Pulls) -> Row:
+    return pull_frame(frame_slopes(a, b, pulls), fmt)

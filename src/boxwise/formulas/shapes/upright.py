@@ -6,7 +6,8 @@ The origin is whichever point the format stores, so that no side is rounded befo
 from boxwise.core.formats import CXCYWH, XYWH
 from boxwise.formulas.boxes import NAN, Extent, Row, extent_of, is_finite
 from boxwise.formulas.primitives import Option, Real, like, maximum, minimum, where
-from boxwise.formulas.shape import Figure, Triple
+from boxwise.formulas.shape import Figure, Pulls, Triple
+from boxwise.formulas.slopes import aspect_slopes, pull_frame, within
 
 FIELDS, SOLID, WORTH_SKIPPING = 6, False, False
 
@@ -57,3 +58,27 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
     w, h = sides(figure)
     zero = like(0.0, w)
     return (-0.5 * w, -0.5 * h, zero), (0.5 * w, 0.5 * h, zero)
+
+
+def pull_span(
+    shift: Real, a_low: Real, a_high: Real, b_low: Real, b_high: Real,
+    on_common: Real, on_length: Real, on_low: Real, on_high: Real,
+) -> tuple[Real, Real]:  # fmt: skip
+    """The derivatives by the centre and the length of the first of two spans."""
+    high = on_common * within(a_high, shift + b_low, shift + b_high) + on_length + on_high
+    low = on_low - (on_common * within(a_low, shift + b_low, shift + b_high) + on_length)
+    return high + low, 0.5 * (high - low)
+
+
+def pull(row: Row, fmt: Option, a: Figure, b: Figure, pulls: Pulls) -> Row:
+    on_shared, on_size, on_low, on_high, on_centre, on_aspect = pulls
+    w, h = sides(a)
+    dx, dy = b[0] - a[0], b[1] - a[1]
+    across, down = common_length(dx, a[2], a[4], b[2], b[4]), common_length(dy, a[3], a[5], b[3], b[5])
+    on_x, on_w = pull_span(dx, a[2], a[4], b[2], b[4], on_shared * down, on_size * h, on_low[0], on_high[0])
+    on_y, on_h = pull_span(dy, a[3], a[5], b[3], b[5], on_shared * across, on_size * w, on_low[1], on_high[1])
+    on_x, on_y = on_x + on_centre[0], on_y + on_centre[1]
+    by_w, by_h = aspect_slopes(on_aspect, w, h)
+    # An empty box stands at its low side.
+    on_w, on_h = where(w > 0.0, on_w + by_w, -0.5 * on_x), where(h > 0.0, on_h + by_h, -0.5 * on_y)
+    return pull_frame((on_x, on_y, on_w, on_h, like(0.0, on_x)), fmt)

@@ -1,0 +1,12 @@
+"""The backward kernel of overlap, as an operator."""
+
+from torch import Tensor
+
+from boxwise.autograd.registry import operator
+
+
+@operator
+def iou_gradient(
+    weights: Tensor, a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int
+) -> Tensor:
+    return a.new_empty(a.shape)

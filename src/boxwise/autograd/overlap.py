@@ -1,0 +1,38 @@
+"""Overlap under autograd."""
+
+from typing import Any
+
+from torch import Tensor
+
+from boxwise.autograd.gradient import iou_gradient
+from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
+from boxwise.formulas.gradient import IOF_OF_OTHER
+from boxwise.formulas.overlap import IOF
+
+
+@operator
+def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
+    return a.new_empty((*a.shape[:2], b.shape[1]))
+
+
+@operator
+def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
+    return a.new_empty(a.shape[:2])
+
+
+def _backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+    a, b, a_fmt, b_fmt, kind, wide, mode = kept_inputs(ctx)
+    shapes = a.shape, b.shape
+    if weights.ndim == 2:  # N pairs are N matrices of one entry
+        weights, a, b = weights[0, :, None, None], a[0, :, None], b[0, :, None]
+    of_a = of_b = None
+    if ctx.needs_input_grad[0]:
+        of_a = iou_gradient(weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(shapes[0])
+    if ctx.needs_input_grad[1]:
+        mirrored = IOF_OF_OTHER if mode == IOF else mode
+        of_b = iou_gradient(weights.mT, b, a, b_fmt, a_fmt, kind, wide, mirrored).view(shapes[1])
+    return of_a, of_b, *[None] * 5
+
+
+iou_matrix.register_autograd(_backward, setup_context=keep_inputs)
+iou_paired.register_autograd(_backward, setup_context=keep_inputs)

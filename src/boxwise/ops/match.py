@@ -1,0 +1,77 @@
+"""Overlap without the matrix."""
+
+from typing import NamedTuple
+
+from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
+from boxwise.core.checks import real
+from boxwise.core.formats import Formats
+from boxwise.ops.dispatch import call
+from boxwise.ops.overlap import as_batch, pairing
+
+_NO_PROMOTION = 2.0
+
+
+class Pairs(NamedTuple):
+    rows: Array
+    cols: Array
+    values: Array
+
+
+class Assignment(NamedTuple):
+    matches: Array
+    iou: Array
+
+
+def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats = None) -> Pairs:
+    """Return the entries of `iou(a, b)` above `min_iou`, by row and then column, for boxes (N, D) and (M, D).
+
+    A spatial index finds them, so time and memory follow the pairs that meet rather than N × M.
+    On the GPU this waits once, for their count.
+    """
+    a, b = as_arrays(a=a, b=b)
+    how, dtype = pairing("a", a, "b", b, fmt), working_dtype(a, b)
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"a and b must have shapes (N, D) and (M, D), got {tuple(a.shape)} and {tuple(b.shape)}")
+    least = real("min_iou", min_iou, 0, 1)
+    return Pairs(*call("match.overlapping_pairs", dense(a, dtype)[None], dense(b, dtype)[None], *how, least))
+
+
+def assign(
+    anchors: Array,
+    truths: Array,
+    *,
+    low: float,
+    high: float,
+    low_quality: float | None = None,
+    valid: Array = None,
+    fmt: Formats = None,
+) -> Assignment:
+    """Return each anchor's best truth (..., N) and their IoU, for anchors (..., N, D) and truths (..., M, D).
+
+    A match is -1, background, if IoU < `low` or there is no truth, and -2, ignored, if IoU < `high`. On ties the
+    lower truth wins. With `low_quality`, every anchor that ties for a truth's best IoU, if that is above 0 and at least
+    `low_quality`, keeps its own best truth whatever the thresholds. `valid` (..., M) marks the real truths of a padded
+    batch. A truth that is not finite is left out; such an anchor is ignored, with IoU NaN. No matrix is stored.
+    """
+    anchors, truths, valid = as_arrays(anchors=anchors, truths=truths, valid=valid)
+    how, dtype = pairing("anchors", anchors, "truths", truths, fmt), working_dtype(anchors, truths)
+    if anchors.ndim < 2 or truths.ndim < 2:
+        came = f"{tuple(anchors.shape)} and {tuple(truths.shape)}"
+        raise ValueError(f"anchors and truths must have shapes (..., N, D) and (..., M, D), got {came}")
+    if type(low_quality) is bool:
+        raise TypeError(f"low_quality must be None or the least IoU to promote, such as 0.0, got {low_quality}")
+    low = real("low", low, 0, 1)
+    limits = (
+        low,
+        real("high", high, low, 1),
+        _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1),
+    )
+    lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
+    if valid is not None and (valid.shape != truths.shape[:-1] or dtype_name(valid) != "bool"):
+        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
+        raise ValueError(f"valid must be bool of shape {tuple(truths.shape[:-1])}, one for each truth, got {came}")
+    anchors, truths = as_batch(anchors, () if anchors.ndim == 2 else lead, dtype), as_batch(truths, lead, dtype)
+    if valid is not None:
+        valid = spread(valid, (*lead, truths.shape[1]), "bool").reshape(truths.shape[:2])
+    matches, best = call("match.assign", anchors, truths, valid, *how, *limits)
+    return Assignment(matches.reshape(*lead, anchors.shape[1]), best.reshape(*lead, anchors.shape[1]))

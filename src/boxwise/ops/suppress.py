@@ -1,0 +1,130 @@
+"""Non-maximum suppression."""
+
+import math
+from typing import NamedTuple
+
+from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, detached, working_dtype
+from boxwise.core.checks import choice, positive, real, whole
+from boxwise.core.formats import format_of
+from boxwise.formulas.shapes import common_shape, needs_float64
+from boxwise.formulas.suppress import METHODS
+from boxwise.ops.dispatch import call
+
+_MAX_BOXES = 2**31 - 1  # ranks are 32 bits inside the kernels
+
+
+class Kept(NamedTuple):
+    indices: Array
+    counts: Array
+
+
+class Rescored(NamedTuple):
+    indices: Array
+    scores: Array
+
+
+def nms(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    *,
+    groups: Array = None,
+    min_score: float | None = None,
+    top_k: int | None = None,
+    max_keep: int | None = None,
+    fmt: str | None = None,
+) -> Array:
+    """Return the indices of the (N, D) boxes that greedy suppression keeps, in falling order of their (N) scores.
+
+    Of the boxes with score > `min_score`, the best `top_k` take part. A box goes if a kept one of its own group has
+    IoU > `iou_threshold` with it; on equal scores the lower index wins. `max_keep` counts across groups.
+    NaN scores and boxes that are not finite are dropped first. On the GPU this waits once, for the count.
+    """
+    boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=False)
+    total = boxes.shape[1]
+    limits = _limits(iou_threshold, min_score, top_k, total)
+    return call(
+        "suppress.nms", detached(boxes), detached(scores), groups, *how, *limits, _at_most("max_keep", max_keep, total)
+    )
+
+
+def nms_padded(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    max_keep: int,
+    *,
+    groups: Array = None,
+    min_score: float | None = None,
+    top_k: int | None = None,
+    fmt: str | None = None,
+) -> Kept:
+    """Run `nms` on each image of (B, N, D) boxes. Returns indices (B, max_keep) padded with -1, and counts (B).
+
+    It never waits for the GPU. To pad the input, give the spare boxes NaN scores.
+    """
+    boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=True)
+    limits = *_limits(iou_threshold, min_score, top_k, boxes.shape[1]), whole("max_keep", max_keep)
+    return Kept(*call("suppress.nms_padded", detached(boxes), detached(scores), groups, *how, *limits))
+
+
+def soft_nms(
+    boxes: Array,
+    scores: Array,
+    *,
+    method: str = "gaussian",
+    sigma: float = 0.5,
+    iou_threshold: float = 0.3,
+    min_score: float = 1e-3,
+    groups: Array = None,
+    max_keep: int | None = None,
+    fmt: str | None = None,
+) -> Rescored:
+    """Keep the best box and lower the scores of its group, over and over. Returns indices and final scores, best first.
+
+    `gaussian` multiplies a score by exp(-IoU² / `sigma`); `linear` by 1 - IoU, where IoU > `iou_threshold`.
+    A box takes part while its score > `min_score`, which is at least 0. Ties and bad values are as in `nms`.
+    """
+    candidates = _candidates(boxes, scores, groups, fmt, batched=False)
+    options = (
+        choice("method", method, METHODS),
+        positive("sigma", sigma),
+        real("iou_threshold", iou_threshold, 0, 1),
+        real("min_score", min_score, 0),
+        _at_most("max_keep", max_keep, candidates[0].shape[1]),
+    )
+    indices, final = call("soften.soft_nms", *candidates, *options)
+    return Rescored(indices, as_stored(final, as_arrays(scores=scores)[0]))
+
+
+def _candidates(
+    boxes: Array, scores: Array, groups: Array, fmt: str | None, batched: bool
+) -> tuple[Array, Array, Array, int, int, bool]:
+    """Return boxes (B, N, D), scores and groups (B, N), then the format, the shape and whether to use float64."""
+    boxes, scores, groups = as_arrays(boxes=boxes, scores=scores, groups=groups)
+    code, lead = format_of("boxes", boxes, fmt), boxes.shape[:-1]
+    if len(lead) != 1 + batched:
+        allowed = "(B, N, D); for one image use nms" if batched else "(N, D); for a batch use nms_padded"
+        raise ValueError(f"boxes must have shape {allowed}. Got {tuple(boxes.shape)}")
+    if lead[-1] > _MAX_BOXES:
+        raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
+    for name, values in (("scores", scores), ("groups", groups)):
+        if values is None and name == "groups":
+            continue
+        if values is None or values.shape != lead:
+            came = None if values is None else tuple(values.shape)
+            raise ValueError(f"{name} must have shape {tuple(lead)}, one for each box, got {came}")
+    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, working_dtype(scores))
+    groups = None if groups is None else as_indices("groups", groups)
+    if not batched:
+        boxes, scores, groups = boxes[None], scores[None], None if groups is None else groups[None]
+    return boxes, scores, groups, code, common_shape(code, code), needs_float64(code, code)
+
+
+def _limits(iou_threshold: float, min_score: float | None, top_k: int | None, total: int) -> tuple[float, float, int]:
+    least = math.nan if min_score is None else real("min_score", min_score)
+    return real("iou_threshold", iou_threshold, 0, 1), least, _at_most("top_k", top_k, total)
+
+
+def _at_most(name: str, limit: int | None, total: int) -> int:
+    return total if limit is None else min(whole(name, limit), total)

@@ -1,0 +1,109 @@
+"""Overlap by clipping polygons in exact rational arithmetic. Sines and cosines are good to 200 bits."""
+
+import math
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+
+from tests.references.boxes import corners, frame
+
+
+def _exact_heading(angle, in_degrees):
+    with mpmath.workprec(256):
+        half_turns = mpmath.mpf(float(angle)) / (180 if in_degrees else mpmath.pi)
+        values = mpmath.cospi(half_turns), mpmath.sinpi(half_turns)
+        return tuple(Fraction(int(value * 2**200), 2**200) for value in values)
+
+
+def _edges(points):
+    return list(zip(points, points[1:] + points[:1], strict=True))
+
+
+def _side(p, q, r):
+    return (q[0] - p[0]) * (r[1] - p[1]) - (q[1] - p[1]) * (r[0] - p[0])
+
+
+def _signed_area(points):
+    return sum(p[0] * q[1] - p[1] * q[0] for p, q in _edges(points)) / 2 if points else 0
+
+
+def _cross(p, q, r, s):
+    return _side(p, q, r) * _side(p, q, s) < 0 and _side(r, s, p) * _side(r, s, q) < 0
+
+
+def polygon(box, fmt, exact=True):
+    points = corners(box, fmt, Fraction, _exact_heading) if exact else corners(box, fmt)
+    a, b, c, d = points
+    if _cross(a, b, c, d) or _cross(b, c, d, a):
+        return max([a, b, c, d], [a, c, b, d], [a, b, d, c], key=lambda order: abs(_signed_area(order)))
+    return points
+
+
+def area(points):
+    return abs(_signed_area(points))
+
+
+def _clipped(subject, window):
+    """Sutherland-Hodgman, for a convex window of positive area. The signed area is right for any subject."""
+    for p, q in _edges(window):
+        kept = []
+        for r, s in _edges(subject):
+            here, there = _side(p, q, r), _side(p, q, s)
+            if here >= 0:
+                kept.append(r)
+            if here * there < 0:
+                t = here / (here - there)
+                kept.append((r[0] + t * (s[0] - r[0]), r[1] + t * (s[1] - r[1])))
+        subject = kept
+    return subject
+
+
+def shared_area(a, b):
+    convex = len({_side(b[k - 2], b[k - 1], b[k]) > 0 for k in range(4)}) == 1
+    total = 0
+    for window in [b] if convex else [b[:3], [b[0], b[2], b[3]]]:
+        winding = _signed_area(window)
+        if winding:
+            part = _signed_area(_clipped(a, window if winding > 0 else window[::-1]))
+            total += part if winding > 0 else -part
+    return abs(total)
+
+
+def _aspect(box, fmt, points):
+    if fmt != "quad":
+        return math.atan2(*frame(box, fmt)[2:4])
+    p = np.array(points, float)
+    return math.atan2(np.hypot(*(p[1] - p[0] + p[2] - p[3])), np.hypot(*(p[2] - p[1] + p[3] - p[0])))
+
+
+def overlap(a, b, fmt, mode="iou", solid=False, exact=True):
+    a_fmt, b_fmt = (fmt, fmt) if isinstance(fmt, str) else fmt
+    p, q = polygon(a, a_fmt, exact), polygon(b, b_fmt, exact)
+    size_a, size_b, shared = area(p), area(q), shared_area(p, q)
+    axes = [([point[k] for point in p], [point[k] for point in q]) for k in (0, 1)]
+    if solid:
+        za, zb = ([Fraction(float(box[2])) + k * Fraction(float(box[5])) / 2 for k in (-1, 1)] for box in (a, b))
+        size_a, size_b = size_a * (za[1] - za[0]), size_b * (zb[1] - zb[0])
+        shared *= max(min(za[1], zb[1]) - max(za[0], zb[0]), 0)
+        axes.append((za, zb))
+    union = size_a + size_b - shared
+    value = float(shared / (size_a if mode == "iof" else union)) if shared else 0.0
+    sides = [max(u + v) - min(u + v) for u, v in axes]
+    if mode == "giou":
+        value -= float(1 - union / math.prod(sides))
+    if mode in ("diou", "ciou"):
+        unlike = 4 / math.pi**2 * (_aspect(a, a_fmt, p) - _aspect(b, b_fmt, q)) ** 2
+        if mode == "ciou" and unlike:
+            value -= unlike**2 / (1 - value + unlike)
+        value -= float(sum(((sum(u) - sum(v)) / len(u)) ** 2 for u, v in axes) / sum(side**2 for side in sides))
+    return value
+
+
+def paired(a, b, fmt, **options):
+    return np.array([overlap(p, q, fmt, **options) for p, q in zip(a, b, strict=True)])
+
+
+def matrix(a, b, fmt, **options):
+    """In float64 rather than exactly, for speed; that is ample for boxes in general position."""
+    return np.array([[overlap(p, q, fmt, exact=False, **options) for q in b] for p in a]).reshape(len(a), len(b))

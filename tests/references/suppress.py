@@ -1,0 +1,44 @@
+"""Suppression and matching as plain loops over a matrix of overlaps."""
+
+import math
+
+import numpy as np
+
+
+def _same_group(groups, i, j):
+    return groups is None or groups[i] == groups[j]
+
+
+def greedy(overlaps, scores, threshold, groups=None, min_score=None, top_k=None, max_keep=None):
+    least = None if min_score is None else scores.dtype.type(min_score)
+    wanted = [i for i, score in enumerate(scores) if not np.isnan(score) and (least is None or score > least)]
+    kept = []
+    for i in sorted(wanted, key=lambda i: (-scores[i], i))[:top_k]:
+        if not any(overlaps[j, i] > threshold and _same_group(groups, i, j) for j in kept):
+            kept.append(i)
+    return kept[:max_keep]
+
+
+def soft(overlaps, scores, method="gaussian", sigma=0.5, iou_threshold=0.3, min_score=1e-3, groups=None, max_keep=None):
+    pending, kept = {i: float(score) for i, score in enumerate(scores)}, {}
+    while pending := {i: score for i, score in pending.items() if score > min_score}:
+        best = min(pending, key=lambda i: (-pending[i], i))
+        kept[best] = pending.pop(best)
+        for i in pending:
+            iou = overlaps[best, i] * _same_group(groups, best, i)
+            pending[i] *= math.exp(-(iou**2) / sigma) if method == "gaussian" else 1 - iou * (iou > iou_threshold)
+    return list(kept)[:max_keep], list(kept.values())[:max_keep]
+
+
+def match(overlaps, low, high, low_quality=None):
+    """`overlaps` is (anchors, truths)."""
+    matches = []
+    for row in overlaps:
+        ties = [iou for iou, top in zip(row, overlaps.max(0), strict=True) if iou == top and iou > 0]
+        if not len(row):
+            matches.append(-1)
+        elif row.max() >= high or (low_quality is not None and any(iou >= low_quality for iou in ties)):
+            matches.append(row.argmax())
+        else:
+            matches.append(-1 if row.max() < low else -2)
+    return matches
