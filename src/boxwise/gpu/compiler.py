@@ -7,6 +7,7 @@ on element types, on compile-time constants and on whether all pointers are alig
 import ast
 import functools
 import inspect
+import math
 import subprocess
 import threading
 from types import FunctionType
@@ -51,6 +52,17 @@ _ELEMENTS = {
 _compiling = threading.RLock()
 
 
+class _NaN(float):
+    """Triton refuses a global that differs from itself."""
+
+    def __ne__(self, other: Any) -> bool:
+        return not isinstance(other, _NaN)
+
+
+def _constant(value: float) -> Any:
+    return tl.constexpr(_NaN(value) if math.isnan(value) else value)
+
+
 def _jit(function: FunctionType) -> Any:
     # Triton looks up the name in each parameter's annotation, and accepts only its own types.
     function.__globals__.setdefault("tl", tl)
@@ -71,7 +83,7 @@ def _annotations(function: Any) -> list[str]:
 def _binder(substitutes: tuple[tuple[Any, Any], ...], interpreted: bool) -> Binder:
     chosen = {primitives: gpu_primitives, **dict(substitutes)}
     if not interpreted:
-        return Binder(_jit, tl.constexpr, chosen)
+        return Binder(_jit, _constant, chosen)
     from boxwise.gpu import interpreter
 
     return Binder(lambda function: function, lambda value: value, chosen | interpreter.SUBSTITUTES)
