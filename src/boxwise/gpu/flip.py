@@ -1,0 +1,239 @@
+"""Flip images and boxes.
+
+An image is a flat run of units: the widest integers, of 1 to 8 bytes, that no flip splits. A program writes one
+aligned tile of it, whatever the length of a row, and fetches each unit from its mirror image. Narrow units are packed
+into words to be stored. Where rows of bytes are whole words, words are fetched too, and their bytes put in order.
+"""
+
+import functools
+from typing import Any
+
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.formulas.flip import HORIZONTAL, VERTICAL, mirror_box
+from boxwise.formulas.primitives import like
+from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
+from boxwise.gpu.rows import read_row, write_row
+
+Divisor = Any
+"""A number, with the multiplier and the shift that divide by it."""
+Geometry = Any
+"""Three divisors: units a row, units a pixel, rows a plane. Then the height and width that are flipped."""
+
+_TILE_BYTES = 4096
+_WARPS = 4
+_PIECE = 512  # units at a time, where they are stored one by one
+_BOXES = 256
+
+
+@functools.lru_cache(256)
+def _reciprocal(number: int) -> int:
+    """A multiplier, above eight bits of shift, that divides anything under 2³¹ by `number`."""
+    shift = 31 + (number - 1).bit_length()
+    return -(-(1 << shift) // number) << 8 | shift
+
+
+def _divisor(number: Int, reciprocal: Int, INDEX: tl.constexpr) -> Divisor:
+    return number.to(INDEX), (reciprocal >> 8).to(tl.uint32), (reciprocal & 63).to(tl.uint64)
+
+
+def _divide(n: Block, divisor: Divisor) -> tuple[Block, Block]:
+    number, multiplier, shift = divisor
+    if n.dtype == tl.int64:
+        quotient = n // number
+    else:
+        quotient = ((n.to(tl.uint32).to(tl.uint64) * multiplier.to(tl.uint64)) >> shift).to(tl.int32)
+    return quotient, n - quotient * number
+
+
+def _mirrored(
+    i: Block, geometry: Geometry, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr
+) -> Block:
+    """The unit of an image that trades places with unit `i`. SPLIT says that a pixel is several units."""
+    row_units, pixel_units, plane_rows, h, w = geometry
+    row, x = _divide(i, row_units)
+    y = _divide(row, plane_rows)[1]
+    step = 1
+    if SPLIT:
+        x, step = _divide(x, pixel_units)[0], pixel_units[0]
+    other = i
+    if DIRECTION & HORIZONTAL:
+        other += (w - 1) * step - x * (2 * step)
+    if DIRECTION & VERTICAL:
+        other += (h - 1 - 2 * y) * row_units[0]
+    if PADDED:
+        other = tl.where((x < w) & (y < h), other, i)
+    return other
+
+
+def _fetch(source: Pointer, i: Block, other: Block, mask: Block, PIXEL_BYTES: tl.constexpr) -> Block:
+    """What unit `i` gets from its mirror image. With PIXEL_BYTES, units are words that hold smaller pixels."""
+    word = tl.load(source + other, mask)
+    if PIXEL_BYTES == 1:
+        word = (word >> 24) | (word >> 8 & 0xFF00) | (word << 8 & 0xFF0000) | (word << 24)
+    elif PIXEL_BYTES == 3:
+        # Three words hold four pixels: aaab bbcc cddd become dddc ccbb baaa.
+        phase = i.to(tl.uint64 if i.dtype == tl.int64 else tl.uint32) % 3
+        before = tl.load(source + other - 1, mask & (phase != 2))
+        after = tl.load(source + other + 1, mask & (phase != 0))
+        first = (word >> 8) | (before >> 16 << 24)
+        second = (word >> 24) | (after << 8 & 0xFF00) | (before >> 8 & 0xFF0000) | (word << 24)
+        third = (after >> 8 & 0xFF) | (word << 8)
+        word = tl.where(phase == 0, first, tl.where(phase == 1, second, third))
+    return word
+
+
+def _side(size: Block, limit: Block) -> Block:
+    return tl.where(size > 0, tl.minimum(size, limit.to(tl.float64)), 0).to(limit.dtype)
+
+
+def _flip_tiles(
+    out: Pointer, images: Pointer, which: Pointer, sizes: Pointer, true_height: Float, true_width: Float,
+    tiles: Int32, image_units: Int, height: Int, width: Int, pixel_units: Int,
+    per_row: Int, per_pixel: Int, per_plane: Int,
+    UNIT_BYTES: tl.constexpr, TILE: tl.constexpr, PACK: tl.constexpr, PIXEL_BYTES: tl.constexpr, HUGE: tl.constexpr,
+    DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, IN_PLACE: tl.constexpr,
+) -> None:  # fmt: skip
+    UNIT: tl.constexpr = tl.core.get_int_dtype(8 * UNIT_BYTES, False)
+    INDEX: tl.constexpr = tl.int64 if HUGE else tl.int32
+    image = (tl.program_id(0) // tiles).to(tl.int64)
+    origin = image * image_units
+    start = (origin // TILE + tl.program_id(0) % tiles) * TILE
+    out, images = out.to(tl.pointer_type(UNIT)), images.to(tl.pointer_type(UNIT))
+    source, target = images + origin, out + origin
+    first, count = (start - origin).to(INDEX), image_units.to(INDEX)
+    whole = (first >= 0) & (first + TILE <= count)
+    chosen = first < count
+    if which is not None:
+        chosen &= tl.load(which + image)
+    h, w = height.to(INDEX), width.to(INDEX)
+    if sizes is not None:
+        h, w = _side(tl.load(sizes + 2 * image), h), _side(tl.load(sizes + 2 * image + 1), w)
+    elif PADDED:
+        h, w = _side(true_height, h), _side(true_width, w)
+    geometry = (
+        _divisor(width * pixel_units, per_row, INDEX), _divisor(pixel_units, per_pixel, INDEX),
+        _divisor(height, per_plane, INDEX), h, w,
+    )  # fmt: skip
+
+    if IN_PLACE:
+        if chosen:
+            i = first + tl.arange(0, TILE)
+            other = _mirrored(i, geometry, DIRECTION, PADDED, SPLIT)
+            mask = (i >= 0) & (i < count) & (i < other + (PIXEL_BYTES != 0))  # one of each pair moves both
+            here, there = _fetch(source, i, other, mask, PIXEL_BYTES), _fetch(source, other, i, mask, PIXEL_BYTES)
+            tl.debug_barrier()  # the thread that stores a unit need not be the one that loaded it
+            tl.store(target + i, here, mask)
+            tl.store(target + other, there, mask)
+    elif whole & chosen:
+        lane = tl.arange(0, TILE // PACK)
+        i = first + lane * PACK
+        word = _fetch(source, i, _mirrored(i, geometry, DIRECTION, PADDED, SPLIT), i == i, PIXEL_BYTES)
+        for k in tl.static_range(1, PACK):
+            part = tl.load(source + _mirrored(i + k, geometry, DIRECTION, PADDED, SPLIT))
+            word = word.to(tl.uint32) | part.to(tl.uint32) << (32 // PACK * k)
+        tl.store((out + start).to(tl.pointer_type(word.dtype)) + lane, word)
+    elif whole:
+        tl.store(out + start + tl.arange(0, TILE), tl.load(images + start + tl.arange(0, TILE)))
+    else:
+        for piece in range(tl.maximum(first, 0), tl.minimum(first + TILE, count), _PIECE):
+            unit = piece + tl.arange(0, _PIECE)
+            inside = unit < tl.minimum(first + TILE, count)
+            if chosen:
+                moved = _fetch(source, unit, _mirrored(unit, geometry, DIRECTION, PADDED, SPLIT), inside, PIXEL_BYTES)
+            else:
+                moved = tl.load(source + unit, inside)
+            tl.store(target + unit, moved, inside)
+
+
+def _flip(
+    out: Tensor, images: Tensor, which: Tensor | None, sizes: Tensor | None,
+    size: list[float], interleaved: bool, direction: int, in_place: bool,
+) -> None:  # fmt: skip
+    if interleaved:
+        batch, height, width, channels = images.shape
+        planes, pixel = 1, channels * images.itemsize
+    else:
+        batch, planes, height, width = images.shape
+        pixel = images.itemsize
+    image_bytes = planes * height * width * pixel
+    if not image_bytes:
+        return
+    padded = sizes is not None or size[0] < height or size[1] < width
+    address = out.data_ptr()
+    addresses, pixel_bytes = address | images.data_ptr(), 0
+    if not padded:
+        if direction == VERTICAL:
+            width, pixel = 1, width * pixel
+        elif (pixel == 1 or (pixel == 3 and not in_place)) and (width | addresses) % 4 == 0:
+            width, pixel, pixel_bytes = width * pixel // 4, 4, pixel
+    sizes_and_addresses = pixel | addresses | 8
+    unit = sizes_and_addresses & -sizes_and_addresses
+    pack = 4 // unit if unit < 4 and address % 4 == 0 and not in_place else 1
+    image_units, pixel_units = image_bytes // unit, pixel // unit
+    tile = _TILE_BYTES // max(unit, 4) * pack
+    tiles = blocks(image_units, tile) + (image_units % tile != 0)  # tiles are aligned, and images need not be
+    compiled(_flip_tiles)(
+        batch * tiles, out, images, which, sizes, *size, tiles, image_units, height, width, pixel_units,
+        _reciprocal(width * pixel_units), _reciprocal(pixel_units), _reciprocal(height),
+        warps=_WARPS, UNIT_BYTES=unit, TILE=tile, PACK=pack, PIXEL_BYTES=pixel_bytes,
+        HUGE=image_units >= 2**30,
+        DIRECTION=direction, PADDED=padded, SPLIT=pixel_units > 1, IN_PLACE=in_place,
+    )  # fmt: skip
+
+
+def flip_images(
+    images: Tensor, which: Tensor | None, sizes: Tensor | None, size: list[float], interleaved: bool, direction: int
+) -> Tensor:
+    """See `boxwise.cpu.flip.flip_images`."""
+    out = images.new_empty(images.shape)
+    _flip(out, images, which, sizes, size, interleaved, direction, False)
+    return out
+
+
+def flip_images_into(
+    out: Tensor, images: Tensor, which: Tensor | None, sizes: Tensor | None,
+    size: list[float], interleaved: bool, direction: int,
+) -> None:  # fmt: skip
+    """See `boxwise.cpu.flip.flip_images_into`."""
+    distance = abs(out.data_ptr() - images.data_ptr())
+    if 0 < distance < images.nbytes:
+        images = images.clone()
+    _flip(out, images, which, sizes, size, interleaved, direction, distance == 0)
+
+
+def _flip_boxes(
+    out: Pointer, boxes: Pointer, index: Pointer, which: Pointer, sizes: Pointer, height: Float, width: Float,
+    total: Int, count: Int, batch: Int, direction: Int32, FMT: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
+    mask = i < total
+    row = read_row(boxes, i, mask, WIDTH)
+    if index is None:
+        image = i // count
+    else:
+        image = tl.load(index + i, mask, -1)
+    chosen = mask & (image >= 0) & (image < batch)
+    if which is not None:
+        chosen &= tl.load(which + image, chosen, False)
+    if sizes is None:
+        h, w = like(height, row[0]), like(width, row[0])
+    else:
+        h, w = like(tl.load(sizes + 2 * image, chosen), row[0]), like(tl.load(sizes + 2 * image + 1, chosen), row[0])
+    across, down = chosen & (direction & HORIZONTAL != 0), chosen & (direction & VERTICAL != 0)
+    write_row(out, i, mask, mirror_box(row, h, w, across, down, FMT), WIDTH)
+
+
+def flip_boxes(
+    boxes: Tensor, index: Tensor | None, which: Tensor | None, sizes: Tensor | None,
+    size: list[float], count: int, batch: int, direction: int, fmt: int,
+) -> Tensor:  # fmt: skip
+    """See `boxwise.cpu.flip.flip_boxes`."""
+    total, width = boxes.shape
+    out = boxes.new_empty((total, width))
+    compiled(_flip_boxes)(
+        blocks(total, _BOXES), out, boxes, index, which, sizes, *size, total, count, batch, direction,
+        FMT=fmt, WIDTH=width,
+    )  # fmt: skip
+    return out

@@ -1,0 +1,201 @@
+"""Flip images together with their boxes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxwise.core.arrays import (
+    Array,
+    as_array,
+    as_arrays,
+    as_stored,
+    beside,
+    dense,
+    dtype_name,
+    is_tensor,
+    namespace,
+    on_host,
+    working_dtype,
+)
+from boxwise.core.checks import choice, real
+from boxwise.core.formats import format_of
+from boxwise.core.images import as_batch, boxes_by_image, check_out, from_batch, is_channels_last
+from boxwise.core.sizes import image_sizes
+from boxwise.formulas.flip import DIRECTIONS
+from boxwise.ops.dispatch import call
+from boxwise.ops.flip_images import flip_batch, store
+
+_ANY_BATCH = 2**62  # an index may name any image, when no argument says how many there are
+_UNIT_SIZE = [1.0, 1.0]
+
+
+class Flipped(NamedTuple):
+    """What `flip` returns. A part that was not given is None."""
+
+    images: Array
+    boxes: Array
+
+
+class RandomlyFlipped(NamedTuple):
+    """What `random_flip` returns. `which` has one boolean an image, true where it was flipped."""
+
+    images: Array
+    boxes: Array
+    which: Array
+
+
+def flip(
+    images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
+    which: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
+    normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
+) -> Flipped:  # fmt: skip
+    """Flip a batch of images, or one image, together with (N, D) boxes and their (N,) `index`, or (B, N, D) boxes.
+
+    `direction` is "horizontal" (x becomes W − x), "vertical" or "both". An angle is negated for each axis, and not
+    wrapped; quads keep their winding. `which` has one boolean an image; None flips all. Boxes of image -1 stay.
+    `sizes`, (height, width) or (B, 2), are the true sizes in a padded batch, whose padding stays where it is.
+    With `normalized`, boxes run from 0 to 1 across the true size. With either of the two, `images` may be None.
+    `out` is a pair for images and boxes, each None, an array like the input, or the input itself.
+    Gradients reach the images only.
+    """
+    images, boxes, index = _as_inputs(images, boxes, index)
+    batch = _batch_size(images, boxes, index, sizes, which)
+    if which is not None:
+        which = _as_which(which, boxes if images is None else images, batch)
+    return Flipped(*_flip(images, boxes, index, batch, which, sizes, direction, layout, normalized, out, fmt))
+
+
+def random_flip(
+    images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
+    p: float = 0.5, generator: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
+    normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
+) -> RandomlyFlipped:  # fmt: skip
+    """`flip` each image whose one uniform draw lies below `p`, and tell `which` those were.
+
+    `generator` is a `torch.Generator` for tensors and a `numpy.random.Generator` for NumPy arrays.
+    None means PyTorch's global generator for the device, or fresh entropy for NumPy.
+    """
+    images, boxes, index = _as_inputs(images, boxes, index)
+    batch = _batch_size(images, boxes, index, sizes, None)
+    if batch == _ANY_BATCH:
+        raise ValueError("with an index and no images, sizes must have shape (B, 2), to tell the number of images")
+    which = _draw(boxes if images is None else images, batch, real("p", p, 0, 1), generator)
+    flipped = _flip(images, boxes, index, batch, which, sizes, direction, layout, normalized, out, fmt)
+    return RandomlyFlipped(*flipped, which)
+
+
+def _as_inputs(images: Any, boxes: Any, index: Any) -> list[Array]:
+    if boxes is not None:
+        if images is None:
+            return [None, *as_arrays(boxes=boxes, index=index)]
+        return as_arrays(images=images, boxes=boxes, index=index)
+    if images is None:
+        raise TypeError("images and boxes must not both be None")
+    if index is not None:
+        raise ValueError("index must be None when there are no boxes")
+    return [as_array("images", images), None, None]
+
+
+def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: Any) -> int:
+    if images is not None:
+        return images.shape[0] if images.ndim == 4 else 1
+    if index is None and boxes.ndim == 3:
+        return boxes.shape[0]
+    for name, value, rank in (("sizes", sizes, 2), ("which", which, 1)):
+        if value is not None and (array := as_array(name, value)).ndim == rank:
+            return array.shape[0]
+    return 1 if index is None else _ANY_BATCH
+
+
+def _as_which(which: Any, model: Array, batch: int) -> Array:
+    """Like sizes, `which` is an option rather than data, so values from the host serve on any device."""
+    which = as_array("which", which)
+    if which.shape != (batch,):
+        if which.ndim or batch != 1:
+            count = "B" if batch == _ANY_BATCH else batch
+            raise ValueError(f"which must have shape ({count},), one boolean an image, got {tuple(which.shape)}")
+        which = which.reshape(1)
+    if batch and dtype_name(which) != "bool":
+        raise TypeError(f"which must hold booleans, one an image, got {dtype_name(which)}")
+    if not on_host(which):
+        as_arrays(images=model, which=which)
+    elif is_tensor(which) != is_tensor(model) or not on_host(model):
+        return beside(model, which.tolist(), "bool")
+    return dense(which, "bool")
+
+
+def _draw(model: Array, batch: int, p: float, generator: Any) -> Array:
+    if type(model) is np.ndarray:
+        if generator is not None and not isinstance(generator, np.random.Generator):
+            raise TypeError(f"generator must be a numpy.random.Generator for NumPy arrays, got {generator!r}")
+        return np.random.default_rng(generator).random(batch) < p
+    torch = namespace(model)
+    if generator is None:
+        return torch.rand(batch, dtype=torch.float32, device=model.device) < p
+    if not isinstance(generator, torch.Generator):
+        raise TypeError(f"generator must be a torch.Generator for tensors, got {generator!r}")
+    which = torch.rand(batch, generator=generator, dtype=torch.float32, device=generator.device) < p
+    return which.to(model.device, non_blocking=which.is_cpu)
+
+
+def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise TypeError(f"out must be a pair (images, boxes), of which either may be None, got {type(out).__name__}")
+    for name, target, given in (("out[0]", out[0], images), ("out[1]", out[1], boxes)):
+        if target is not None:
+            if given is None:
+                raise ValueError(f"{name} must be None, since its input is None")
+            check_out(name, target, given)
+    return out[0], out[1]
+
+
+def _true_sizes(sizes: Any, model: Array, batch: int, limits: list[float] | None) -> tuple[Array, list[float]]:
+    """Sizes on a GPU cannot be checked without waiting for it, so the kernels clamp them too."""
+    result = image_sizes("sizes", sizes, model, None if batch == _ANY_BATCH else batch, "float64")
+    given = as_array("sizes", sizes)
+    if limits is not None and on_host(given):
+        for height, width in given.reshape(-1, 2).tolist():
+            if height > limits[0] or width > limits[1] or height % 1 or width % 1:
+                raise ValueError(
+                    f"sizes must be whole numbers within the images' (height, width) of "
+                    f"({limits[0]:.0f}, {limits[1]:.0f}), got ({height}, {width})"
+                )
+    if result[0] is not None and batch == _ANY_BATCH:
+        raise ValueError("with an index and no images, sizes on a GPU must have shape (B, 2), got (2,)")
+    return result
+
+
+def _flip(
+    images: Array, boxes: Array, index: Array, batch: int, which: Array, sizes: Any,
+    direction: str, layout: str | None, normalized: bool, out: Any, fmt: str | None,
+) -> tuple[Array, Array]:  # fmt: skip
+    axes = choice("direction", direction, DIRECTIONS)
+    model = boxes if images is None else images
+    channels_last = is_channels_last(model, layout)
+    size: Any = None
+    if images is not None:
+        pixels = as_batch("images", images, channels_last, unbatched=True)
+        _, a, b, c = pixels.shape
+        size = [float(a), float(b)] if channels_last else [float(b), float(c)]
+    elif sizes is None and not normalized:
+        raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
+    if sizes is not None:
+        sizes, size = _true_sizes(sizes, model, batch, size)
+    if boxes is not None:
+        code = format_of("boxes", boxes, fmt)
+        rows, index, count = boxes_by_image(boxes, index, batch, working_dtype(boxes))
+    images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
+
+    # Nothing is written until every argument has passed. Images go first: on a GPU, their kernel hides the rest.
+    if images_out is not None:
+        target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
+        flip_batch(pixels, target, channels_last, (which, sizes, size), axes)
+    elif images is not None:
+        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, sizes, size), axes), images)
+    if boxes is not None:
+        if normalized:
+            sizes, size = None, _UNIT_SIZE
+        rows = call("flip.flip_boxes", rows, index, which, sizes, size, count, batch, axes, code)
+        rows = rows if boxes.ndim == 2 else rows.reshape(boxes.shape)
+        boxes_out = as_stored(rows, boxes) if boxes_out is None else store(boxes_out, rows)
+    return images_out, boxes_out
