@@ -1,0 +1,6 @@
+"""`python -m boxwise`."""
+
+from boxwise.cli import main
+
+if __name__ == "__main__":
+    main()

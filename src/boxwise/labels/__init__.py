@@ -1,0 +1,1 @@
+"""Label files and the images beside them."""

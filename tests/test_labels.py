@@ -1,0 +1,162 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from boxwise.labels import files
+from boxwise.labels.dota import read_dota
+from boxwise.labels.files import FileError, check_output, replacing
+from boxwise.labels.images import read_image
+from tests.vectors import data_file
+
+HEADERS = "imagesource:GoogleEarth\ngsd:0.25\n"
+OBJECTS = "10 20 30 20 30 40.5 10 40 ship 0\n-5 0 0 5 5 0 0 -500 small-vehicle 2\n"
+QUADS = [[10, 20, 30, 20, 30, 40.5, 10, 40], [-5, 0, 0, 5, 5, 0, 0, -500]]
+CLEAN = HEADERS + OBJECTS
+
+
+def read(tmp_path, content):
+    path = tmp_path / "labels.txt"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_dota(path)
+
+
+SAVED = {
+    "clean": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "byte-order mark": OBJECTS.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 big-endian": ("\ufeff" + OBJECTS).encode("utf-16-be"),
+    "tabs": CLEAN.replace(" ", "\t"),
+    "runs of spaces": "  " + CLEAN.replace(" ", "   ").replace("\n", " \n"),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n \n\n"),
+    "no last line break": CLEAN.rstrip(),
+    "no headers": OBJECTS,
+    "more headers": "acquisition dates: 2014-05-27\n" + CLEAN,
+    "no flag": CLEAN.replace("ship 0", "ship"),
+    "exponents": CLEAN.replace("40.5", "4.05E+01").replace("-500", "-5e2").replace("vehicle 2", "vehicle 2.0"),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(tmp_path, content):
+    labels = read(tmp_path, content)
+    assert labels.quads.tolist() == QUADS
+    assert labels.names == ["ship", "small-vehicle"]
+    assert labels.difficulty.tolist() == [0, 2]
+
+
+def test_headers_are_kept(tmp_path):
+    assert read(tmp_path, CLEAN).headers == {"imagesource": "GoogleEarth", "gsd": "0.25"}
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", HEADERS, b"\xff\xfe"])
+def test_no_objects(tmp_path, content):
+    labels = read(tmp_path, content)
+    assert (labels.quads.shape, labels.names, labels.difficulty.shape) == ((0, 8), [], (0,))
+
+
+@pytest.mark.parametrize(
+    ("written", "name"), [("飞机", "飞机"), ("cafe\u0301", "caf\xe9"), ("7", "7"), ("a:b", "a:b"), ("nan", "nan")]
+)
+def test_any_class_name_on_a_quad_without_area(tmp_path, written, name):
+    assert read(tmp_path, f"1 1 1 1 1 1 1 1 {written} 0").names == [name]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1 2 3 4 5 6 7 8", "expected 9 or 10 fields .* got 8"),
+        ("1 2 3 4 5 6 7 8 storage tank 0", "got 11"),
+        ("1,2,3,4,5,6,7,8,ship,0", "separated by spaces .* got 1"),
+        ("1 2 3 4 5 6 7 8 storage tank", "cannot hold spaces"),
+        ("1 2 3 4 5 6 7 8 ship 0.93", "difficult must be a whole number .* '0.93'"),
+        ("1 2 3 4 5 6 7 8 ship 1e99", "difficult must be"),
+        ("1 2 3 4 5 6 7 ship 0", "y4 must be a finite number .* 'ship'"),
+        ("1 2 3,5 4 5 6 7 8 ship 0", "x2 must be a finite number .* '3,5'"),
+        ("1 nan 3 4 5 6 7 8 ship 0", "y1 must be a finite"),
+        ("1e999 2 3 4 5 6 7 8 ship 0", "x1 must be a finite"),
+        ("1_0 2 3 4 5 6 7 8 ship 0", "x1 must be a finite"),
+        ("3 0.1 0.1 0.2 0.1 0.2 0.2 0.1 0.2", "YOLO"),
+        ("gsd:0.251 2 3 4 5 6 7 8 ship 0", "x1 must be"),
+        ("1 2 3 4 5 6 7 8 \x1b[31mship 0", "control character"),
+    ],
+)
+def test_a_bad_line_is_named_with_its_cause(tmp_path, line, cause):
+    with pytest.raises(FileError, match=rf"labels\.txt, line 6: .*{cause}"):
+        read(tmp_path, (CLEAN + f"\n{line}\n" + OBJECTS).replace("\n", "\r\n"))
+
+
+def test_another_encoding_is_refused_at_its_line(tmp_path):
+    with pytest.raises(FileError, match="line 3: not UTF-8 text") as caught:
+        read(tmp_path, CLEAN.replace("ship", "bâteau").encode("latin-1"))
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_files_that_cannot_be_read(tmp_path, monkeypatch):
+    with pytest.raises(FileError, match=r"absent\.txt: No such file"):
+        read_dota(tmp_path / "absent.txt")
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
+    with pytest.raises(FileError, match="larger than the limit"):
+        read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("name", ["P0706", "P1234", "P1888", "P2709"])
+def test_real_files(name):
+    path = data_file(f"dota/{name}.txt")
+    table, labels = np.loadtxt(path, str, skiprows=2), read_dota(path)
+    np.testing.assert_array_equal(labels.quads, table[:, :8].astype(float))
+    assert labels.names == table[:, 8].tolist()
+    assert labels.difficulty.tolist() == table[:, 9].astype(int).tolist()
+
+
+@pytest.mark.parametrize("form", ["grey", "16-bit", "float", "alpha", "palette", "turned"])
+def test_images_as_people_save_them(tmp_path, rng, form):
+    grey = rng.integers(0, 256, (6, 9), np.uint8)
+    grey[0, :2] = 0, 255
+    image, path, exif = Image.fromarray(grey), tmp_path / ("A.TIF" if form == "float" else "A.PNG"), Image.Exif()
+    if form == "16-bit":
+        image = Image.fromarray(grey.astype(np.uint16) * 257)
+    elif form == "float":
+        image = Image.fromarray(grey.astype(np.float32) / 255)
+    elif form == "turned":
+        image, exif[0x0112] = image.transpose(Image.Transpose.ROTATE_90), 6
+    elif form != "grey":
+        image = image.convert("RGBA" if form == "alpha" else "P")
+    image.save(path, exif=exif)
+    np.testing.assert_array_equal(read_image(path), np.stack([grey] * 3, -1), strict=True)
+
+
+def test_broken_and_oversized_images(tmp_path, rng, monkeypatch):
+    whole, cut = tmp_path / "whole.png", tmp_path / "cut.png"
+    Image.fromarray(rng.integers(0, 256, (50, 50), np.uint8)).save(whole)
+    cut.write_bytes(whole.read_bytes()[:500])
+    with pytest.raises(FileError, match=r"cut\.png: .*truncated"):
+        read_image(cut)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(FileError, match="exceeds limit"):
+        read_image(whole)
+
+
+def test_an_input_is_recognised_under_another_name(tmp_path):
+    source, link = tmp_path / "a.png", tmp_path / "b.png"
+    source.touch()
+    link.symlink_to(source)
+    with pytest.raises(FileError, match="overwrite an input"):
+        check_output(source, [link])
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "out.png"
+    path.write_bytes(b"old")
+
+    def write():
+        with replacing(path) as file:
+            file.write(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write()
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
