@@ -356,6 +356,12 @@ def test_a_cuda_graph_draws_anew_at_each_replay(cuda, rng):
     assert draws[0] != draws[1]
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("width", [1000, 1001])
+def test_programs_do_not_race_in_place(cuda, rng, width, last):
+    check(cuda, noise(rng, 999, width, last=last), last, in_place=True, direction="both")
+
+
 def test_one_image_of_more_than_two_gigabytes(cuda):
     image = torch.randint(0, 256, (27_001, 27_001, 3), dtype=torch.uint8, device="cuda")
     result = flip(image, direction="both", **LAST).images

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
@@ -12,7 +13,7 @@ from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
 def flip_images(
     images: Tensor, which: Tensor | None, sizes: Tensor | None, size: list[float], interleaved: bool, direction: int
 ) -> Tensor:
-    return images.new_empty(images.shape)
+    return torch.empty_like(images)
 
 
 @functools.partial(operator, mutates=["out"])

@@ -6,8 +6,10 @@ into words to be stored. Where rows of bytes are whole words, words are fetched 
 """
 
 import functools
+import math
 from typing import Any
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -22,12 +24,10 @@ Geometry = Any
 """Three divisors: units a row, units a pixel, rows a plane. Then the height and width that are flipped."""
 
 _TILE_BYTES = 4096
-_WARPS = 4
 _PIECE = 512  # units at a time, where they are stored one by one
 _BOXES = 256
 
 
-@functools.lru_cache(256)
 def _reciprocal(number: int) -> int:
     """A multiplier, above eight bits of shift, that divides anything under 2³¹ by `number`."""
     shift = 31 + (number - 1).bit_length()
@@ -92,14 +92,14 @@ def _flip_tiles(
     out: Pointer, images: Pointer, which: Pointer, sizes: Pointer, true_height: Float, true_width: Float,
     tiles: Int32, image_units: Int, height: Int, width: Int, pixel_units: Int,
     per_row: Int, per_pixel: Int, per_plane: Int,
-    UNIT_BYTES: tl.constexpr, TILE: tl.constexpr, PACK: tl.constexpr, PIXEL_BYTES: tl.constexpr, HUGE: tl.constexpr,
-    DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, IN_PLACE: tl.constexpr,
+    UNIT_BYTES: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, PACK: tl.constexpr, PIXEL_BYTES: tl.constexpr,
+    HUGE: tl.constexpr, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, IN_PLACE: tl.constexpr,
 ) -> None:  # fmt: skip
     UNIT: tl.constexpr = tl.core.get_int_dtype(8 * UNIT_BYTES, False)
     INDEX: tl.constexpr = tl.int64 if HUGE else tl.int32
     image = (tl.program_id(0) // tiles).to(tl.int64)
     origin = image * image_units
-    start = (origin // TILE + tl.program_id(0) % tiles) * TILE
+    start = (origin // STEP + tl.program_id(0) % tiles) * STEP
     out, images = out.to(tl.pointer_type(UNIT)), images.to(tl.pointer_type(UNIT))
     source, target = images + origin, out + origin
     first, count = (start - origin).to(INDEX), image_units.to(INDEX)
@@ -121,7 +121,7 @@ def _flip_tiles(
         if chosen:
             i = first + tl.arange(0, TILE)
             other = _mirrored(i, geometry, DIRECTION, PADDED, SPLIT)
-            mask = (i >= 0) & (i < count) & (i < other + (PIXEL_BYTES != 0))  # one of each pair moves both
+            mask = (i >= 0) & (i < tl.minimum(first + STEP, count)) & (i <= other)  # one of each pair moves both
             here, there = _fetch(source, i, other, mask, PIXEL_BYTES), _fetch(source, other, i, mask, PIXEL_BYTES)
             tl.debug_barrier()  # the thread that stores a unit need not be the one that loaded it
             tl.store(target + i, here, mask)
@@ -147,48 +147,60 @@ def _flip_tiles(
             tl.store(target + unit, moved, inside)
 
 
-def _flip(
-    out: Tensor, images: Tensor, which: Tensor | None, sizes: Tensor | None,
-    size: list[float], interleaved: bool, direction: int, in_place: bool,
-) -> None:  # fmt: skip
+@functools.lru_cache(256)
+def _plan(
+    shape: torch.Size, itemsize: int, interleaved: bool, direction: int, padded: bool, in_place: bool,
+    out_offset: int, offsets: int,
+) -> tuple[int, tuple[int, ...], dict[str, Any]]:  # fmt: skip
+    """The grid, sizes and constants of a launch. The offsets are the low bits of `out`'s address, and of either's."""
     if interleaved:
-        batch, height, width, channels = images.shape
-        planes, pixel = 1, channels * images.itemsize
+        batch, height, width, channels = shape
+        planes, pixel = 1, channels * itemsize
     else:
-        batch, planes, height, width = images.shape
-        pixel = images.itemsize
-    image_bytes = planes * height * width * pixel
-    if not image_bytes:
-        return
-    padded = sizes is not None or size[0] < height or size[1] < width
-    address = out.data_ptr()
-    addresses, pixel_bytes = address | images.data_ptr(), 0
+        batch, planes, height, width = shape
+        pixel = itemsize
+    image_bytes, pixel_bytes = planes * height * width * pixel, 0
     if not padded:
         if direction == VERTICAL:
             width, pixel = 1, width * pixel
-        elif (pixel == 1 or (pixel == 3 and not in_place)) and (width | addresses) % 4 == 0:
+        elif pixel in (1, 3) and (width | offsets) % 4 == 0:
             width, pixel, pixel_bytes = width * pixel // 4, 4, pixel
-    sizes_and_addresses = pixel | addresses | 8
-    unit = sizes_and_addresses & -sizes_and_addresses
-    pack = 4 // unit if unit < 4 and address % 4 == 0 and not in_place else 1
+    unit = math.gcd(pixel, offsets, 8)
+    pack = 4 // unit if unit < 4 and out_offset % 4 == 0 and not in_place else 1
     image_units, pixel_units = image_bytes // unit, pixel // unit
     tile = _TILE_BYTES // max(unit, 4) * pack
-    tiles = blocks(image_units, tile) + (image_units % tile != 0)  # tiles are aligned, and images need not be
-    compiled(_flip_tiles)(
-        batch * tiles, out, images, which, sizes, *size, tiles, image_units, height, width, pixel_units,
-        _reciprocal(width * pixel_units), _reciprocal(pixel_units), _reciprocal(height),
-        warps=_WARPS, UNIT_BYTES=unit, TILE=tile, PACK=pack, PIXEL_BYTES=pixel_bytes,
-        HUGE=image_units >= 2**30,
-        DIRECTION=direction, PADDED=padded, SPLIT=pixel_units > 1, IN_PLACE=in_place,
-    )  # fmt: skip
+    # In place, the three words that share four pixels must belong to one program.
+    step = tile - tile % 3 if in_place and pixel_bytes == 3 else tile
+    tiles = blocks(image_units, step) + (image_units % step != 0)  # tiles are aligned, and images need not be
+    reciprocals = map(_reciprocal, (width * pixel_units, pixel_units, height))
+    constants = {
+        "UNIT_BYTES": unit, "TILE": tile, "STEP": step, "PACK": pack, "PIXEL_BYTES": pixel_bytes,
+        "HUGE": image_units >= 2**30, "DIRECTION": direction, "PADDED": padded, "SPLIT": pixel_units > 1,
+        "IN_PLACE": in_place,
+    }  # fmt: skip
+    return batch * tiles, (tiles, image_units, height, width, pixel_units, *reciprocals), constants
+
+
+def _flip(
+    out: Tensor, images: Tensor, which: Tensor | None, sizes: Tensor | None,
+    size: list[float], interleaved: bool, direction: int,
+) -> None:  # fmt: skip
+    shape, target, source = images.shape, out.data_ptr(), images.data_ptr()
+    if 0 in shape:
+        return
+    padded = sizes is not None or size[0] < shape[2 - interleaved] or size[1] < shape[3 - interleaved]
+    grid, numbers, constants = _plan(
+        shape, images.itemsize, interleaved, direction, padded, target == source, target % 8, (target | source) % 8
+    )
+    compiled(_flip_tiles)(grid, out, images, which, sizes, *size, *numbers, **constants)
 
 
 def flip_images(
     images: Tensor, which: Tensor | None, sizes: Tensor | None, size: list[float], interleaved: bool, direction: int
 ) -> Tensor:
     """See `boxwise.cpu.flip.flip_images`."""
-    out = images.new_empty(images.shape)
-    _flip(out, images, which, sizes, size, interleaved, direction, False)
+    out = torch.empty_like(images)
+    _flip(out, images, which, sizes, size, interleaved, direction)
     return out
 
 
@@ -197,10 +209,9 @@ def flip_images_into(
     size: list[float], interleaved: bool, direction: int,
 ) -> None:  # fmt: skip
     """See `boxwise.cpu.flip.flip_images_into`."""
-    distance = abs(out.data_ptr() - images.data_ptr())
-    if 0 < distance < images.nbytes:
+    if 0 < abs(out.data_ptr() - images.data_ptr()) < images.nbytes:
         images = images.clone()
-    _flip(out, images, which, sizes, size, interleaved, direction, distance == 0)
+    _flip(out, images, which, sizes, size, interleaved, direction)
 
 
 def _flip_boxes(

@@ -109,6 +109,9 @@ def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: An
 
 def _as_which(which: Any, model: Array, batch: int) -> Array:
     """Like sizes, `which` is an option rather than data, so values from the host serve on any device."""
+    alike = type(which) is type(model) and which.device == model.device
+    if alike and which.shape == (batch,) and which.dtype == namespace(which).bool:
+        return np.ascontiguousarray(which) if type(which) is np.ndarray else which.contiguous()
     which = as_array("which", which)
     if which.shape != (batch,):
         if which.ndim or batch != 1:
@@ -181,17 +184,18 @@ def _flip(
         raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
     if sizes is not None:
         sizes, size = _true_sizes(sizes, model, batch, size)
+    images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
+
+    # On a GPU the images' kernel hides all that follows it. But `out` is written only once every argument has passed.
+    into = images_out is not None
+    if images is not None and not into:
+        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, sizes, size), axes), images)
     if boxes is not None:
         code = format_of("boxes", boxes, fmt)
         rows, index, count = boxes_by_image(boxes, index, batch, working_dtype(boxes))
-    images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
-
-    # Nothing is written until every argument has passed. Images go first: on a GPU, their kernel hides the rest.
-    if images_out is not None:
+    if into:
         target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
         flip_batch(pixels, target, channels_last, (which, sizes, size), axes)
-    elif images is not None:
-        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, sizes, size), axes), images)
     if boxes is not None:
         if normalized:
             sizes, size = None, _UNIT_SIZE
