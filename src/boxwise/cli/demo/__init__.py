@@ -43,9 +43,11 @@ def demo(
     with console.status("Starting") as status:
         try:
             runner = Runner(device, lambda step: status.update(f"Running {step}; its first call ever compiles it"))
-        except RuntimeError as error:
+            result = run_steps(runner, pixels, quads, names)
+        except RuntimeError as error:  # no PyTorch, Triton, C compiler, GPU or memory on it
+            if device is Device.cpu:
+                raise
             raise typer.BadParameter(str(error), param_hint="--device") from None
-        result = run_steps(runner, pixels, quads, names)
     write_image(output, compose(result))
 
     height, width, _ = pixels.shape

@@ -10,7 +10,6 @@ from PIL import Image
 
 import boxwise
 from boxwise.core.arrays import Array, cast
-from boxwise.devices import launcher
 
 PANEL = 840
 """The longer side of the scene in the picture, in pixels."""
@@ -86,7 +85,6 @@ def _torch_with_cuda() -> Any:
         raise RuntimeError("cuda needs PyTorch; install Boxwise with the extra 'torch'") from None
     if not torch.cuda.is_available():
         raise RuntimeError("PyTorch sees no CUDA device")
-    launcher("gpu", "flip.flip_images")  # raises if Triton is missing
     return torch
 
 
