@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import files
-from boxwise.labels.dota import read_dota
+from boxwise.labels import files, images
+from boxwise.labels import read as read_any
 from boxwise.labels.files import FileError, check_output, replacing
 from boxwise.labels.images import read_image
 from tests.vectors import data_file
@@ -14,6 +14,14 @@ HEADERS = "imagesource:GoogleEarth\ngsd:0.25\n"
 OBJECTS = "10 20 30 20 30 40.5 10 40 ship 0\n-5 0 0 5 5 0 0 -500 small-vehicle 2\n"
 QUADS = [[10, 20, 30, 20, 30, 40.5, 10, 40], [-5, 0, 0, 5, 5, 0, 0, -500]]
 CLEAN = HEADERS + OBJECTS
+
+
+def read_dota(path):
+    return read_any(path, format="dota")
+
+
+def names(labels):
+    return [labels.classes[index] for index in labels.class_index]
 
 
 def read(tmp_path, content):
@@ -44,25 +52,25 @@ SAVED = {
 def test_files_as_people_save_them(tmp_path, content):
     labels = read(tmp_path, content)
     assert labels.quads.tolist() == QUADS
-    assert labels.names == ["ship", "small-vehicle"]
+    assert names(labels) == ["ship", "small-vehicle"]
     assert labels.difficulty.tolist() == [0, 2]
 
 
-def test_headers_are_kept(tmp_path):
-    assert read(tmp_path, CLEAN).headers == {"imagesource": "GoogleEarth", "gsd": "0.25"}
+def test_headers_are_noted(tmp_path):
+    assert read(tmp_path, CLEAN).unread == ("gsd", "imagesource")
 
 
 @pytest.mark.parametrize("content", ["", "\n\n", HEADERS, b"\xff\xfe"])
 def test_no_objects(tmp_path, content):
     labels = read(tmp_path, content)
-    assert (labels.quads.shape, labels.names, labels.difficulty.shape) == ((0, 8), [], (0,))
+    assert (labels.quads.shape, names(labels), labels.difficulty.shape) == ((0, 8), [], (0,))
 
 
 @pytest.mark.parametrize(
     ("written", "name"), [("飞机", "飞机"), ("cafe\u0301", "caf\xe9"), ("7", "7"), ("a:b", "a:b"), ("nan", "nan")]
 )
 def test_any_class_name_on_a_quad_without_area(tmp_path, written, name):
-    assert read(tmp_path, f"1 1 1 1 1 1 1 1 {written} 0").names == [name]
+    assert names(read(tmp_path, f"1 1 1 1 1 1 1 1 {written} 0")) == [name]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +116,7 @@ def test_real_files(name):
     path = data_file(f"dota/{name}.txt")
     table, labels = np.loadtxt(path, str, skiprows=2), read_dota(path)
     np.testing.assert_array_equal(labels.quads, table[:, :8].astype(float))
-    assert labels.names == table[:, 8].tolist()
+    assert names(labels) == table[:, 8].tolist()
     assert labels.difficulty.tolist() == table[:, 9].astype(int).tolist()
 
 
@@ -135,8 +143,8 @@ def test_broken_and_oversized_images(tmp_path, rng, monkeypatch):
     cut.write_bytes(whole.read_bytes()[:500])
     with pytest.raises(FileError, match=r"cut\.png: .*truncated"):
         read_image(cut)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    with pytest.raises(FileError, match="exceeds limit"):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    with pytest.raises(FileError, match="exceeds the limit"):
         read_image(whole)
 
 

@@ -1,81 +1,132 @@
-"""DOTA's label files: a line `x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]` for each object."""
+"""DOTA's files: labels, one for each image, and results, one for each class."""
 
 import math
 import re
 import reprlib
-import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.labels.files import FileError, read_lines
+from boxwise.labels.fields import Names, check_count, clean_name, number, numbers, read_block, read_each, stack
+from boxwise.labels.files import FileError, read_lines, stem
+from boxwise.labels.table import Labels
 
-_FORM = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
-_COORDINATES = _FORM.split()[:8]
-_HEADER = re.compile(r"\s*([^\W\d_][^\d:]*):(.*)")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
-
-class Labels(NamedTuple):
-    """The objects of one image, in the order of the file."""
-
-    quads: np.ndarray
-    """(N, 8) float64 corners in pixels, as written: of either winding, perhaps flat or off the image."""
-    names: list[str]
-    difficulty: np.ndarray
-    """(N,) int64 flags. Any but 0 means difficult."""
-    headers: dict[str, str]
-    """Lines such as `gsd:0.25`, by their name in lower case."""
+_OBJECT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
+_TASK1 = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+_TASK2 = "image score xmin ymin xmax ymax"
+_HEADER = re.compile(r"([^\W\d_][^\d:]*):")
+TASK = re.compile(r"task([12])_", re.IGNORECASE)
 
 
-def read_dota(path: str | Path) -> Labels:
-    """Read a label file. Any line but an object, a `name:value` header or a blank one raises `FileError`."""
-    path = Path(path)
-    quads, names, flags, headers = [], [], [], {}
-    for line_number, line in enumerate(read_lines(path), 1):
-        fields = line.split()
-        if not fields:
-            continue
-        # With as many numbers as a box has, a line is no header but perhaps an object that lost its line break.
-        if (header := _HEADER.match(line)) and sum(not math.isnan(_number(field)) for field in fields) < 7:
-            headers[header[1].strip().lower()] = header[2].strip()
-            continue
+def header(fields: list[str]) -> str | None:
+    """Return the name of a header such as `gsd:0.25`."""
+    match = _HEADER.match(" ".join(fields))
+    # With as many numbers as a box has, a line is no header but perhaps an object that lost its line break.
+    return match[1].strip().lower() if match and sum(not math.isnan(number(field)) for field in fields) < 7 else None
+
+
+def _class_name(field: str) -> str:
+    if not field.isdecimal() and math.isfinite(number(field)):
+        raise ValueError(f"expected a class after eight coordinates, got {reprlib.repr(field)}; is this a YOLO file?")
+    return clean_name(field, "class")
+
+
+def _is_flag(values: np.ndarray) -> bool:
+    return bool(((values == np.rint(values)) & (np.abs(values) < 2**31)).all())
+
+
+def _read_objects(path: Path, classes: Names, headers: set[str]) -> np.ndarray:
+    """Return rows of eight coordinates, the class's code and the flag."""
+
+    def parse(fields: list[str]) -> list[float] | None:
+        if name := header(fields):
+            headers.add(name)
+            return None
+        check_count(fields, _OBJECT)
+        quad, name = numbers(fields[:8], _OBJECT.split()), _class_name(fields[8])
+        flag = number(fields[9]) if len(fields) == 10 else 0.0
+        if not _is_flag(np.array(flag)):
+            raise ValueError(
+                f"difficult must be a whole number such as 0 or 1, got {reprlib.repr(fields[9])}; "
+                "a class name cannot hold spaces"
+            )
+        return [*quad, classes.code(name), flag]
+
+    lines = read_lines(path)
+    start = next((at for at, line in enumerate(lines) if line.strip() and not header(line.split())), len(lines))
+    block = read_block(lines[start:], 8)
+    if block and block[0].shape[1] in (9, 10) and _is_flag(block[0][:, 9:]):
+        table, names = block
         try:
-            quad, name, flag = _object(fields)
-        except ValueError as error:
-            raise FileError(path, str(error), line_number) from None
-        quads.append(quad)
-        names.append(name)
-        flags.append(flag)
-    return Labels(np.array(quads, np.float64).reshape(-1, 8), names, np.array(flags, np.int64), headers)
+            codes = np.array([classes.code(_class_name(name)) for name in names])
+        except ValueError:
+            pass
+        else:
+            read_each(path, lines[:start], parse)
+            table[:, 8] = codes[table[:, 8].astype(np.int64)]
+            return np.pad(table, ((0, 0), (0, 1))) if table.shape[1] == 9 else table
+    return np.array(read_each(path, lines, parse)).reshape(-1, 10)
 
 
-def _number(field: str) -> float:
-    """NaN for anything but a number."""
-    try:
-        return math.nan if "_" in field else float(field)
-    except ValueError:
-        return math.nan
+def read_labels(paths: Iterable[Path]) -> Labels:
+    """Read a file for each image. Classes are sorted by name."""
+    classes, images, tables = Names(), [], []
+    headers: set[str] = set()
+    for path in paths:
+        images.append(stem(path))
+        tables.append(_read_objects(path, classes, headers))
+    table, image_index = stack(tables, 10)
+    names = sorted(classes.all())
+    rank = np.argsort([classes.code(name) for name in names])
+    return Labels(
+        quads=table[:, :8],
+        image_index=image_index,
+        class_index=rank[table[:, 8].astype(np.int64)],
+        difficulty=table[:, 9],
+        images=images,
+        classes=names,
+        format="dota",
+        unread=tuple(sorted(headers)),
+    )
 
 
-def _object(fields: list[str]) -> tuple[list[float], str, int]:
-    if not 9 <= len(fields) <= 10:
-        line = reprlib.repr(" ".join(fields))
-        raise ValueError(f"expected 9 or 10 fields separated by spaces ({_FORM}), got {len(fields)}: {line}")
-    quad = [_number(field) for field in fields[:8]]
-    for coordinate, field, value in zip(_COORDINATES, fields, quad, strict=False):
-        if not math.isfinite(value):
-            raise ValueError(f"{coordinate} must be a finite number such as 12 or 12.5, got {reprlib.repr(field)}")
-    name = fields[8]
-    if _CONTROL.search(name):
-        raise ValueError(f"the class holds a control character: {reprlib.repr(name)}")
-    if not name.isdecimal() and math.isfinite(_number(name)):
-        raise ValueError(f"expected a class after eight coordinates, got {reprlib.repr(name)}; is this a YOLO file?")
-    flag = _number(fields[9]) if len(fields) == 10 else 0.0
-    if not (flag.is_integer() and abs(flag) < 2**31):
-        raise ValueError(
-            f"difficult must be a whole number such as 0 or 1, got {reprlib.repr(fields[9])}; "
-            "a class name cannot hold spaces"
-        )
-    return quad, unicodedata.normalize("NFC", name), int(flag)
+def _read_detections(path: Path, images: Names) -> np.ndarray:
+    """Return rows of the image's code, the score and eight coordinates."""
+    form = _TASK2 if (task := TASK.match(path.name)) and task[1] == "2" else _TASK1
+    width = len(form.split())
+
+    def parse(fields: list[str]) -> list[float]:
+        check_count(fields, form)
+        return [images.code(clean_name(fields[0], "image's name")), *numbers(fields[1:], form.split()[1:])]
+
+    lines = read_lines(path)
+    block = read_block(lines, 0)
+    if block and block[0].shape[1] == width and all(name.isprintable() for name in block[1]):
+        table, names = block
+        codes = np.array([images.code(clean_name(name, "image's name")) for name in names])
+        table[:, 0] = codes[table[:, 0].astype(np.int64)]
+    else:
+        table = np.array(read_each(path, lines, parse)).reshape(-1, width)
+    return table if form == _TASK1 else table[:, [0, 1, 2, 3, 4, 3, 4, 5, 2, 5]]
+
+
+def read_results(paths: Iterable[Path]) -> Labels:
+    """Read a file for each class, named `Task1_<class>.txt`, `Task2_<class>.txt` or `<class>.txt`."""
+    images, tables = Names(), []
+    classes: dict[str, Path] = {}
+    for path in paths:
+        name = stem(path)[task.end() if (task := TASK.match(path.name)) else 0 :]
+        if classes.setdefault(name, path) != path:
+            raise FileError(path, f"holds the same class as {classes[name].name}; keep one of them in the folder")
+        tables.append(_read_detections(path, images))
+    table, class_index = stack(tables, 10)
+    return Labels(
+        quads=table[:, 2:],
+        image_index=table[:, 0],
+        class_index=class_index,
+        scores=table[:, 1],
+        images=images.all(),
+        classes=list(classes),
+        format="dota-results",
+    )

@@ -1,14 +1,22 @@
 """Read and write users' files. Every failure is a `FileError` that names the file and the cause."""
 
 import contextlib
+import gc
 import json
 import os
 import secrets
+import stat
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-MAX_TEXT_BYTES = 256 << 20
+import numpy as np
+
+MAX_TEXT_BYTES = 4 << 30
+MAX_NESTING = 64
+
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class FileError(ValueError):
@@ -27,22 +35,76 @@ def _split_lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
-def read_lines(path: Path) -> list[str]:
-    """Return the lines of a file in UTF-8, UTF-16 or UTF-32, without their ends or a byte-order mark."""
+def read_text(path: Path) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, without a byte-order mark."""
     try:
-        with path.open("rb") as file:
-            # A pipe has no size to ask for.
-            too_long = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
-            data = b"" if too_long else file.read(MAX_TEXT_BYTES + 1)
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise FileError(path, "not a plain file")
+        if status.st_size > MAX_TEXT_BYTES:
+            raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
+        data = path.read_bytes()
     except OSError as error:
         raise FileError(path, error.strerror or str(error)) from None
-    if too_long or len(data) > MAX_TEXT_BYTES:
-        raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a label file")
     try:
-        return _split_lines(data.decode(json.detect_encoding(data)))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = len(_split_lines(error.object[: error.start].decode(error.encoding, "replace")))
         raise FileError(path, f"not {error.encoding.upper()} text; save label files as UTF-8", line) from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines of a text file without their ends. Files joined end to end bring marks in mid-text."""
+    return _split_lines(read_text(path).replace("\ufeff", ""))
+
+
+def _nesting(text: str) -> int:
+    """Return the depth of JSON text from its brackets outside strings."""
+    data = text.encode(errors="replace")
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(data.translate(None, _NOT_MARKS), np.uint8)
+    marks = marks[~(np.logical_xor.accumulate(quotes := marks == ord('"')) | quotes)]
+    opening = (marks == ord("[")) | (marks == ord("{"))
+    return int(np.cumsum(opening.view(np.int8) * 2 - 1, dtype=np.int32).max(initial=0))
+
+
+def read_json(path: Path) -> Any:
+    """Return the value in a JSON file. An empty file is an empty list."""
+    text = read_text(path)
+    if _nesting(text) > MAX_NESTING:
+        raise FileError(path, f"nested deeper than the limit of {MAX_NESTING} levels")
+    try:
+        return json.loads(text) if text and not text.isspace() else []
+    except json.JSONDecodeError as error:
+        raise FileError(path, f"not JSON at column {error.colno}: {error.msg}", error.lineno) from None
+    except ValueError:
+        raise FileError(path, "holds a number with thousands of digits") from None
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """The garbage collector would walk a million new JSON objects again and again, and free none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def stem(path: Path) -> str:
+    """Return a file's name without its extension, in the Unicode form in which names are compared."""
+    return unicodedata.normalize("NFC", path.stem)
+
+
+def list_folder(path: Path) -> list[Path]:
+    """Return what a folder holds by name, without hidden files."""
+    try:
+        return [path / name for name in sorted(os.listdir(path)) if not name.startswith(".")]
+    except OSError as error:
+        raise FileError(path, error.strerror or str(error)) from None
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

@@ -1,40 +1,134 @@
-"""Read and write image files as RGB bytes."""
+"""Find, read and write image files."""
 
+import contextlib
+import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from boxwise.labels.files import FileError, replacing
+from boxwise.labels.files import FileError, list_folder, replacing, stem
+
+MAX_PIXELS = 1 << 31
+"""About 46,000 × 46,000."""
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}
+_EXTENSIONS = {*_FORMATS, ".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".avif"}
 
 
-def read_image(path: Path) -> np.ndarray:
-    """Return (H, W, 3) uint8 pixels, turned as the file's EXIF data says. Pillow's limit on pixels applies."""
+def without_extension(name: str) -> str:
+    base, dot, extension = name.rpartition(".")
+    return base if base and dot + extension.lower() in _EXTENSIONS else name
+
+
+class ImageFolder:
+    """The images in some folders, or single files, by name. The first folder that has a name wins."""
+
+    def __init__(self, *places: Path) -> None:
+        self._paths: dict[str, list[Path]] = {}
+        self._single = places[0] if len(places) == 1 and places[0].is_file() else None
+        for place in reversed(places):
+            found: dict[str, list[Path]] = {}
+            for path in [place] if place.is_file() else list_folder(place):
+                if path.suffix.lower() in _EXTENSIONS or path == place:
+                    found.setdefault(stem(path), []).append(path)
+            self._paths |= found
+
+    def names(self) -> list[str]:
+        return list(self._paths)
+
+    def find(self, name: str, alone: bool = False) -> Path | None:
+        """Return the image of a name, whatever folders that names. If `alone`, a single file matches any name."""
+        paths = self._paths.get(name.replace("\\", "/").rpartition("/")[2])
+        if paths and len(paths) > 1:
+            raise FileError(paths[1], f"has the same name as {paths[0].name}; keep one of them in the folder")
+        return paths[0] if paths else self._single if alone else None
+
+
+def images_beside(label_file: Path) -> ImageFolder:
+    """Return the images beside a label file, in the matching `images` folder, or in one next to its folder."""
+    folder = label_file.absolute().parent
+    places = [folder, folder / "images", folder.parent / "images"]
+    if folder.parent.name == "labels":
+        places.insert(1, folder.parent.parent / "images" / folder.name)
+    return ImageFolder(*filter(Path.is_dir, places))
+
+
+class _OwnLimit:
+    """Pillow's limit on pixels is global, and below a satellite scene. Lift it while any thread is reading."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers = threading.Lock(), 0
+        self._saved = Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._saved
+
+
+own_limit = _OwnLimit()
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels")
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path) as file,
-        ):
-            return _as_rgb(ImageOps.exif_transpose(file))
+        with own_limit, warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield file
+    except Image.DecompressionBombError:
+        raise too_large from None
     except UnidentifiedImageError:
         raise FileError(path, "not an image that Pillow can read") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:  # Pillow raises all of these
+    except MemoryError:
+        raise FileError(path, "does not fit in memory") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow raises all of these
         raise FileError(path, getattr(error, "strerror", None) or f"cannot be read as an image: {error}") from None
 
 
-def _as_rgb(image: Image.Image) -> np.ndarray:
+def image_size(path: Path) -> tuple[int, int]:
+    """Return height and width as EXIF data turns them, without decoding the pixels."""
+    with _opened(path) as file:
+        # The base class's method: PNG's own would decode the whole image. A TIFF comes with its size turned.
+        turned = file.format != "TIFF" and Image.Image.getexif(file).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return file.size if turned else file.size[::-1]
+
+
+def load_image(path: Path) -> Image.Image:
+    """Return an 8-bit grey or RGB image, turned as the file's EXIF data says."""
+    with _opened(path) as file:
+        ImageOps.exif_transpose(file, in_place=True)
+        file.load()
+        return _as_bytes(file)
+
+
+def read_image(path: Path) -> np.ndarray:
+    """Return (H, W, 3) uint8 pixels."""
+    image = load_image(path)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _as_bytes(image: Image.Image) -> Image.Image:
     """Pillow would clip deep pixels at 255. Those of 32 bits have no agreed range, and are stretched."""
     if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        levels = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
-        image = Image.fromarray(np.rint((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8))
-    elif image.mode == "P":
-        image = image.convert("RGBA")
-    return np.array(image.convert("RGB"))
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        levels = np.nan_to_num(np.asarray(image, np.float64), copy=False, posinf=0, neginf=0)
+        return Image.fromarray(np.rint((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8))
+    if image.mode in ("L", "RGB"):
+        return image
+    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
 
 
 def image_format(path: Path) -> str:
@@ -44,7 +138,11 @@ def image_format(path: Path) -> str:
     return _FORMATS[path.suffix.lower()]
 
 
-def write_image(path: Path, image: Image.Image) -> None:
+def write_image(path: Path, image: Image.Image, **options: int) -> None:
     """Write a whole picture or nothing."""
+    format = image_format(path)
     with replacing(path) as file:
-        image.save(file, image_format(path))
+        try:
+            image.save(file, format, **options)
+        except ValueError as error:  # such as WebP's limit on sides
+            raise OSError(str(error)) from None

@@ -1,0 +1,194 @@
+"""COCO's JSON files: annotations, and results. A quad travels as a `segmentation` of four corners."""
+
+import collections
+import itertools
+import operator
+import reprlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwise.labels.fields import MAX_COORDINATE, clean_name
+from boxwise.labels.files import FileError, collector_paused, read_json
+from boxwise.labels.images import without_extension
+from boxwise.labels.table import Labels, corners
+
+_REQUIRED: Any = object()
+_READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "score"}
+
+
+class _Entries:
+    """A JSON list of objects, read a column at a time. Only a bad column is walked, to find the entry to blame."""
+
+    def __init__(self, path: Path, name: str, entries: Any) -> None:
+        if not isinstance(entries, list):
+            raise FileError(path, f'"{name}" must be a list, got {reprlib.repr(entries)}')
+        self.path, self.name, self.entries = path, name, entries
+        if set(map(type, entries)) - {dict}:
+            raise self.blame("each entry", entries, lambda entry: type(entry) is dict, "an object")
+        self.keys: set[str] = set().union(*entries)
+
+    def blame(self, key: str, values: list[Any], good: Callable[[Any], bool], expected: str) -> FileError:
+        at = next(at for at, value in enumerate(values) if not good(value))
+        got = "nothing" if values[at] is _REQUIRED else reprlib.repr(values[at])
+        return FileError(self.path, f"{self.name}[{at}]: {key} must be {expected}, got {got}")
+
+    def values(self, key: str, default: Any = _REQUIRED) -> list[Any]:
+        try:
+            return list(map(operator.itemgetter(key), self.entries))
+        except KeyError:
+            return [entry.get(key, default) for entry in self.entries]
+
+    def numbers(self, key: str, default: Any = _REQUIRED) -> np.ndarray:
+        if key not in self.keys and default is not _REQUIRED:
+            return np.full(len(self.entries), default, np.float64)
+        if (array := _floats(values := self.values(key, default))) is None:
+            raise self.blame(key, values, lambda value: _floats([value]) is not None, "a finite number")
+        return array
+
+    def integers(self, key: str, default: Any = _REQUIRED) -> np.ndarray:
+        if ((array := self.numbers(key, default)) != np.rint(array)).any():
+            raise self.blame(key, array.tolist(), float.is_integer, "a whole number")
+        return array.astype(np.int64)
+
+    def boxes(self) -> np.ndarray:
+        if (array := _rows(values := self.values("bbox"), 4)) is None:
+            raise self.blame("bbox", values, lambda box: _rows([box], 4) is not None, "[x, y, width, height], finite")
+        return array
+
+    def ids(self, key: str, text: bool) -> list[Any]:
+        """Whole numbers, or strings too if `text`."""
+        values, kinds = self.values(key), {int, str} if text else {int}
+        if set(map(type, values)) - kinds:
+            values = [int(value) if type(value) is float and value.is_integer() else value for value in values]
+            if set(map(type, values)) - kinds:
+                raise self.blame(key, values, lambda value: type(value) in kinds, "a whole number")
+        return values
+
+    def own_ids(self, text: bool) -> list[Any]:
+        ids = self.ids("id", text)
+        if len(counts := collections.Counter(ids)) < len(ids):
+            raise self.blame("id", ids, lambda value: counts[value] == 1, "unique")
+        return ids
+
+    def positions(self, key: str, values: list[Any], known: list[Any], where: str) -> np.ndarray:
+        position = {value: at for at, value in enumerate(known)}
+        try:
+            return np.fromiter(map(position.__getitem__, values), np.int64, len(values))
+        except KeyError:
+            raise self.blame(key, values, position.__contains__, f'an id listed under "{where}"') from None
+
+    def names(self, key: str, ids: list[Any]) -> list[str]:
+        """An id stands in for a missing name."""
+        names = []
+        for at, (entry, entry_id) in enumerate(zip(self.entries, ids, strict=True)):
+            name = entry.get(key, entry_id)
+            try:
+                if type(name) not in (str, int) or not str(name).strip():
+                    raise ValueError(f"{key} must be a name, got {reprlib.repr(name)}")
+                names.append(clean_name(str(name), key))
+            except ValueError as error:
+                raise FileError(self.path, f"{self.name}[{at}]: {error}") from None
+        return names
+
+
+def _floats(values: list[Any]) -> np.ndarray | None:
+    if set(map(type, values)) - {float, int, bool}:
+        return None
+    try:
+        array = np.fromiter(values, np.float64, len(values))
+    except OverflowError:
+        return None
+    return array if (np.abs(array) <= MAX_COORDINATE).all() else None
+
+
+def _rows(values: list[Any], width: int) -> np.ndarray | None:
+    if set(map(type, values)) - {list} or set(map(len, values)) - {width}:
+        return None
+    array = _floats(list(itertools.chain.from_iterable(values)))
+    return None if array is None else array.reshape(-1, width)
+
+
+def _shapes(rows: _Entries) -> tuple[np.ndarray, np.ndarray, set[str]]:
+    """Return quads, upright boxes, and the keys that neither they nor other columns hold."""
+    xywh, unread = rows.boxes(), rows.keys - _READ
+    if "poly" in unread and (quads := _rows(rows.values("poly"), 8)) is not None:  # as Ultralytics writes results
+        return quads, xywh, unread - {"poly", "rbox"}
+    if "segmentation" in unread:
+        masks = rows.values("segmentation", None)
+        single = all(type(mask) is list and len(mask) == 1 for mask in masks)
+        if single and (quads := _rows([mask[0] for mask in masks], 8)) is not None:
+            return quads, xywh, unread - {"segmentation"}
+        if not any(masks):
+            unread.remove("segmentation")
+    return corners(xywh), xywh, unread
+
+
+def _annotations(path: Path, document: dict[str, Any]) -> Labels:
+    if missing := [key for key in ("images", "categories") if key not in document]:
+        raise FileError(path, f'not a COCO file: it has no "{missing[0]}"')
+    images, classes, rows = (
+        _Entries(path, key, document.get(key, [])) for key in ("images", "categories", "annotations")
+    )
+    image_ids, class_ids = images.own_ids(text=True), classes.own_ids(text=False)
+    file_names = images.names("file_name", image_ids)
+    quads, xywh, unread = _shapes(rows)
+    area = xywh[:, 2] * xywh[:, 3]
+    if "area" in rows.keys:
+        area = np.where([("area" in row) for row in rows.entries], rows.numbers("area", 0), area)
+    unread |= images.keys - {"id", "file_name", "height", "width"} | classes.keys - {"id", "name"}
+    unread |= {key for key, value in document.items() if value} - {"images", "categories", "annotations"}
+    return Labels(
+        quads=quads,
+        xywh=xywh,
+        image_index=rows.positions("image_id", rows.ids("image_id", text=True), image_ids, "images"),
+        class_index=rows.positions("category_id", rows.ids("category_id", text=False), class_ids, "categories"),
+        scores=rows.numbers("score") if all("score" in row for row in rows.entries or [{}]) else None,
+        difficulty=rows.integers("difficult", 0),
+        crowd=rows.integers("iscrowd", 0) != 0,
+        area=area,
+        ids=rows.integers("id") if "id" in rows.keys else None,
+        images=[without_extension(name) for name in file_names],
+        file_names=file_names if "file_name" in images.keys else None,
+        image_ids=image_ids,
+        sizes=np.stack([images.integers("height", 0), images.integers("width", 0)], 1).clip(0),
+        classes=classes.names("name", class_ids),
+        class_ids=class_ids,
+        format="coco",
+        unread=tuple(sorted(unread)),
+    )
+
+
+def _results(path: Path, document: list[Any]) -> Labels:
+    rows = _Entries(path, "results", document)
+    images, classes = rows.ids("image_id", text=True), rows.ids("category_id", text=False)
+    image_ids, class_ids = list(dict.fromkeys(images)), sorted(set(classes))
+    if not all(str(name).isprintable() for name in image_ids):
+        raise rows.blame("image_id", images, lambda name: str(name).isprintable(), "free of control characters")
+    quads, xywh, unread = _shapes(rows)
+    return Labels(
+        quads=quads,
+        xywh=xywh,
+        image_index=rows.positions("image_id", images, image_ids, "images"),
+        class_index=rows.positions("category_id", classes, class_ids, "categories"),
+        scores=rows.numbers("score"),
+        images=[without_extension(clean_name(str(name), "image_id")) for name in image_ids],
+        image_ids=image_ids,
+        classes=list(map(str, class_ids)),
+        class_ids=class_ids,
+        format="coco-results",
+        unread=tuple(sorted(unread)),
+    )
+
+
+@collector_paused()
+def read(path: Path) -> Labels:
+    """Read annotations, which are a JSON object, or results, which are a list."""
+    document = read_json(path)
+    if isinstance(document, dict):
+        return _annotations(path, document)
+    if isinstance(document, list):
+        return _results(path, document)
+    raise FileError(path, f"expected COCO annotations or a list of results, got {reprlib.repr(document)}")
