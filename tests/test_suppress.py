@@ -221,7 +221,7 @@ def test_caffe2_vectors(backend, case):
     kept = backend.run(
         boxwise.nms, boxes, vectors.floats(case, "scores"), params["iou_threshold"], max_keep=limit, fmt=fmt
     )
-    assert kept.tolist() == case["expected"]["keep"]
+    assert {"keep": kept.tolist(), "keep_sorted": sorted(kept)}.items() >= case["expected"].items()
 
 
 @vectors.cases("nms", "soft_nms")

@@ -7,6 +7,7 @@ from boxwise.ops.flip import flip, random_flip
 from boxwise.ops.geometry import area, clip, convert, normalize_angle
 from boxwise.ops.match import assign, overlapping_pairs
 from boxwise.ops.overlap import iou, iou3d, iou_loss
+from boxwise.ops.propose import propose
 from boxwise.ops.roi import roi_align, roi_sample
 from boxwise.ops.suppress import nms, nms_padded, soft_nms
 
@@ -29,6 +30,7 @@ __all__ = [
     "nms_padded",
     "normalize_angle",
     "overlapping_pairs",
+    "propose",
     "random_flip",
     "roi_align",
     "roi_sample",

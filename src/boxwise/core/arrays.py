@@ -105,7 +105,21 @@ def beside(model: Array, values: Any, dtype: str) -> Array:
     if type(model) is np.ndarray:
         return np.array(values, dtype)
     torch = namespace(model)
-    return torch.tensor(values, dtype=getattr(torch, dtype), device="cpu").to(model.device, non_blocking=True)
+    on_cpu = torch.tensor(values, dtype=getattr(torch, dtype), device="cpu")
+    if not model.is_cuda or torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing():
+        return on_cpu.to(model.device, non_blocking=True)
+    # A CUDA graph would copy from memory that is long gone, but it keeps the arguments of a fill.
+    result = torch.empty_like(on_cpu, device=model.device)
+    for element, value in zip(result.view(-1), on_cpu.view(-1).tolist(), strict=True):
+        element.fill_(value)
+    return result
+
+
+def take_along(array: Array, indices: Array) -> Array:
+    """Return the (B, K) `indices` of each image of a (B, N, ...) array."""
+    if type(array) is np.ndarray:
+        return array[np.arange(len(array))[:, None], indices]
+    return array.gather(1, indices if array.ndim == 2 else indices[..., None].expand(-1, -1, array.shape[2]))
 
 
 def working_dtype(*arrays: Array) -> str:

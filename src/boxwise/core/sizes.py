@@ -1,27 +1,50 @@
 """Image sizes: one (height, width), or one for each image of a batch."""
 
-import math
 from typing import Any
 
 from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_tensor
+from boxwise.core.checks import real
+
+_UNUSED = [0.0, 0.0]
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and len(value) == 2 and not isinstance(value[0], (tuple, list))
+
+
+def _side(name: str, value: Any) -> Any:
+    """A whole side stays as it is, so that a compiled program need not fix it."""
+    return value if type(value) is int and value >= 0 else real(name, value, 0)
+
+
+def listed_sizes(sizes: Any) -> list[Any] | None:
+    """Return one pair or a list of them as a list of pairs, and an array as None."""
+    if _is_pair(sizes) and not hasattr(sizes[0], "shape"):
+        return [sizes]
+    if isinstance(sizes, (tuple, list)) and sizes and all(_is_pair(pair) for pair in sizes):
+        return list(sizes)
+    return None
 
 
 def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: str) -> tuple[Array, list[float]]:
     """Return (B, 2) sizes on `model`'s device, or else None and the one size of every image as plain numbers.
 
     Sizes are options rather than data, so a list serves with tensors too. `batch` is None if there is none.
+    A tensor on `model`'s device is taken as it is: its values are not read.
     """
-    if type(sizes) is tuple and len(sizes) == 2 and type(sizes[0]) is type(sizes[1]) is int and min(sizes) >= 0:
-        return None, [float(sizes[0]), float(sizes[1])]
-    sizes = as_array(name, sizes)
-    if tuple(sizes.shape) not in ((2,), (batch, 2)):
+    pairs = listed_sizes(sizes)
+    if pairs is None:
+        sizes = as_array(name, sizes)
+    shape = tuple(sizes.shape) if pairs is None else (2,) if pairs[0] is sizes else (len(pairs), 2)
+    if shape != (2,) and shape != (batch, 2):
         allowed = "(height, width)" if batch is None else f"(height, width) or {batch} such pairs"
-        raise ValueError(f"{name} must be {allowed}, got shape {tuple(sizes.shape)}")
-    if is_tensor(sizes) and not sizes.is_cpu:
-        as_arrays(**{"boxes": model, name: sizes})
-        return dense(sizes.detach().expand(1 if batch is None else batch, 2), dtype), [0.0, 0.0]
-    if not ((sizes >= 0) & (sizes <= math.inf)).all():
-        raise ValueError(f"{name} must not be negative or NaN, got {sizes.tolist()}")
-    if sizes.ndim == 1:
-        return None, [float(side) for side in sizes.tolist()]
-    return beside(model, sizes.tolist(), dtype).reshape(-1, 2), [0.0, 0.0]
+        raise ValueError(f"{name} must be {allowed}, got shape {shape}")
+    if pairs is None:
+        if is_tensor(sizes) and (not sizes.is_cpu or (is_tensor(model) and model.is_cpu)):
+            as_arrays(**{"boxes": model, name: sizes})
+            return dense(sizes.detach().expand(1 if batch is None else batch, 2), dtype), _UNUSED
+        if len(shape) == 2 and not is_tensor(model) and not is_tensor(sizes) and (sizes >= 0).all():
+            return dense(sizes, dtype), _UNUSED
+        pairs = sizes.reshape(-1, 2).tolist()
+    sides = [[1.0 * _side(name, height), 1.0 * _side(name, width)] for height, width in pairs]
+    return (None, sides[0]) if len(shape) == 1 else (beside(model, sides, dtype).reshape(-1, 2), _UNUSED)

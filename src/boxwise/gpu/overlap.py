@@ -11,7 +11,7 @@ from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.table import WORD, envelope_at, figure_at, near_bits, read_figure, tabulate
 
 _COLUMNS = 128
-_NEAR_COLUMNS, _NEAR_WARPS = 32, 1
+_NEAR_COLUMNS = 64  # one warp, so that threads wait only for their neighbours
 _ONE_LAUNCH_PAIRS = 1 << 20  # up to here, the launches that make tables cost more than they save
 _DENSE_FROM = 24  # near rows of a word, from which it is quicker to take them all
 
@@ -84,7 +84,7 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
     else:
         compiled(_near_pairs, (shape, SHAPES[kind]))(
             batch * blocks(columns, _NEAR_COLUMNS) * blocks(rows, WORD), tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
-            batch * rows, batch * columns, rows, columns, warps=_NEAR_WARPS, MODE=mode, COLUMNS=_NEAR_COLUMNS,
+            batch * rows, batch * columns, rows, columns, warps=1, MODE=mode, COLUMNS=_NEAR_COLUMNS,
         )  # fmt: skip
     return out
 

@@ -19,8 +19,8 @@ from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.rows import read_row
 from boxwise.gpu.table import WORD, across, down, envelope_at, figure_at, new_table, pack, put_figure, read_figure
 
-_BOXES, _WARPS = 32, 1
-_SETTLE_WARPS = 8
+_BOXES = 128
+_COMPARED = 32  # one warp, so that threads wait only for their neighbours
 _CHUNK = 2048
 _STEP = 256  # boxes that settle together
 _KEPT_SLICES = 64  # programs that share the kept boxes, for each block of a chunk
@@ -90,18 +90,18 @@ def _compare(
     NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program has a block of the chunk and a slot: one word of the chunk itself, or a slice of the kept boxes."""
-    tiles, words = chunk // _BOXES, chunk // WORD
+    tiles, words = chunk // _COMPARED, chunk // WORD
     slot, strip = tl.program_id(0) % slots, tl.program_id(0) // slots
-    image, row = (strip // tiles).to(tl.int64), strip % tiles * _BOXES
+    image, row = (strip // tiles).to(tl.int64), strip % tiles * _COMPARED
     so_far, against_kept = tl.load(counts + image), slot >= words
     first = tl.where(against_kept, (slot - words) * WORD, start + slot * WORD)
-    end = tl.where(against_kept, so_far, tl.minimum(first + WORD, tl.minimum(start + row + _BOXES, count)))
+    end = tl.where(against_kept, so_far, tl.minimum(first + WORD, tl.minimum(start + row + _COMPARED, count)))
     if (first < end) & (so_far < max_keep) & (start + row < count):
         table, dead, kept_ranks = table + image * count, dead + image * count, kept_ranks + image * count
-        rank = start + row + tl.arange(0, _BOXES)
+        rank = start + row + tl.arange(0, _COMPARED)
         alive = tl.load(dead + rank, rank < count, 1) == 0
         envelope, figure = envelope_at(table, pitch, rank, alive), figure_at(table, pitch, tl.minimum(rank, count - 1))
-        model = tl.zeros((_BOXES,), tl.float32 if NARROW else tl.float64)
+        model = tl.zeros((_COMPARED,), tl.float32 if NARROW else tl.float64)
         for word in range(first, end, _KEPT_SLICES * WORD):
             k = word + tl.arange(0, WORD)
             others = tl.where(against_kept, tl.load(kept_ranks + k, against_kept & (k < end), 0), k)
@@ -111,7 +111,7 @@ def _compare(
                 skipped |= tl.load(groups + image * count + others, k < end, 0)[:, None] != own_group[None, :]
             better = tl.minimum(tl.maximum(tl.where(against_kept, end, tl.minimum(rank, end)) - word, 0), WORD)
             bits = tl.where(alive, ~pack(skipped) & ((1 << better) - 1).to(tl.int32), 0)
-            hits = tl.zeros((_BOXES,), tl.int32)
+            hits = tl.zeros((_COMPARED,), tl.int32)
             for _ in range(tl.max(count_bits(bits))):
                 at = word + tl.maximum(lowest_bit(bits), 0)
                 other = tl.where(against_kept, tl.load(kept_ranks + at, against_kept, 0), at)
@@ -200,10 +200,10 @@ def nms_padded(
     for start in range(0, count, chunk):
         slots = chunk // WORD + min(start // WORD, _KEPT_SLICES)
         compare(
-            batch * chunk // _BOXES * slots, table, ranked_groups, dead, matrix, kept_ranks, counts,
-            batch * count, count, start, chunk, slots, max_keep, threshold, warps=_WARPS, NARROW=boxes.dtype is torch.float32,
+            batch * chunk // _COMPARED * slots, table, ranked_groups, dead, matrix, kept_ranks, counts,
+            batch * count, count, start, chunk, slots, max_keep, threshold, warps=1, NARROW=boxes.dtype is torch.float32,
         )  # fmt: skip
-        settle(batch, dead, matrix, order, kept_ranks, kept, counts, total, count, start, chunk, max_keep, warps=_SETTLE_WARPS)
+        settle(batch, dead, matrix, order, kept_ranks, kept, counts, total, count, start, chunk, max_keep, warps=8)
     return kept, counts
 
 

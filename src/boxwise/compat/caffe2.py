@@ -1,0 +1,210 @@
+"""Caffe2's detection operators: inputs by position, and its options, with their defaults, by keyword.
+
+Upright boxes are x1, y1, x2, y2. Rotated ones are cx, cy, w, h and degrees, counter-clockwise on screen.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import boxwise
+from boxwise.compat import _transform
+from boxwise.core.arrays import Array, as_arrays, beside, cast, dense, detached, namespace, take_along, working_dtype
+from boxwise.core.checks import choice, positive, real, whole
+from boxwise.ops.dispatch import call
+
+__all__ = ["bbox_transform", "box_with_nms_limit", "generate_proposals"]
+
+_SOFT_METHODS = {"linear": "linear", "gaussian": "gaussian"}
+
+
+class Transformed(NamedTuple):
+    boxes: Array
+    batch_splits: Array
+
+
+class Proposals(NamedTuple):
+    rois: Array
+    rois_probs: Array
+
+
+class Detections(NamedTuple):
+    scores: Array
+    boxes: Array
+    classes: Array
+    batch_splits: Array
+    keeps: Array
+    keeps_size: Array
+
+
+def _rules(plus_one: bool, bounded: bool, low: float, high: float, clip_angle: float) -> _transform.Rules:
+    bounds = _transform.angle_bounds(bounded, low, high)
+    return _transform.Rules(int(bool(plus_one)), bounds, real("clip_angle_thresh", clip_angle))
+
+
+def _limit(name: str, value: int) -> int | None:
+    """To Caffe2, a limit of zero or less is none."""
+    return max(whole(name, value, -(2**63)), 0) or None
+
+
+def _for_overlap(boxes: Array, plus_one: bool) -> tuple[Array, str]:
+    return (_transform.grown(boxes, int(bool(plus_one))), "xyxy") if boxes.shape[-1] == 4 else (boxes, "obb_deg_ccw")
+
+
+def bbox_transform(
+    rois: Array, deltas: Array, im_info: Array, *, weights: Any = (1.0, 1.0, 1.0, 1.0), apply_scale: bool = True,
+    rotated: bool = False, angle_bound_on: bool = True, angle_bound_lo: float = -90, angle_bound_hi: float = 90,
+    clip_angle_thresh: float = 1.0, legacy_plus_one: bool = True,
+) -> Transformed:  # fmt: skip
+    """Apply deltas (R, K·D) to rois (R, 1 + D), image number first, in any order; (R, D) will do for one image.
+
+    `im_info` is (B, 3): height, width and scale. Returns clipped boxes (R, K·D), and each image's rois as a float count.
+    """
+    rules = _rules(legacy_plus_one, angle_bound_on, angle_bound_lo, angle_bound_hi, clip_angle_thresh)
+    boxes, counts = _transform.bbox_transform(rois, deltas, im_info, weights, apply_scale, 5 if rotated else 4, rules)
+    return Transformed(boxes, cast(counts, "float32"))
+
+
+def generate_proposals(
+    scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, *, spatial_scale: float = 1 / 16,
+    pre_nms_topN: int = 6000, post_nms_topN: int = 300, nms_thresh: float = 0.7, min_size: float = 16,
+    angle_bound_on: bool = True, angle_bound_lo: float = -90, angle_bound_hi: float = 90,
+    clip_angle_thresh: float = 1.0, legacy_plus_one: bool = True,
+) -> Proposals:  # fmt: skip
+    """Turn scores (B, A, H, W) and deltas (B, A·D, H, W) for anchors (A, D) into proposals.
+
+    Returns rois (n, 1 + D), image number first, and their scores, by image and then falling score.
+    """
+    arrays = as_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
+    scores, bbox_deltas, im_info, anchors = map(detached, arrays)
+    _transform.check_im_info(im_info)
+    if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
+        raise ValueError(f"anchors must have shape (A, 4) or (A, 5), got {tuple(anchors.shape)}")
+    (kinds, width), batch = anchors.shape, len(im_info)
+    if scores.ndim != 4 or scores.shape[:2] != (batch, kinds):
+        raise ValueError(f"scores must have shape ({batch}, {kinds}, H, W), got {tuple(scores.shape)}")
+    rows, columns = scores.shape[2:]
+    if bbox_deltas.shape != (shape := (batch, kinds * width, rows, columns)):
+        raise ValueError(f"bbox_deltas must have shape {shape}, got {tuple(bbox_deltas.shape)}")
+    rules = _rules(legacy_plus_one, angle_bound_on, angle_bound_lo, angle_bound_hi, clip_angle_thresh)
+    xp, dtype, cells = namespace(scores), working_dtype(bbox_deltas, anchors), rows * columns
+    stride, im_info = 1 / positive("spatial_scale", spatial_scale), dense(im_info, dtype)
+
+    scores, total = dense(scores, working_dtype(scores)).reshape(batch, kinds * cells), kinds * cells
+    chosen, _ = call("propose.best_of_levels", scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
+    kind, cell = chosen // max(cells, 1), chosen % max(cells, 1)
+    x, y = cast(cell % max(columns, 1), dtype) * stride, cast(cell // max(columns, 1), dtype) * stride
+    shift = xp.stack([x, y, x, y] if width == 4 else [x, y, 0 * x, 0 * x, 0 * x], -1)
+    images = xp.arange(batch, device=scores.device)[:, None]
+    deltas = bbox_deltas.reshape(batch, kinds, width, cells)[images, kind, :, cell]
+    boxes = _transform.decoded(dense(anchors, dtype)[kind] + shift, deltas, (1, 1, 1, 1), rules)
+    boxes = _transform.clipped(boxes, xp.trunc(im_info[:, :2]), rules)
+
+    rivals, fmt = _for_overlap(boxes, legacy_plus_one)
+    centred = boxwise.convert(rivals, "xyxy", "cxcywh") if width == 4 else boxes
+    large = (centred[..., 2:4] >= real("min_size", min_size) * im_info[:, None, 2:]).all(-1)
+    wanted = large & (centred[..., 0] < im_info[:, 1:2]) & (centred[..., 1] < im_info[:, :1])
+    scores = xp.where(wanted, take_along(scores, chosen), math.nan)
+    most = min(_limit("post_nms_topN", post_nms_topN) or total, chosen.shape[1])
+    kept = boxwise.nms_padded(rivals, scores, real("nms_thresh", nms_thresh, 0, 1), most, fmt=fmt).indices
+    image, place = xp.where(kept >= 0)
+    kept = kept[image, place]
+    return Proposals(xp.concatenate([cast(image, dtype)[:, None], boxes[image, kept]], 1), scores[image, kept])
+
+
+def box_with_nms_limit(
+    scores: Array, boxes: Array, batch_splits: Any = None, *, score_thresh: float = 0.05, nms: float = 0.3,
+    detections_per_im: int = 100, soft_nms_enabled: bool = False, soft_nms_method: str = "linear",
+    soft_nms_sigma: float = 0.5, soft_nms_min_score_thres: float = 0.001, rotated: bool = False,
+    cls_agnostic_bbox_reg: bool = False, input_boxes_include_bg_cls: bool = True,
+    output_classes_include_bg_cls: bool = True, legacy_plus_one: bool = True,
+) -> Detections:  # fmt: skip
+    """Suppress boxes (R, K·D) with scores (R, K) in each image and class but the background, and keep each image's best.
+
+    `batch_splits` counts each image's rows. Detections come by image, class and falling score. `keeps` are their rows
+    within the image, and `keeps_size` (B, K) counts them by image and class.
+    """
+    scores, boxes = map(detached, as_arrays(scores=scores, boxes=boxes))
+    scores, boxes, xp = _as_matrix("scores", scores), _as_matrix("boxes", boxes), namespace(scores)
+    (total, classes), width, first = scores.shape, 5 if rotated else 4, int(bool(input_boxes_include_bg_cls))
+    box_groups = 1 if cls_agnostic_bbox_reg else classes - 1 + first
+    if not classes or boxes.shape != (total, box_groups * width):
+        came = f"{tuple(boxes.shape)} for scores of shape {tuple(scores.shape)}"
+        raise ValueError(f"boxes must have shape ({total}, {max(box_groups, 0) * width}), got {came}")
+    splits, limit = _splits(batch_splits, total), _limit("detections_per_im", detections_per_im)
+    threshold = real("nms", nms, 0, 1)
+    method = choice("soft_nms_method", soft_nms_method, _SOFT_METHODS)
+    scores, boxes = dense(scores, working_dtype(scores)), boxes.reshape(total, box_groups, width)
+
+    parts, start = [], 0
+    for count in splits:
+        own = scores[start : start + count, first : first + classes - 1]
+        label, row = xp.where(real("score_thresh", score_thresh) < own.T)  # by class, so that ties go to the lower
+        found = boxes[start + row, 0 * label if cls_agnostic_bbox_reg else label + first]
+        rivals, fmt = _for_overlap(found, legacy_plus_one)
+        options: dict[str, Any] = {"groups": label, "max_keep": limit, "fmt": fmt}
+        if soft_nms_enabled:
+            kept, final = _soften(
+                rivals, own[row, label], method, soft_nms_sigma, threshold, soft_nms_min_score_thres, options
+            )
+        else:
+            kept = boxwise.nms(rivals, own[row, label], threshold, **options)
+            final = own[row[kept], label[kept]]
+        by_class = label[kept].argsort(stable=True)
+        kept = kept[by_class]
+        parts.append(
+            (
+                final[by_class],
+                found[kept],
+                label[kept],
+                row[kept],
+                xp.bincount(label[kept] + 1, minlength=classes)[None],
+            )
+        )
+        start += count
+
+    final, found, label, row, sizes = (xp.concatenate(part) for part in zip(*parts, strict=True))
+    label = cast(label + int(bool(output_classes_include_bg_cls)), "float32")
+    return Detections(final, found, label, cast(sizes.sum(1), "float32"), cast(row, "int32"), cast(sizes, "int32"))
+
+
+def _soften(
+    boxes: Array, scores: Array, method: str, sigma: float, threshold: float, least: float, options: dict[str, Any]
+) -> tuple[Array, Array]:
+    """Caffe2 drops scores below the minimum, where Boxwise keeps those above; and it spares each class's best box."""
+    xp, groups, dtype = namespace(scores), options["groups"], np.dtype(working_dtype(scores)).type
+    least = real("soft_nms_min_score_thres", least, 0)
+    below = max(float(np.nextafter(dtype(least), dtype(0))), 0.0)
+    kept, final = boxwise.soft_nms(
+        boxes, scores, method=method, sigma=positive("soft_nms_sigma", sigma), iou_threshold=threshold, min_score=below, **options
+    )  # fmt: skip
+    if not (scores <= below).any():
+        return kept, final
+    # Boxes that all coincide leave just the best of each class.
+    same = xp.broadcast_to(beside(scores, [0, 0, 1, 1], "float32"), (len(scores), 4))
+    best = boxwise.nms(same, scores, 0.5, groups=groups)
+    best = best[scores[best] <= below]
+    return xp.concatenate([kept, best])[: options["max_keep"]], xp.concatenate([final, scores[best]])[
+        : options["max_keep"]
+    ]
+
+
+def _as_matrix(name: str, array: Array) -> Array:
+    if array.ndim == 4 and array.shape[2:] == (1, 1):
+        return array[:, :, 0, 0]
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must have two axes, or four of which the last two have size 1, got {tuple(array.shape)}"
+        )
+    return array
+
+
+def _splits(batch_splits: Any, total: int) -> list[int]:
+    if batch_splits is None:
+        return [total]
+    (splits,) = as_arrays(batch_splits=batch_splits)
+    counts = splits.tolist()
+    if splits.ndim != 1 or not counts or any(count < 0 or count % 1 for count in counts) or sum(counts) != total:
+        raise ValueError(f"batch_splits must be one whole count for each image, adding up to {total}, got {counts}")
+    return [int(count) for count in counts]

@@ -1,0 +1,20 @@
+"""Rotated overlap with the signature of RRPN for TensorFlow."""
+
+import boxwise
+from boxwise.core.arrays import Array, as_arrays, cast
+from boxwise.core.checks import whole
+
+__all__ = ["rbbx_overlaps"]
+
+
+def rbbx_overlaps(boxes: Array, query_boxes: Array, device_id: int = 0) -> Array:
+    """Return the float32 IoU (N, K) of boxes (N, 5) and (K, 5): cx, cy, w, h and degrees, clockwise on screen.
+
+    The work is done where the arrays are, so `device_id` selects nothing.
+    """
+    boxes, query_boxes = as_arrays(boxes=boxes, query_boxes=query_boxes)
+    whole("device_id", device_id)
+    for name, array in (("boxes", boxes), ("query_boxes", query_boxes)):
+        if array.ndim != 2 or array.shape[1] != 5:
+            raise ValueError(f"{name} must have shape (N, 5), got {tuple(array.shape)}")
+    return cast(boxwise.iou(boxes, query_boxes, fmt="obb_deg"), "float32")
