@@ -358,7 +358,8 @@ def test_the_operator_is_well_formed():
         (ValueError, "fmt must name", {"boxes": np.ones((2, 5))}),
         (TypeError, "index must hold integers", {"index": [0.0, 0.0]}),
         (ValueError, "width must be at least 0", {"width": -1}),
-        (TypeError, "width must be an integer", {"width": 1.5}),
+        (TypeError, "width must be an integer", {"width": 1.0}),
+        (TypeError, "width must be an integer", {"width": [1]}),
         (ValueError, r"fill must lie in \[0, 1\]", {"fill": 128}),
         (ValueError, "names that Pillow knows", {"colors": "reddish"}),
         (ValueError, r"colors must lie in \[0, 255\]", {"colors": (256, 0, 0)}),
@@ -373,6 +374,7 @@ def test_the_operator_is_well_formed():
     ],
 )
 def test_bad_arguments(error, message, arguments):
+    draw(np.zeros((8, 8, 3), np.uint8), np.ones((2, 4)))  # what a good call leaves behind must not hide the error
     with pytest.raises(error, match=message):
         draw(**{"images": np.zeros((8, 8, 3), np.uint8), "boxes": np.ones((2, 4))} | arguments)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor
 from boxwise.core.formats import YXYX
-from boxwise.core.images import as_batch, boxes_by_image
+from boxwise.core.images import as_batch
 from boxwise.formulas.draw import TENSORFLOW
-from boxwise.ops.draw import channel_count, paint
+from boxwise.ops.draw import paint, plan_for
 
 __all__ = ["draw_bounding_boxes"]
 
@@ -27,13 +27,14 @@ def draw_bounding_boxes(images: Array, boxes: Array, colors: Any = None) -> Arra
     type and not scaled. Without colours it takes TensorFlow's ten, or 1 if C is 1. Later boxes lie on top.
     """
     images, boxes = as_arrays(images=images, boxes=boxes)
-    channels = channel_count(as_batch("images", images, True).shape, True)
+    as_batch("images", images, True)
     if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
         raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")
-    rows, _, count = boxes_by_image(boxes, None, images.shape[0], "float32")
-    table = None if colors is None else _table(as_array("colors", colors), images, channels)
-    palette = [1.0] * 4 if channels == 1 else _DEFAULT
-    return paint(images, None, rows, None, table, True, count, count, palette, [1.0, 0.0], YXYX, TENSORFLOW, None)
+    count = max(boxes.shape[1], 1)
+    plan = plan_for(images, True, "float32", count, (1.0, 0.0), YXYX, TENSORFLOW)
+    table = None if colors is None else _table(as_array("colors", colors), images, plan.channels)
+    palette = [1.0] * 4 if plan.channels == 1 else _DEFAULT
+    return paint(images, None, dense(boxes, "float32"), None, table, count, palette, plan, None)
 
 
 def _table(colors: Array, images: Array, channels: int) -> Array | None:

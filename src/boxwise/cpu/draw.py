@@ -147,7 +147,7 @@ def paint(
     out: np.ndarray, source: np.ndarray | None, boxes: np.ndarray, index: np.ndarray | None, colors: np.ndarray | None,
     channels_last: bool, count: int, period: int, palette: list[float], numbers: list[float], options: list[int],
 ) -> None:  # fmt: skip
-    """Copy `source`, if there is one, to the batch `out`, which is not empty, and paint (K, D) boxes on that.
+    """Copy `source`, if there is one, to the batch `out`, which is not empty, and paint (..., D) boxes on it.
 
     Without an index there are `count` boxes an image. Box k takes row (k mod `period`) mod L of the (L, 1, 3 or 4)
     `colors`, or else of `palette`, which lists RGBA rows. `numbers` are the line's width, the fill's opacity and
@@ -158,14 +158,15 @@ def paint(
             out[...] = source
         else:
             parallel(_copy, len(out), _BYTE_NS * out.nbytes / len(out), out, source)
-    if not len(boxes):
+    if not boxes.size:
         return
+    boxes = boxes.reshape(1, -1, boxes.shape[-1])
     planes = as_planes(out, channels_last)
     table = np.array(palette).reshape(-1, 4) if colors is None else np.ascontiguousarray(colors, np.float64)
     rows = len(planes) * planes.shape[2]
     box_ns = _OUTLINE_NS * min(numbers[0], 20) + (_FILL_NS if numbers[1] else 0)
     kernel = _kernel(numbers[1] > 0, options[2] >= FLOAT16)
     parallel(
-        kernel, rows, box_ns * len(boxes) / rows, planes, planes.swapaxes(2, 3), boxes[None],
-        _NO_INDEX if index is None else index, table, count, period, tuple(numbers), tuple(options),
+        kernel, rows, box_ns * boxes.shape[1] / rows, planes, planes.swapaxes(2, 3), boxes,
+        _NO_INDEX if index is None else index.ravel(), table, count, period, tuple(numbers), tuple(options),
     )  # fmt: skip

@@ -12,9 +12,6 @@ INTEGER, FLOAT, FLOAT16, BFLOAT16 = range(4)
 Color = Any
 """Red, green, blue and alpha."""
 
-PALETTE_SIZE = 10
-"""So many colours can be handed to a kernel by value."""
-
 _SIGN = 32768.0
 
 

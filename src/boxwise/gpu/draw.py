@@ -20,12 +20,14 @@ from boxwise.formulas.draw import (
     run_at,
     stroke_of,
 )
-from boxwise.formulas.ink import PALETTE_SIZE, Color, blended, ink_of, stored
+from boxwise.formulas.ink import Color, blended, ink_of, stored
 from boxwise.formulas.primitives import like, wide
 from boxwise.gpu.compiler import Block, Float, Floats, Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.rows import read_row
 
-_TILE_ROWS, _TILE_BYTES, _TILE_WARPS = 16, 128, 1  # a row of a tile is one cache line of each channel
+_TILE_ROWS, _TILE_BYTES = 16, 128  # a row of a tile is one cache line of each channel
+_LANES = 32  # one warp paints a tile
+_CANDIDATES = 128
 _VECTOR_BYTES = 16
 _BOXES, _INDICES, _PREPARE_WARPS, _MAX_SPLITS = 64, 2048, 8, 16
 
@@ -62,15 +64,16 @@ def _group(index: Pointer, order: Pointer, total: Int, image: Int) -> tuple[Int,
     return start, stop
 
 
-def _color(colors: Pointer, palette: Floats, row: Block, mask: Block, COLUMNS: tl.constexpr) -> Color:
-    color = ()
+def _color(colors: Pointer, palette: Floats, row: Block, mask: Block, LEVELS: tl.constexpr) -> Color:
+    """LEVELS counts the columns of `colors`, or else the numbers of `palette`."""
+    color = ()  # type: Block
     for channel in tl.static_range(4):
         value = tl.full(row.shape, 255.0, tl.float64)
         if colors is None:
-            for entry in tl.static_range(PALETTE_SIZE):
+            for entry in tl.static_range(LEVELS // 4):
                 value = tl.where(row == entry, palette[4 * entry + channel], value)
-        elif channel < 3 or COLUMNS == 4:
-            value = tl.load(colors + row * COLUMNS + channel % COLUMNS, mask, 0).to(tl.float64)
+        elif channel < 3 or LEVELS == 4:
+            value = tl.load(colors + row * LEVELS + channel % LEVELS, mask, 0).to(tl.float64)
         color += (value,)
     return color
 
@@ -83,7 +86,7 @@ def _prepare(
     table: Pointer, boxes: Pointer, index: Pointer, colors: Pointer, total: Int, count: Int, period: Int, shades: Int,
     height: Float, width: Float, line_width: Float, low: Float, high: Float, palette: Floats,
     FORMAT: tl.constexpr, UNITS: tl.constexpr, KIND: tl.constexpr, WIDTH: tl.constexpr,
-    CHANNELS: tl.constexpr, COLUMNS: tl.constexpr,
+    CHANNELS: tl.constexpr, LEVELS: tl.constexpr,
 ) -> None:  # fmt: skip
     windows, order, starts = _parts(table, total)
     image = tl.program_id(0).to(tl.int64)
@@ -108,7 +111,7 @@ def _prepare(
         tl.store(windows + side * total + slot, _pick(window, side).to(tl.int32), mask)
         for turn in tl.static_range(3):
             quad = rolled(quad, side > turn)
-        ink = ink_of(_color(colors, palette, k % period % shades, mask, COLUMNS), CHANNELS, low, high, KIND, UNITS)
+        ink = ink_of(_color(colors, palette, k % period % shades, mask, LEVELS), CHANNELS, low, high, KIND, UNITS)
         fields = stroke_of(quad, line_width, FORMAT, UNITS) + (quad[0], quad[1], _pick(ink, side))  # noqa: RUF005
         for field in tl.static_range(_RECORD // 4):
             tl.store(table + slot * _RECORD + 4 * field + side, fields[field], mask)
@@ -117,13 +120,14 @@ def _prepare(
 
 def _copy_tile(
     out: Pointer, source: Pointer, origin: Int, steps: Window, rows: Int32, columns: Int32,
-    CHANNELS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, PLANAR: tl.constexpr,
+    CHANNELS: tl.constexpr, COLUMNS: tl.constexpr, PLANAR: tl.constexpr,
 ) -> None:  # fmt: skip
     """Copy a tile as one line of COLUMNS elements for each row and channel, however the channels are interleaved."""
-    y, x = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    VECTOR: tl.constexpr = COLUMNS * _VECTOR_BYTES // _TILE_BYTES
+    y, x = tl.arange(0, _TILE_ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
     # Rounding what is already a multiple of VECTOR lets the compiler see that it is.
     at = origin // VECTOR * VECTOR + y * (steps[1] // VECTOR * VECTOR) + x
-    lines = ()
+    lines = ()  # type: Block
     for part in tl.static_range(CHANNELS):
         if PLANAR:
             offset, length = part * (steps[0] // VECTOR * VECTOR), columns
@@ -137,14 +141,14 @@ def _copy_tile(
 
 def _fill(
     image: Pointer, steps: Window, record: Pointer, window: Window, opacity: Float,
-    CHANNELS: tl.constexpr, KIND: tl.constexpr, LANES: tl.constexpr,
+    CHANNELS: tl.constexpr, KIND: tl.constexpr,
 ) -> None:  # fmt: skip
     left, top, right, bottom = window
-    lane = tl.arange(0, LANES)
+    lane = tl.arange(0, _LANES)
     xs, ys = record + 4 * _X, record + 4 * _Y
     y = top
     while y < bottom:
-        ends = ()
+        ends = ()  # type: Block
         for side in tl.static_range(4):
             after = (side + 1) % 4
             ends += (crossing(tl.load(xs + side), tl.load(ys + side), tl.load(xs + after), tl.load(ys + after), y),)
@@ -153,33 +157,33 @@ def _fill(
             x = at + lane.to(tl.float64)
             mask = ((ends[0] <= x) ^ (ends[1] <= x) ^ (ends[2] <= x) ^ (ends[3] <= x)) & (x < right)
             pixel = image + y.to(tl.int64) * steps[1] + x.to(tl.int64) * steps[2]
-            old = ()
+            old = ()  # type: Block
             for channel in tl.static_range(CHANNELS):
                 old += (tl.load(pixel + channel * steps[0], mask, 0).to(tl.float64),)
             for channel in tl.static_range(CHANNELS):
                 new = blended(old[channel], like(tl.load(record + 4 * _INK + channel), x), opacity, KIND)
                 tl.store(pixel + channel * steps[0], new, mask)
-            at += LANES
+            at += _LANES
         y += 1.0
 
 
 def _strokes(
     image: Pointer, steps: Window, record: Pointer, window: Window,
-    CHANNELS: tl.constexpr, KIND: tl.constexpr, LANES: tl.constexpr,
+    CHANNELS: tl.constexpr, KIND: tl.constexpr,
 ) -> None:  # fmt: skip
     """Walk the four strokes of a box side by side, each with a quarter of the lanes."""
-    lane = tl.arange(0, LANES)
-    stroke = ()
+    lane = tl.arange(0, _LANES)
+    stroke = ()  # type: Block
     for field in tl.static_range(STROKE_FIELDS):
-        stroke += (tl.load(record + 4 * field + lane // (LANES // 4)),)
-    ink = ()
+        stroke += (tl.load(record + 4 * field + lane // (_LANES // 4)),)
+    ink = ()  # type: Block
     for channel in tl.static_range(CHANNELS):
         ink += (stored(tl.load(record + 4 * _INK + channel), KIND).to(image.dtype.element_ty),)
     first, low, last, high = reach_of(stroke, window)
     length = tl.max(tl.where((low < high) & (first < last), last - first, 0.0).to(tl.int32))
     depth = tl.max(tl.maximum(tl.minimum(tl.abs(stroke[5]), high - low), 0.0).to(tl.int32))
     u_step, v_step = tl.where(stroke[0] > 0.0, steps[1], steps[2]), tl.where(stroke[0] > 0.0, steps[2], steps[1])
-    u = first + (lane % (LANES // 4)).to(tl.float64)
+    u = first + (lane % (_LANES // 4)).to(tl.float64)
     while length > 0:
         run = run_at(stroke, u)
         v, end = tl.maximum(run[0], low), tl.minimum(run[1], high)
@@ -191,50 +195,50 @@ def _strokes(
                 tl.store(pixel + channel * steps[0], ink[channel], mask)
             v += 1.0
             layers -= 1
-        u += LANES // 4
-        length -= LANES // 4
+        u += _LANES // 4
+        length -= _LANES // 4
 
 
 def _paint(
     out: Pointer, source: Pointer, table: Pointer, total: Int, height: Int32, width: Int32,
     image_step: Int, channel_step: Int, row_step: Int, column_step: Int, opacity: Float,
-    CHANNELS: tl.constexpr, KIND: tl.constexpr, FILL: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    LANES: tl.constexpr, VECTOR: tl.constexpr, PLANAR: tl.constexpr,
+    CHANNELS: tl.constexpr, KIND: tl.constexpr, FILL: tl.constexpr, PLANAR: tl.constexpr,
 ) -> None:  # fmt: skip
-    across, down = tl.cdiv(width, COLUMNS), tl.cdiv(height, ROWS)
+    COLUMNS: tl.constexpr = 8 * _TILE_BYTES // out.dtype.element_ty.primitive_bitwidth
+    across, down = tl.cdiv(width, COLUMNS), tl.cdiv(height, _TILE_ROWS)
     band = tl.program_id(0) // across
-    image, top, left = band // down, band % down * ROWS, tl.program_id(0) % across * COLUMNS
+    image, top, left = band // down, band % down * _TILE_ROWS, tl.program_id(0) % across * COLUMNS
     steps = (channel_step, row_step, column_step)
     windows, _, starts = _parts(table, total)
     at, stop = tl.load(starts + image), tl.load(starts + image + 1)
     if source is not None:
         origin = image * image_step + top * row_step + left * column_step
         columns = tl.minimum(width - left, COLUMNS)
-        _copy_tile(out, source, origin, steps, height - top, columns, CHANNELS, ROWS, COLUMNS, VECTOR, PLANAR)
-    lane = tl.arange(0, 128)
+        _copy_tile(out, source, origin, steps, height - top, columns, CHANNELS, COLUMNS, PLANAR)
+    lane = tl.arange(0, _CANDIDATES)
     while at < stop:
         slot = at + lane
         near = tl.load(windows + slot, slot < stop, 0) - left < COLUMNS
-        near &= tl.load(windows + total + slot, slot < stop, 0) - top < ROWS
+        near &= tl.load(windows + total + slot, slot < stop, 0) - top < _TILE_ROWS
         near &= tl.load(windows + 2 * total + slot, slot < stop, 0) > left
         near &= tl.load(windows + 3 * total + slot, slot < stop, 0) > top
-        waiting = tl.where(near, lane, 128)
+        waiting = tl.where(near, lane, _CANDIDATES)
         box = tl.min(waiting)
-        while box < 128:
+        while box < _CANDIDATES:
             bounds, record = windows + at + box, table + (at + box) * _RECORD
             window = (
                 tl.maximum(tl.load(bounds), left).to(tl.float64),
                 tl.maximum(tl.load(bounds + total), top).to(tl.float64),
                 (tl.minimum(tl.load(bounds + 2 * total) - left, COLUMNS) + left).to(tl.float64),
-                (tl.minimum(tl.load(bounds + 3 * total) - top, ROWS) + top).to(tl.float64),
+                (tl.minimum(tl.load(bounds + 3 * total) - top, _TILE_ROWS) + top).to(tl.float64),
             )
             tl.debug_barrier()  # what lies beneath is written first
             if FILL:
-                _fill(out + image * image_step, steps, record, window, opacity, CHANNELS, KIND, LANES)
+                _fill(out + image * image_step, steps, record, window, opacity, CHANNELS, KIND)
                 tl.debug_barrier()
-            _strokes(out + image * image_step, steps, record, window, CHANNELS, KIND, LANES)
-            box = tl.min(tl.where(waiting > box, waiting, 128))
-        at += 128
+            _strokes(out + image * image_step, steps, record, window, CHANNELS, KIND)
+            box = tl.min(tl.where(waiting > box, waiting, _CANDIDATES))
+        at += _CANDIDATES
 
 
 def paint(
@@ -247,34 +251,29 @@ def paint(
         (batch, height, width, channels), (image_step, row_step, column_step, channel_step) = out.shape, strides
     else:
         (batch, channels, height, width), (image_step, channel_step, row_step, column_step) = out.shape, strides
-    total, box_width = boxes.shape
-    size = out.element_size()
-    vector, planar = _VECTOR_BYTES // size, column_step == 1
+    box_width = boxes.shape[-1]
+    total = boxes.numel() // box_width
+    size, planar = out.itemsize, column_step == 1
     if source is not None:
+        # A tile is copied in vectors, from memory that no other tile writes.
+        steps = row_step | image_step | (width | channel_step * (channels > 1) if planar else width * channels)
+        regular = steps * size % _VECTOR_BYTES == 0 and (planar or (channel_step == 1 and column_step == channels))
         shared = source.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
-        if planar:
-            ragged = (width | (channel_step if channels > 1 else 0) | row_step | image_step) % vector
-        else:
-            ragged = (width * channels | row_step | image_step) % vector or (channel_step, column_step) != (1, channels)
-        if shared or ragged or not total or source.stride() != strides:
+        if shared or not (regular and total and source.stride() == strides):
             out.copy_(source.clone() if shared else source)
             source = None
     if not total:
         return
-    line_width, opacity, low, high = numbers
-    fmt, units, kind = options
-    shades, color_columns = (len(palette) // 4, 4) if colors is None else colors.shape
+    (line_width, opacity, low, high), (fmt, units, kind) = numbers, options
+    shades, levels = (len(palette) // 4, len(palette)) if colors is None else colors.shape
     table = out.new_empty(total * (_RECORD + 3) + batch + 1, dtype=torch.float64)
     compiled(_prepare)(
         (batch, min(blocks(total, batch * _BOXES), _MAX_SPLITS)), table, boxes, index, colors, total, count, period,
-        shades, float(height), float(width), line_width, low, high,
-        (*palette, *(0.0,) * (4 * PALETTE_SIZE - len(palette))), warps=_PREPARE_WARPS,
-        FORMAT=fmt, UNITS=units, KIND=kind, WIDTH=box_width, CHANNELS=channels, COLUMNS=color_columns,
+        shades, float(height), float(width), line_width, low, high, tuple(palette) if colors is None else (0.0,),
+        warps=_PREPARE_WARPS, FORMAT=fmt, UNITS=units, KIND=kind, WIDTH=box_width, CHANNELS=channels, LEVELS=levels,
     )  # fmt: skip
-    columns = _TILE_BYTES // size
     compiled(_paint)(
-        batch * blocks(height, _TILE_ROWS) * blocks(width, columns), out, source, table, total, height, width,
-        image_step, channel_step, row_step, column_step, opacity, warps=_TILE_WARPS,
-        CHANNELS=channels, KIND=kind, FILL=opacity > 0, ROWS=_TILE_ROWS, COLUMNS=columns, LANES=32 * _TILE_WARPS,
-        VECTOR=vector, PLANAR=planar or source is None,
+        batch * blocks(height, _TILE_ROWS) * blocks(width * size, _TILE_BYTES), out, source, table, total,
+        height, width, image_step, channel_step, row_step, column_step, opacity,
+        warps=1, CHANNELS=channels, KIND=kind, FILL=opacity > 0, PLANAR=planar or source is None,
     )  # fmt: skip

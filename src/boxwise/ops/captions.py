@@ -76,6 +76,7 @@ def write_labels(
     (line_width, _, low, high), (fmt, units, kind) = numbers, options
     size = int(min(max(10 + 2 * line_width, 12), 64))
     table = np.reshape(palette, (-1, 4)).tolist() if colors is None else colors.tolist()
+    boxes, index = boxes.reshape(-1, boxes.shape[-1]), None if index is None else index.reshape(-1)
     rows = np.zeros((len(boxes), 8))
     rows[:, : boxes.shape[1]] = boxes.tolist()
     owners = explicit_index(boxes, index, count).tolist()

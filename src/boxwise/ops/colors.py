@@ -45,8 +45,10 @@ def _checked(colors: Array) -> Array:
 def _one(color: Any) -> tuple[float, ...]:
     if isinstance(color, str):
         return _named(color)
-    if type(color) is tuple and len(color) in _COLUMNS and all(type(c) is int and 0 <= c <= 255 for c in color):
-        return rgba([float(level) for level in color])
+    if type(color) is tuple and len(color) == 3:
+        red, green, blue = color
+        if type(red) is type(green) is type(blue) is int and 0 <= red | green | blue <= 255:
+            return float(red), float(green), float(blue), 255.0
     levels = as_array("colors", color)
     if levels.ndim > 1 or math.prod(levels.shape) not in _COLUMNS:
         raise ValueError(f"each of colors must be a name or 1, 3 or 4 numbers, got shape {tuple(levels.shape)}")

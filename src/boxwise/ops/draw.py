@@ -1,11 +1,11 @@
 """Draw boxes on images."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_arrays, detached, dtype_name, namespace, working_dtype
+from boxwise.core.arrays import Array, as_arrays, as_indices, dense, detached, dtype_name, namespace, working_dtype
 from boxwise.core.checks import real, whole
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, check_out, is_channels_last
@@ -16,6 +16,8 @@ from boxwise.ops.colors import color_table
 from boxwise.ops.dispatch import call
 
 _MAX_WIDTH = 2**40
+_MAX_PLANS = 64
+_NO_PERIOD = 2**62
 
 
 def _integers(name: str) -> tuple[int, float, float]:
@@ -30,6 +32,21 @@ _PIXELS = {f"{sign}int{bits}": _integers(f"{sign}int{bits}") for sign in ("u", "
     "float32": (FLOAT, 0.0, 0.0),
     "float64": (FLOAT, 0.0, 0.0),
 }
+
+
+class Plan(NamedTuple):
+    """What the shapes, types and options of a call decide. The last three are arguments of the kernels."""
+
+    channels_last: bool
+    channels: int
+    empty: bool
+    precision: str
+    boxes_an_image: int
+    numbers: list[float]
+    options: list[int]
+
+
+_plans: dict[Any, Plan] = {}
 
 
 def draw(
@@ -58,52 +75,79 @@ def draw(
         options = {"colors": colors, "width": width, "fill": fill, "labels": labels, "normalized": normalized}
         return pillow.fromarray(draw(np.asarray(images), boxes, index, layout=layout, fmt=fmt, **options))
     images, boxes, index = as_arrays(images=images, boxes=boxes, index=index)
-    channels_last = is_channels_last(images, layout)
-    shape = as_batch("images", images, channels_last, unbatched=True).shape
-    code = format_of("boxes", boxes, fmt)
-    rows, index, count = boxes_by_image(boxes, index, shape[0], working_dtype(boxes))
-    style = [float(min(whole("width", width), _MAX_WIDTH)), real("fill", fill, 0, 1)]
-    table, palette = color_table(colors, boxes, channel_count(shape, channels_last))
+    plan = _plan(images, boxes, index, width, fill, layout, bool(normalized), fmt)
+    table, palette = color_table(colors, boxes, plan.channels)
     texts = None if labels is None else label_texts(labels, boxes)
     if out is not None:
         check_out("out", out, images)
-    period = count if index is None and table is None else rows.shape[0]
-    return paint(
-        images, out, rows, index, table, channels_last, count, period, palette, style,
-        code, NORMALIZED if normalized else PIXELS, texts,
+    period = plan.boxes_an_image if index is None and table is None else _NO_PERIOD
+    index = None if index is None else as_indices("index", index)
+    return paint(images, out, dense(boxes, plan.precision), index, table, period, palette, plan, texts)
+
+
+def _plan(
+    images: Array, boxes: Array, index: Array | None, width: int, fill: float, layout: str | None, normalized: bool,
+    fmt: str | None,
+) -> Plan:  # fmt: skip
+    """Check all that does not depend on values. A GPU would idle meanwhile, so a call like a recent one skips this."""
+    key: Any = (
+        images.shape, images.dtype, boxes.shape, boxes.dtype, None if index is None else index.shape,
+        type(width), width, type(fill), fill, layout, normalized, fmt,
     )  # fmt: skip
+    try:
+        return _plans[key]
+    except KeyError:
+        pass
+    except TypeError:  # something cannot be hashed
+        key = None
+    channels_last = is_channels_last(images, layout)
+    batch = as_batch("images", images, channels_last, unbatched=True)
+    code, precision = format_of("boxes", boxes, fmt), working_dtype(boxes)
+    count = boxes_by_image(boxes, index, batch.shape[0], precision)[2]
+    style = float(min(whole("width", width), _MAX_WIDTH)), real("fill", fill, 0, 1)
+    plan = plan_for(batch, channels_last, precision, count, style, code, NORMALIZED if normalized else PIXELS)
+    if key is not None:
+        if len(_plans) >= _MAX_PLANS:
+            _plans.clear()
+        _plans[key] = plan
+    return plan
 
 
-def channel_count(shape: tuple[int, ...], channels_last: bool) -> int:
-    """Return the number of channels of a batch, once it is known to be one that can be drawn on."""
+def plan_for(
+    batch: Array, channels_last: bool, precision: str, count: int, style: tuple[float, float], fmt: int, units: int
+) -> Plan:
+    """Check that a batch can be drawn on. `style` is the line's width and the fill's opacity."""
+    shape, name = tuple(batch.shape), dtype_name(batch)
     channels = shape[3 if channels_last else 1]
     if channels not in (1, 3, 4):
         raise ValueError(
-            f"images must have 1, 3 or 4 channels, got {channels} in a batch of shape {tuple(shape)} "
+            f"images must have 1, 3 or 4 channels, got {channels} in a batch of shape {shape} "
             f"with layout {'channels_last' if channels_last else 'channels_first'!r}"
         )
     if max(shape[1:]) >= 2**31:
-        raise ValueError(f"images must have sides below 2**31, got a batch of shape {tuple(shape)}")
-    return channels
-
-
-def paint(
-    images: Array, out: Array | None, boxes: Array, index: Array | None, colors: Array | None, channels_last: bool,
-    count: int, period: int, palette: list[float], style: list[float], fmt: int, units: int, texts: list[str] | None,
-) -> Array:  # fmt: skip
-    """Draw checked arguments; see `boxwise.cpu.draw.paint`. `style` is the line's width and the fill's opacity."""
-    name = dtype_name(images)
+        raise ValueError(f"images must have sides below 2**31, got a batch of shape {shape}")
     if name not in _PIXELS:
         raise TypeError(f"images must hold integers or floats of 16 to 64 bits, got {name}")
     kind, low, high = _PIXELS[name]
-    library = namespace(images)
-    tracked = library is not np and library.is_grad_enabled() and name[0] in "fb"
+    return Plan(channels_last, channels, 0 in shape, precision, count, [*style, low, high], [fmt, units, kind])
+
+
+def paint(
+    images: Array, out: Array | None, boxes: Array, index: Array | None, colors: Array | None,
+    period: int, palette: list[float], plan: Plan, texts: list[str] | None,
+) -> Array:  # fmt: skip
+    """Draw checked arguments; see `boxwise.cpu.draw.paint`."""
+    channels_last, _, empty, _, count, numbers, options = plan
+    library, kind = namespace(images), options[2]
+    tracked = library is not np and kind != INTEGER and library.is_grad_enabled()
     tracked = tracked and library._C._any_requires_grad(images, boxes, out)
-    result = library.empty_like(detached(images)) if out is None or tracked else out
-    if 0 not in images.shape:
-        canvas = _raw(result, channels_last, kind)
-        source = None if result is images else _raw(images, channels_last, kind)
-        rows, settings = detached(boxes), (count, period, palette, [*style, low, high], [fmt, units, kind])
+    result = library.empty_like(images) if out is None or tracked else out
+    if not empty:
+        canvas, source = result, None if result is images else images
+        if kind != INTEGER or images.ndim != 4 or out is not None:
+            canvas = _raw(canvas, channels_last, kind)
+            source = None if source is None else _raw(source, channels_last, kind)
+        rows, settings = detached(boxes), (count, period, palette, numbers, options)
         if library is np or canvas.is_cuda or canvas.is_cpu:
             call("draw.paint", canvas, source, rows, index, colors, channels_last, *settings)
         else:  # the kernel writes to the host's copy
