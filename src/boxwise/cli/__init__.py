@@ -1,16 +1,23 @@
 """The `boxwise` command."""
 
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
 import boxwise
-from boxwise.cli import demo, info
+from boxwise.cli import convert, demo, draw, eval, info, merge, tile
+from boxwise.cli.messages import say
 from boxwise.labels.files import FileError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(draw.draw)
+app.command()(convert.convert)
+app.command()(tile.tile)
+app.command()(merge.merge)
+app.command()(eval.eval)
 app.command()(info.info)
 
 
@@ -31,8 +38,15 @@ def _options(
 
 def main() -> None:
     """Run the command line. A file that cannot be read or written ends it with a message and status 1."""
+    # Leaving by an exception, as Ctrl-C does, removes a file that is half written.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="boxwise")
     except FileError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}", aside=True)
         sys.exit(1)
+    except MemoryError:
+        say("Error: out of memory", aside=True)
+        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -14,10 +14,13 @@ of the whole set, in the order of the files, held as NumPy columns.
 `images` and `classes` also list those without an object. Beside them stand `sizes`, and COCO's `image_ids`,
 `file_names` and `class_ids`. `read(results, names=truth)` numbers images and classes as `truth` does, and lists those
 that `truth` lacks after them. A file that cannot be read raises `FileError`, with file, line and cause.
+
+`write` puts a table into any format, and returns a sentence for each thing that the format cannot hold.
 """
 
 from boxwise.labels.files import FileError
 from boxwise.labels.reading import FORMATS, read
 from boxwise.labels.table import Labels
+from boxwise.labels.writing import write
 
-__all__ = ["FORMATS", "FileError", "Labels", "read"]
+__all__ = ["FORMATS", "FileError", "Labels", "read", "write"]

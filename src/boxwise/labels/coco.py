@@ -1,7 +1,9 @@
 """COCO's JSON files: annotations, and results. A quad travels as a `segmentation` of four corners."""
 
 import collections
+import functools
 import itertools
+import json
 import operator
 import reprlib
 from collections.abc import Callable
@@ -11,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from boxwise.labels.fields import MAX_COORDINATE, clean_name
-from boxwise.labels.files import FileError, collector_paused, read_json
+from boxwise.labels.files import FileError, collector_paused, parse_json, read_text
 from boxwise.labels.images import without_extension
-from boxwise.labels.table import Labels, corners
+from boxwise.labels.table import Labels, corners, envelopes
+from boxwise.ops.geometry import area as quad_area
 
 _REQUIRED: Any = object()
 _READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "score"}
@@ -94,6 +97,30 @@ class _Entries:
         return names
 
 
+class _PlainResults(_Entries):
+    """Results with just the usual keys, whose types the decoder has checked."""
+
+    def __init__(self, path: Path, entries: list[Any]) -> None:
+        self.path, self.name, self.entries = path, "results", entries
+        self.keys = {"image_id", "category_id", "bbox", "score"}
+
+    def values(self, key: str, default: Any = _REQUIRED) -> list[Any]:
+        return list(map(operator.attrgetter(key), self.entries))
+
+    def boxes(self) -> np.ndarray:
+        array = np.fromiter(itertools.chain.from_iterable(self.values("bbox")), np.float64, 4 * len(self.entries))
+        return array.reshape(-1, 4) if (np.abs(array) <= MAX_COORDINATE).all() else super().boxes()
+
+
+@functools.cache
+def _plain_decoder() -> Any:
+    import msgspec
+
+    fields = {"image_id": int | str, "category_id": int, "bbox": tuple[float, float, float, float], "score": float}
+    result = msgspec.defstruct("Result", list(fields.items()), gc=False, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(list[result])  # type: ignore[valid-type]
+
+
 def _floats(values: list[Any]) -> np.ndarray | None:
     if set(map(type, values)) - {float, int, bool}:
         return None
@@ -105,7 +132,7 @@ def _floats(values: list[Any]) -> np.ndarray | None:
 
 
 def _rows(values: list[Any], width: int) -> np.ndarray | None:
-    if set(map(type, values)) - {list} or set(map(len, values)) - {width}:
+    if set(map(type, values)) - {list, tuple} or set(map(len, values)) - {width}:
         return None
     array = _floats(list(itertools.chain.from_iterable(values)))
     return None if array is None else array.reshape(-1, width)
@@ -161,8 +188,7 @@ def _annotations(path: Path, document: dict[str, Any]) -> Labels:
     )
 
 
-def _results(path: Path, document: list[Any]) -> Labels:
-    rows = _Entries(path, "results", document)
+def _results(rows: _Entries) -> Labels:
     images, classes = rows.ids("image_id", text=True), rows.ids("category_id", text=False)
     image_ids, class_ids = list(dict.fromkeys(images)), sorted(set(classes))
     if not all(str(name).isprintable() for name in image_ids):
@@ -186,9 +212,65 @@ def _results(path: Path, document: list[Any]) -> Labels:
 @collector_paused()
 def read(path: Path) -> Labels:
     """Read annotations, which are a JSON object, or results, which are a list."""
-    document = read_json(path)
+    text = read_text(path)
+    if text[:4096].lstrip().startswith("["):
+        try:  # a third of the time that `json` takes; that reads all else, and explains what is wrong
+            entries = _plain_decoder().decode(text)
+        except ValueError:
+            pass
+        else:
+            return _results(_PlainResults(path, entries))
+    document = parse_json(path, text)
     if isinstance(document, dict):
         return _annotations(path, document)
     if isinstance(document, list):
-        return _results(path, document)
+        return _results(_Entries(path, "results", document))
     raise FileError(path, f"expected COCO annotations or a list of results, got {reprlib.repr(document)}")
+
+
+def _entries(labels: Labels, image_ids: list[Any], class_ids: list[int], **extra: np.ndarray) -> list[dict[str, Any]]:
+    xywh = envelopes(labels)
+    columns = {
+        "image_id": [image_ids[at] for at in labels.image_index.tolist()],
+        "category_id": [class_ids[at] for at in labels.class_index.tolist()],
+        "bbox": xywh.tolist(),
+        **{key: column.tolist() for key, column in extra.items()},
+    }
+    if labels.scores is not None:
+        columns["score"] = labels.scores.tolist()
+    if labels.xywh is None or not np.array_equal(labels.quads, corners(xywh)):
+        columns["segmentation"] = labels.quads[:, None].tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _class_ids(labels: Labels) -> list[int]:
+    return labels.class_ids or list(range(1, len(labels.classes) + 1))
+
+
+@collector_paused()
+def results_text(labels: Labels) -> str:
+    """Without ids, images go by their names and classes count from 1."""
+    return json.dumps(_entries(labels, labels.image_ids or labels.images, _class_ids(labels))) + "\n"
+
+
+@collector_paused()
+def annotations_text(labels: Labels) -> str:
+    """Without ids, images, classes and annotations count from 1."""
+    image_ids, class_ids = labels.image_ids or list(range(1, len(labels.images) + 1)), _class_ids(labels)
+    file_names = labels.file_names or [f"{name}.png" for name in labels.images]
+    images = [
+        {"id": image_id, "file_name": name} | ({"height": height, "width": width} if height and width else {})
+        for image_id, name, (height, width) in zip(image_ids, file_names, labels.sizes.tolist(), strict=True)
+    ]
+    extra = {
+        "id": np.arange(1, len(labels) + 1) if labels.ids is None else labels.ids,
+        "area": quad_area(labels.quads) if labels.area is None else labels.area,
+        "iscrowd": labels.crowd.astype(np.int64),
+    } | ({"difficult": labels.difficulty} if labels.difficulty.any() else {})
+    document = {
+        "info": {},  # some releases of pycocotools need the key
+        "images": images,
+        "categories": [{"id": value, "name": name} for value, name in zip(class_ids, labels.classes, strict=True)],
+        "annotations": _entries(labels, image_ids, class_ids, **extra),
+    }
+    return json.dumps(document) + "\n"

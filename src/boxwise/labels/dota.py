@@ -3,19 +3,33 @@
 import math
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from boxwise.labels.fields import Names, check_count, clean_name, number, numbers, read_block, read_each, stack
+from boxwise.labels.fields import (
+    Names,
+    as_lines,
+    check_count,
+    clean_name,
+    number,
+    numbers,
+    read_block,
+    read_each,
+    stack,
+)
 from boxwise.labels.files import FileError, read_lines, stem
+from boxwise.labels.naming import as_word
 from boxwise.labels.table import Labels
 
 _OBJECT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
 _TASK1 = "image score x1 y1 x2 y2 x3 y3 x4 y4"
 _TASK2 = "image score xmin ymin xmax ymax"
 _HEADER = re.compile(r"([^\W\d_][^\d:]*):")
+_CORNERS = " ".join(["%.15g"] * 8)
+CUT = 2
+"""The flag of an object that a tile shows too little of."""
 TASK = re.compile(r"task([12])_", re.IGNORECASE)
 
 
@@ -130,3 +144,23 @@ def read_results(paths: Iterable[Path]) -> Labels:
         classes=list(classes),
         format="dota-results",
     )
+
+
+def class_word(name: str) -> str:
+    """Return a class as a label file can hold it: one word, which no reader takes for a coordinate."""
+    word = as_word(name)
+    return f"_{word}" if not word.isdecimal() and math.isfinite(number(word)) else word
+
+
+def labels_text(labels: Labels, words: Sequence[str]) -> str:
+    """Return the file of one image. `words` spell the classes. A crowd is as little to be found as a hard object."""
+    names = [words[at] for at in labels.class_index.tolist()]
+    flags = np.where(labels.difficulty != 0, labels.difficulty, labels.crowd)
+    return as_lines(f"{_CORNERS} %s %d", *labels.quads.T, names, flags)
+
+
+def results_text(labels: Labels, words: Sequence[str]) -> str:
+    """Return the file of one class. `words` spell the images."""
+    assert labels.scores is not None
+    names = [words[at] for at in labels.image_index.tolist()]
+    return as_lines(f"%s %r {_CORNERS}", names, labels.scores, *labels.quads.T)

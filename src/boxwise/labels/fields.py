@@ -93,6 +93,12 @@ def read_each(path: Path, lines: list[str], parse: Callable[[list[str]], list[fl
     return rows
 
 
+def as_lines(form: str, *columns: Sequence[object] | np.ndarray) -> str:
+    """Return a line for each row of the columns, laid out by the `%` fields of `form`."""
+    lists = (column.tolist() if isinstance(column, np.ndarray) else column for column in columns)
+    return "".join(map(f"{form}\n".__mod__, zip(*lists, strict=True)))
+
+
 def stack(tables: list[np.ndarray], width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of all tables, and for each row the position of its table."""
     owners = np.repeat(np.arange(len(tables)), np.array([len(table) for table in tables], np.int64))

@@ -69,9 +69,8 @@ def _nesting(text: str) -> int:
     return int(np.cumsum(opening.view(np.int8) * 2 - 1, dtype=np.int32).max(initial=0))
 
 
-def read_json(path: Path) -> Any:
-    """Return the value in a JSON file. An empty file is an empty list."""
-    text = read_text(path)
+def parse_json(path: Path, text: str) -> Any:
+    """Return the value in the text of a JSON file. An empty file is an empty list."""
     if _nesting(text) > MAX_NESTING:
         raise FileError(path, f"nested deeper than the limit of {MAX_NESTING} levels")
     try:
@@ -118,6 +117,28 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
             raise FileError(path, "the output would overwrite an input")
     except OSError as error:
         raise FileError(path, error.strerror or str(error)) from None
+
+
+def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output folder that holds one of `inputs`, or what one of them links to."""
+    try:
+        homes = {home for source in inputs for home in (source.parent, source.resolve().parent)}
+        if folder.is_dir() and any(home.is_dir() and folder.samefile(home) for home in homes):
+            raise FileError(folder, "holds the input, which the output could overwrite; name another folder")
+    except OSError as error:
+        raise FileError(folder, error.strerror or str(error)) from None
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(folder, f"cannot be made a folder: {error.strerror or error}") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from boxwise.labels.files import FileError, list_folder, replacing, stem
+from boxwise.labels.naming import base_name
 
 MAX_PIXELS = 1 << 31
 """About 46,000 × 46,000."""
@@ -41,7 +42,7 @@ class ImageFolder:
 
     def find(self, name: str, alone: bool = False) -> Path | None:
         """Return the image of a name, whatever folders that names. If `alone`, a single file matches any name."""
-        paths = self._paths.get(name.replace("\\", "/").rpartition("/")[2])
+        paths = self._paths.get(base_name(name))
         if paths and len(paths) > 1:
             raise FileError(paths[1], f"has the same name as {paths[0].name}; keep one of them in the folder")
         return paths[0] if paths else self._single if alone else None
@@ -76,14 +77,14 @@ class _OwnLimit:
                 Image.MAX_IMAGE_PIXELS = self._saved
 
 
-own_limit = _OwnLimit()
+_own_limit = _OwnLimit()
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels")
     try:
-        with own_limit, warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        with _own_limit, warnings.catch_warnings(action="ignore"), Image.open(path) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield file
@@ -97,7 +98,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise FileError(path, getattr(error, "strerror", None) or f"cannot be read as an image: {error}") from None
 
 
-def image_size(path: Path) -> tuple[int, int]:
+def read_size(path: Path) -> tuple[int, int]:
     """Return height and width as EXIF data turns them, without decoding the pixels."""
     with _opened(path) as file:
         # The base class's method: PNG's own would decode the whole image. A TIFF comes with its size turned.

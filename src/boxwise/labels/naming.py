@@ -19,12 +19,17 @@ _UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|' + CONTROL.pattern)
 
 def as_word(name: str) -> str:
     """Return a name that can stand as one field of a line."""
-    return re.sub(r"\s+", "-", CONTROL.sub("_", name))
+    return re.sub(r"\s+", "-", CONTROL.sub("_", name)) or "_"
 
 
 def as_file_name(name: str) -> str:
     """Return a name that is one visible file in a folder, on any system."""
     return _UNSAFE.sub("_", name) or "_"
+
+
+def base_name(name: str) -> str:
+    """Return the name of an image without its folders."""
+    return re.split(r"[/\\]", name)[-1]
 
 
 def only_classes(classes: Iterable[str]) -> Labels:
@@ -36,9 +41,7 @@ def _yaml_names(path: Path) -> list[str]:
     try:
         import yaml
     except ModuleNotFoundError:
-        raise FileError(
-            path, "reading YAML needs PyYAML; install it, or list one class a line in a text file"
-        ) from None
+        raise FileError(path, "reading YAML needs PyYAML; install it, or give a file of one class a line") from None
     try:
         document = yaml.safe_load(read_text(path))
     except (yaml.YAMLError, RecursionError) as error:
@@ -72,7 +75,7 @@ def _match(names: list[str], ids: Sequence[Any] | None, known: list[str], known_
     by_id = {str(value): at for at, value in enumerate(known_ids or [])}
     by_name: dict[str, int] = {}
     spellings = [known, map(as_word, known), (as_file_name(as_word(name)) for name in known), map(as_file_name, known)]
-    for spelled in [*spellings, (re.split(r"[/\\]", name)[-1] for name in known)]:
+    for spelled in [*spellings, map(base_name, known)]:
         fresh: dict[str, int] = {}
         for at, name in enumerate(spelled):
             fresh[name] = -1 if name in fresh else at

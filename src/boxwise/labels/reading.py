@@ -1,13 +1,18 @@
 """`read`: any format, from a file or a folder."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
+
+from boxwise.core.checks import choice, whole
 from boxwise.labels import coco, dota, yolo
 from boxwise.labels.files import FileError
-from boxwise.labels.images import ImageFolder, image_size, images_beside
+from boxwise.labels.images import ImageFolder, images_beside, read_size
 from boxwise.labels.naming import CLASS_LIST, number_like, only_classes, read_classes
 from boxwise.labels.recognise import label_files, recognise
 from boxwise.labels.table import Labels
@@ -18,11 +23,14 @@ PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
 
 
-def reporting(paths: Sequence[Path], progress: Progress | None) -> Iterator[Path]:
-    for done, path in enumerate(paths, 1):
-        yield path
+T = TypeVar("T")
+
+
+def reporting(items: Sequence[T], progress: Progress | None) -> Iterator[T]:
+    for done, item in enumerate(items, 1):
+        yield item
         if progress:
-            progress(done, len(paths))
+            progress(done, len(items))
 
 
 def _reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None:
@@ -40,22 +48,42 @@ def _own_classes(file: Path) -> list[str] | None:
     return next((read_classes(path) for path in lists if path.is_file()), None)
 
 
-def _read_yolo(
-    files: list[Path], format: str, images: PathLike | None, reference: Labels | None, progress: Progress | None
-) -> Labels:
-    known = dict(zip(reference.images, reference.sizes.tolist(), strict=True)) if reference is not None else {}
-    folder = functools.cache(lambda: images_beside(files[0]) if images is None else ImageFolder(Path(images)))
+class _Sizes:
+    """The sizes of images by name: the one given for all, else those of a reference, else from the images' files."""
 
-    def size_of(name: str) -> tuple[int, int] | None:
-        if all(size := known.get(name, [0])):
-            return size[0], size[1]
-        path = folder().find(name, alone=len(files) == 1)
-        return None if path is None else image_size(path)
+    def __init__(
+        self, files: list[Path], images: PathLike | None, size: tuple[int, int] | None, reference: Labels | None
+    ) -> None:
+        self._size, self._alone = size, len(files) == 1
+        self._known = {} if reference is None else dict(zip(reference.images, reference.sizes.tolist(), strict=True))
+        self._folder = functools.cache(lambda: images_beside(files[0]) if images is None else ImageFolder(Path(images)))
 
-    # A data set read from other labels is no class list: its order is not the one that the numbers refer to.
-    listed = reference.classes if reference is not None and reference.format != "dota" else None
-    classes = listed if reference is not None and reference.format is None else _own_classes(files[0]) or listed
-    return yolo.read_labels(reporting(files, progress), format, classes, size_of)
+    def __call__(self, name: str) -> tuple[int, int] | None:
+        height, width = self._size or self._known.get(name, (0, 0))
+        if height and width:
+            return height, width
+        path = self._folder().find(name, self._alone)
+        return None if path is None else read_size(path)
+
+
+def with_images(labels: Labels, folder: ImageFolder) -> Labels:
+    """Fill in the sizes and file names that are missing from the images in a folder."""
+    sizes, paths = labels.sizes.copy(), [folder.find(name, len(labels.images) == 1) for name in labels.images]
+    for size, path in zip(sizes, paths, strict=True):
+        if path and not size.all():
+            size[:] = read_size(path)
+    if labels.file_names or not any(paths):
+        return dataclasses.replace(labels, sizes=sizes)
+    files = [name + (path.suffix if path else ".png") for name, path in zip(labels.images, paths, strict=True)]
+    return dataclasses.replace(labels, sizes=sizes, file_names=files)
+
+
+def _yolo_classes(file: Path, reference: Labels | None) -> list[str] | None:
+    """A list that the caller gives wins over the files' own, and that over another data set's. DOTA's have no order."""
+    if reference is not None and reference.format is None:
+        return reference.classes
+    ordered = reference is not None and reference.format not in ("dota", "dota-results")
+    return _own_classes(file) or (reference.classes if ordered and reference is not None else None)
 
 
 def read(
@@ -63,21 +91,26 @@ def read(
     *,
     format: str | None = None,
     images: PathLike | None = None,
+    image_size: tuple[int, int] | None = None,
     names: Labels | PathLike | Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> Labels:
     """Read a label or result file, or a folder of them, into one table.
 
-    `format` is one of `FORMATS`; None recognises it. `images` is the folder that gives YOLO files their sizes; None
-    looks beside the labels and in the matching `images` folder.
+    `format` is one of `FORMATS`; None recognises it. The sizes of images, which YOLO files need, are `image_size`,
+    a (height, width) for all, or come from the folder `images`. Without either, YOLO's images are looked for beside the
+    labels and in the matching `images` folder.
 
     `names` says what numbers stand for: class names, a file of them, a COCO annotation file, or a `Labels`. The result
     lists its images and classes first, in its order, and after them any others that the files hold.
 
     `progress` is called with the number of files done and their total. Anything unreadable raises `FileError`.
     """
-    if format is not None and format not in FORMATS:
-        raise ValueError(f"format must be one of {', '.join(FORMATS)} or None, got {format!r}")
+    choice("format", format, dict.fromkeys([*FORMATS, None]))
+    if image_size is not None:
+        if np.shape(image_size) != (2,):
+            raise ValueError(f"image_size must be (height, width), got {image_size!r}")
+        image_size = whole("image_size", image_size[0], 1), whole("image_size", image_size[1], 1)
     reference = _reference(names)
     try:
         files = label_files(Path(path))
@@ -87,9 +120,14 @@ def read(
                 raise FileError(Path(path), "COCO labels are one JSON file; name it")
             (labels,) = map(coco.read, reporting(files, progress))
         elif format in ("yolo", "yolo-obb"):
-            labels = _read_yolo(files, format, images, reference, progress)
+            sizes = _Sizes(files, images, image_size, reference)
+            labels = yolo.read_labels(reporting(files, progress), format, _yolo_classes(files[0], reference), sizes)
         else:
             labels = (dota.read_labels if format == "dota" else dota.read_results)(reporting(files, progress))
     except OSError as error:
         raise FileError(Path(error.filename or path), error.strerror or str(error)) from None
-    return labels if reference is None else number_like(labels, reference)
+    if reference is not None:
+        labels = number_like(labels, reference)
+    if image_size is not None:
+        labels = dataclasses.replace(labels, sizes=np.where(labels.sizes > 0, labels.sizes, image_size))
+    return labels if images is None else with_images(labels, ImageFolder(Path(images)))

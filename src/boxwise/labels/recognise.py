@@ -1,6 +1,7 @@
 """Find the label files that a path stands for, and tell their format."""
 
 import math
+import os
 import reprlib
 from pathlib import Path
 
@@ -15,7 +16,7 @@ _SUBFOLDERS = ("labelTxt", "labels", "annotations")
 
 def label_files(path: Path) -> list[Path]:
     """Return a file itself; of a folder its text files, else its one JSON file, else those of its labels folder."""
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [path]
     entries = list_folder(path)
     texts = [entry for entry in entries if entry.suffix.lower() == ".txt" and entry.name.lower() != CLASS_LIST]
@@ -45,10 +46,10 @@ def _fitting(fields: list[str]) -> set[str]:
         "dota": len(fields) in (9, 10)
         and all(numeric[:8])
         and (not numeric[8] or (fields[8].isdecimal() and values[-1].is_integer())),
-        "dota-results": len(fields) == 10 and all(numeric[1:]) and not numeric[0],
+        "dota-results": len(fields) == 10
+        and all(numeric[1:])
+        and (not numeric[0] or (0 <= values[1] <= 1 and max(values[2:]) > MAX_FRACTION)),
     }
-    if not any(fits.values()) and len(fields) == 10 and all(numeric) and 0 <= values[1] <= 1:
-        return {"dota-results"}
     return {"dota"} if dota.header(fields) else {name for name, fit in fits.items() if fit}
 
 
@@ -68,8 +69,16 @@ def recognise(paths: list[Path]) -> str:
             fitting = _fitting(line.split())
             narrowed = possible & fitting if possible else fitting
             if len(narrowed) <= 1:  # a line that fits nothing is left for a reader to explain
-                return min(narrowed or possible or {"dota"})
+                return min(narrowed or possible or {"yolo" if len(line.split()) in (5, 6) else "dota"})
             possible = narrowed
     if possible:
         raise FileError(paths[0], f"could be {' or '.join(sorted(possible))}; say which with --from")
     return "dota"
+
+
+def file_for_image(labels: Path, image: Path) -> Path:
+    """Return the one file in a folder of labels that belongs to an image file, or else `labels`."""
+    if not os.path.isfile(image):
+        return labels
+    own = (path for path in label_files(labels) if stem(path) == stem(image) and not dota.TASK.match(path.name))
+    return next(own, labels)

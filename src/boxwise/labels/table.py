@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from boxwise.ops.geometry import convert
+
 _ROWS = {
     "quads": (np.float64, (8,)),
     "image_index": (np.int64, ()),
@@ -93,6 +95,11 @@ def corners(xywh: np.ndarray) -> np.ndarray:
     left, top, width, height = xywh.T
     right, bottom = left + width, top + height
     return np.stack([left, top, right, top, right, bottom, left, bottom], 1)
+
+
+def envelopes(labels: Labels) -> np.ndarray:
+    """Return the (N, 4) `xywh` boxes that the file had, or else those around the quads."""
+    return convert(labels.quads, "quad", "xywh") if labels.xywh is None else labels.xywh
 
 
 def rows_by(index: np.ndarray, count: int) -> list[np.ndarray]:

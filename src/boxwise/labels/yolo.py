@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.labels.fields import check_count, numbers, read_block, read_each, stack
+from boxwise.labels.fields import as_lines, check_count, numbers, read_block, read_each, stack
 from boxwise.labels.files import FileError, read_lines, stem
-from boxwise.labels.table import Labels, corners
+from boxwise.labels.table import Labels, corners, envelopes
 
 MAX_CLASSES = 100_000
 MAX_FRACTION = 16
 """Boxes may lie off the image, but a coordinate this many images away is in pixels."""
+
+NEEDS_SIZE = "YOLO coordinates are fractions of the image's size: give --images or --image-size"
 
 _FORMS = {"yolo": "class cx cy w h [score]", "yolo-obb": "class x1 y1 x2 y2 x3 y3 x4 y4 [score]"}
 
@@ -59,7 +61,7 @@ def read_labels(
         if len(tables[-1]):
             width = tables[-1].shape[1]
             if not all(sizes[-1]):
-                raise FileError(path, "YOLO coordinates need the image's size, and no image was found; give --images")
+                raise FileError(path, f"no image was found for this file. {NEEDS_SIZE}")
     table, image_index = stack([table.reshape(-1, width or plain) for table in tables], width or plain)
     scale = np.array(sizes).reshape(-1, 2)[image_index, ::-1]
     boxes = table[:, 1:plain] * np.tile(scale, plain // 2)
@@ -75,3 +77,14 @@ def read_labels(
         classes=classes or [str(index) for index in range(int(table[:, 0].max(initial=-1)) + 1)],
         format=format,
     )
+
+
+def labels_text(labels: Labels, format: str) -> str:
+    """Return the file of one image."""
+    boxes = labels.quads
+    if format == "yolo":
+        xywh = envelopes(labels)
+        boxes = np.hstack([xywh[:, :2] + xywh[:, 2:] / 2, xywh[:, 2:]])
+    fractions = boxes / np.tile(labels.sizes[labels.image_index, ::-1], boxes.shape[1] // 2)
+    scores = [] if labels.scores is None else [labels.scores]
+    return as_lines("%d" + " %.10g" * boxes.shape[1] + " %r" * len(scores), labels.class_index, *fractions.T, *scores)

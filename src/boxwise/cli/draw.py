@@ -1,0 +1,86 @@
+"""`boxwise draw`: labels or detections on their image."""
+
+import colorsys
+import math
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from PIL import Image
+
+import boxwise
+from boxwise.cli.messages import say, say_notes, showing
+from boxwise.cli.sources import From, NamesFile, input_files, load
+from boxwise.labels import FileError, Labels
+from boxwise.labels.files import check_output, stem
+from boxwise.labels.images import image_format, read_image, read_size, write_image
+from boxwise.labels.naming import as_word, base_name
+from boxwise.labels.recognise import file_for_image
+from boxwise.labels.writing import counted, some
+
+_GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
+
+
+def _class_colors(count: int) -> np.ndarray:
+    colors = [colorsys.hsv_to_rgb(at * _GOLDEN % 1, 0.85, 1) for at in range(count)]
+    return np.rint(255 * np.array(colors).reshape(-1, 3)).astype(np.uint8)
+
+
+def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
+    """A file that is made for one image belongs to the image, whatever their names."""
+    name = as_word(stem(image))
+    own = [at for at, known in enumerate(labels.images) if as_word(base_name(known)) == name]
+    if len(own) > 1:
+        raise FileError(source, f"has several images named {some([name])}: {some(labels.images[at] for at in own)}")
+    if own:
+        return labels.select(labels.image_index == own[0])
+    if not len(labels) or (labels.format in ("dota", "yolo", "yolo-obb") and source.is_file()):
+        return labels
+    hint = "; --names with the annotation file says which image an id is" if labels.format == "coco-results" else ""
+    raise FileError(source, f"has nothing on the image {some([name])}, only on {some(labels.images)}{hint}")
+
+
+def draw(
+    image: Annotated[Path, typer.Argument(help="The image.")],
+    labels: Annotated[Path, typer.Argument(help="Its labels or detections, in any format: a file or a folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")],
+    min_score: Annotated[float | None, typer.Option(help="Leave out detections that score less.")] = None,
+    width: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="Of lines, in pixels. By default it follows the image's size.")
+    ] = None,
+    text: Annotated[bool, typer.Option(help="Write class names and scores.")] = True,
+    format: From = None,
+    names: NamesFile = None,
+) -> None:
+    """Draw labels or detections on their image, with class colours, names and scores."""
+    if min_score is not None and math.isnan(min_score):
+        raise typer.BadParameter("must be a number, got nan", param_hint="--min-score")
+    image_format(output)
+    check_output(output, [image, *input_files(labels, names)])
+    size, source = read_size(image), file_for_image(labels, image)
+    objects = _of_image(load(source, format, names, None, size), image, source)
+    if objects.scores is not None:
+        order = np.argsort(objects.scores, kind="stable")  # the best lie on top
+        order = order[objects.scores[order] >= (-math.inf if min_score is None else min_score)]
+        if hidden := len(objects) - len(order):
+            say_notes([f"Left out {counted(hidden, 'detection')} scoring under {min_score:g}."])
+        objects = objects.select(order)
+
+    colors, captions = _class_colors(len(objects.classes)), [objects.classes[at] for at in objects.class_index]
+    if objects.scores is not None:
+        captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
+    with showing("Drawing"):
+        pixels = read_image(image)
+        boxwise.draw(
+            pixels,
+            objects.quads,
+            colors=colors[objects.class_index],
+            width=width or max(1, round(max(size) / 1000)),
+            labels=captions if text else None,
+            out=pixels,
+        )
+        write_image(output, Image.fromarray(pixels))
+    for at, count in zip(*np.unique(objects.class_index, return_counts=True), strict=True):
+        say(f"{count:>8,}  #{colors[at].tobytes().hex()}  {objects.classes[at]}")
+    say(f"Wrote {counted(len(objects), 'box')} to {output}")

@@ -1,0 +1,68 @@
+"""The options with which commands read labels, and the checks that keep their output off their input."""
+
+import enum
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxwise.cli.messages import say, say_notes, showing
+from boxwise.labels import FORMATS, Labels, read, write
+from boxwise.labels.files import check_folder, check_output, make_folder
+from boxwise.labels.recognise import label_files
+from boxwise.labels.writing import counted, target_format
+
+Format = enum.StrEnum("Format", {name: name for name in FORMATS})  # type: ignore[misc]
+
+From = Annotated[Format | None, typer.Option("--from", help="The format to read, if it cannot be recognised.")]
+NamesFile = Annotated[
+    Path | None,
+    typer.Option("--names", help="What numbers stand for: a class list, a YOLO data.yaml or COCO annotations."),
+]
+Images = Annotated[Path | None, typer.Option("--images", help="The folder of images, for their sizes.")]
+ImageSize = Annotated[
+    str | None, typer.Option("--image-size", metavar="WIDTHxHEIGHT", help="One size for all images, such as 1024x768.")
+]
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    """Return (height, width) for `WIDTHxHEIGHT`, or for one number."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d{0,8})(?:\s*[xX×]\s*([1-9]\d{0,8}))?", text.strip())):
+        raise typer.BadParameter(f"expected WIDTHxHEIGHT such as 1024x768, got {text!r}", param_hint="--image-size")
+    return int(match[2] or match[1]), int(match[1])
+
+
+def load(
+    path: Path, format: Format | None, names: Path | None, images: Path | None, size: tuple[int, int] | None = None
+) -> Labels:
+    with showing("Reading files") as progress:
+        return read(
+            path, format=format and format.value, names=names, images=images, image_size=size, progress=progress
+        )
+
+
+def input_files(labels: Path, names: Path | None) -> list[Path]:
+    return [*label_files(labels), *([names] if names else [])]
+
+
+def save(labels: Labels, path: Path, format: str, inputs: list[Path]) -> None:
+    """Write labels, never over one of `inputs`, and tell what was written and what was lost."""
+    format = target_format(labels, format)
+    if format.startswith("coco") or (path.suffix.lower() == ".txt" and not os.path.isdir(path)):
+        make_folder(path.parent)
+        check_output(path, inputs)
+    else:
+        check_folder(path, [source for source in inputs if source.suffix.lower() == ".txt"])
+    with showing("Writing files") as progress:
+        notes = write(labels, path, format, progress=progress)
+    say_notes(notes)
+    say(f"Wrote {describe(labels)} as {format} to {path}")
+
+
+def describe(labels: Labels, image: str = "image") -> str:
+    rows = counted(len(labels), "object" if labels.scores is None else "detection")
+    return f"{rows} in {counted(len(labels.images), image)}"

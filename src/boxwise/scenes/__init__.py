@@ -1,0 +1,9 @@
+"""Work on whole scenes and data sets."""
+
+from boxwise.scenes.evaluate_labels import evaluate
+from boxwise.scenes.evaluation import Evaluation
+from boxwise.scenes.evaluator import Evaluator
+from boxwise.scenes.merging import merge
+from boxwise.scenes.tiling import Tiles, tile
+
+__all__ = ["Evaluation", "Evaluator", "Tiles", "evaluate", "merge", "tile"]

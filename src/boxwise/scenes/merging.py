@@ -1,0 +1,60 @@
+"""`merge`: put what was found in tiles back into their scenes."""
+
+import dataclasses
+
+import numpy as np
+
+from boxwise.core.checks import choice, real
+from boxwise.labels.dota import CUT
+from boxwise.labels.fields import Names
+from boxwise.labels.naming import base_name
+from boxwise.labels.table import Labels
+from boxwise.ops.geometry import area
+from boxwise.ops.suppress import nms
+from boxwise.scenes.patches import parse_patch
+
+MIDDLES = ("rate", "size")
+
+
+def _in_scenes(tiles: Labels, middle: str | None) -> Labels:
+    patches, scenes = [parse_patch(base_name(name), middle) for name in tiles.images], Names()
+    owners = np.array([scenes.code(patch.scene) for patch in patches], np.int64)
+    places = np.array([patch[1:] for patch in patches], np.float64).reshape(-1, 3)[tiles.image_index]
+    scales, origins = places[:, :1], places[:, 1:]
+    return dataclasses.replace(
+        tiles,
+        quads=(tiles.quads + np.tile(origins, 4)) / scales,
+        xywh=None if tiles.xywh is None else (tiles.xywh + np.pad(origins, ((0, 0), (0, 2)))) / scales,
+        area=None if tiles.area is None else tiles.area / scales[:, 0] ** 2,
+        image_index=owners[tiles.image_index],
+        images=scenes.all(),
+        sizes=np.zeros((len(scenes.all()), 2)),
+        file_names=None,
+        image_ids=None,
+    )
+
+
+def _without_repeats(labels: Labels, kept: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A box without area overlaps nothing, so suppression has left its copies."""
+    flat = np.flatnonzero(area(labels.quads[kept]) == 0)
+    keys = np.column_stack([groups[kept[flat]], labels.quads[kept[flat]].round(6)])
+    return np.delete(kept, np.delete(flat, np.unique(keys, axis=0, return_index=True)[1]))
+
+
+def merge(tiles: Labels, iou_threshold: float = 0.1, *, middle: str | None = None) -> Labels:
+    """Move detections from tiles into their scenes, and keep the best of those that overlap within a scene and class.
+
+    Images must be named `<scene>__<middle>__<left>___<top>`. `middle` is "rate" as in DOTA_devkit and `tile`, or "size"
+    as in mmrotate; None tells by the value, and raises `ValueError` for a name that could be either.
+
+    Rows come by scene, in falling score. Of labels without scores, one that is not flagged as cut is the best.
+    """
+    if not isinstance(tiles, Labels):
+        raise TypeError(f"tiles must be a Labels, got {type(tiles).__name__}")
+    choice("middle", middle, dict.fromkeys([*MIDDLES, None]))
+    iou_threshold = real("iou_threshold", iou_threshold, 0, 1)
+    labels = _in_scenes(tiles, middle)
+    scores = (labels.difficulty != CUT).astype(np.float64) if labels.scores is None else labels.scores
+    groups = labels.image_index * len(labels.classes) + labels.class_index
+    kept = _without_repeats(labels, nms(labels.quads, scores, iou_threshold, groups=groups), groups)
+    return labels.select(kept[np.argsort(labels.image_index[kept], kind="stable")])

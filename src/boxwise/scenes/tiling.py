@@ -1,0 +1,198 @@
+"""`tile`: cut a folder of scenes and their labels into tiles."""
+
+import contextlib
+import dataclasses
+import math
+import numbers
+from collections.abc import Generator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwise.core.checks import choice, real, whole
+from boxwise.core.threads import get_num_threads
+from boxwise.labels import dota
+from boxwise.labels.files import FileError, check_folder, make_folder, write_text
+from boxwise.labels.images import ImageFolder, read_size
+from boxwise.labels.naming import as_file_name, as_word, only_classes
+from boxwise.labels.reading import PathLike, Progress
+from boxwise.labels.table import Labels, rows_by
+from boxwise.labels.writing import counted, losses, other_files, respell, some
+from boxwise.scenes.cutting import IMAGE_FORMATS, Pixels, cut_objects
+from boxwise.scenes.patches import MAX_SCALE, MIN_SCALE, lay_patches, scaled, starts
+
+MAX_SIZE = 8192
+MAX_TILES = 1_000_000
+"""For one scene."""
+
+IMAGES, LABELS = "images", "labelTxt"
+
+
+class Tiles(NamedTuple):
+    labels: Labels
+    """What was written: the tiles as images, with their objects."""
+    notes: list[str]
+    """A sentence for each kind of input that is in no tile, or was changed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The checked options of `tile`."""
+
+    size: int
+    overlap: int
+    scales: tuple[float, ...]
+    min_visible: float
+
+    @classmethod
+    def checked(cls, size: int, overlap: int, scales: float | Sequence[float], min_visible: float) -> "Layout":
+        if whole("size", size, 1) > MAX_SIZE:
+            raise ValueError(f"size must be at most {MAX_SIZE}, got {size}")
+        if whole("overlap", overlap) >= size:
+            raise ValueError(f"overlap must be less than size, {size}, got {overlap}")
+        given = [scales] if isinstance(scales, numbers.Real | float) else scales
+        if not (unique := tuple(dict.fromkeys(real("scale", scale, MIN_SCALE, MAX_SCALE) for scale in given))):
+            raise ValueError("scales must hold at least one scale, got none")
+        return cls(int(size), int(overlap), unique, real("min_visible", min_visible, 0, 1))
+
+    def count(self, height: int, width: int) -> int:
+        return sum(
+            math.prod(len(starts(scaled(side, scale), self.size, self.overlap)) for side in (height, width))
+            for scale in self.scales
+        )
+
+
+def _pair(images: Path, labels: Labels, notes: list[str]) -> dict[Path, np.ndarray]:
+    """Return each image's file with its rows of `labels`."""
+    folder = ImageFolder(images)
+    paths = [path for name in folder.names() if (path := folder.find(name))]
+    if not paths:
+        raise FileError(images, "holds no images")
+    rows: dict[Path, np.ndarray] = {}
+    absent = []
+    for name, own in zip(labels.images, rows_by(labels.image_index, len(labels.images)), strict=True):
+        if (path := folder.find(name, alone=len(labels.images) == 1)) is None:
+            absent.append(name)
+        elif rows.setdefault(path, own) is not own:
+            raise FileError(path, f"the labels name this image twice, once as {some([name])}")
+    if absent and not rows:
+        raise FileError(images, f"holds none of the labelled images, {some(absent)}")
+    if absent:
+        notes.append(f"Left out the labels of {counted(len(absent), 'scene')} with no image: {some(absent)}.")
+    if labels.images and (bare := [path.name for path in paths if path not in rows]):
+        notes.append(f"Found no labels for {counted(len(bare), 'image')}, taken as empty: {some(bare)}.")
+    return {path: rows.get(path, np.empty(0, np.int64)) for path in paths}
+
+
+def _without_empty_images(labels: Labels) -> tuple[Labels, list[int]]:
+    used, index = np.unique(labels.image_index, return_inverse=True)
+    images = [labels.images[at] for at in used]
+    return dataclasses.replace(labels, image_index=index, images=images, sizes=labels.sizes[used]), used.tolist()
+
+
+def _joined(parts: list[Labels], size: int, suffix: str) -> Labels:
+    offsets = np.cumsum([0, *(len(part.images) for part in parts)])
+    images = [name for part in parts for name in part.images]
+    columns = ("quads", "class_index", "difficulty", "crowd")
+    return Labels(
+        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},  # type: ignore[arg-type]
+        image_index=np.concatenate([part.image_index + offset for part, offset in zip(parts, offsets, strict=False)]),
+        images=images,
+        classes=parts[0].classes,
+        sizes=np.full((len(images), 2), size),
+        file_names=[name + suffix for name in images],
+    )
+
+
+def _run(jobs: list[Pixels], executor: Executor | None) -> Generator[tuple[int, range], None, None]:
+    """Write the pictures. Yield a scene's position and some of its tiles whenever those are done."""
+    if executor is None:
+        pool = ThreadPoolExecutor(get_num_threads())
+        try:
+            for scene, job in enumerate(jobs):
+                for at, _ in enumerate(job.each(pool.map)):
+                    yield scene, range(at, at + 1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return
+    futures = {}
+    try:
+        for scene, job in enumerate(jobs):
+            futures[executor.submit(job.run)] = scene
+        for future in as_completed(futures):
+            future.result()
+            yield futures[future], range(len(jobs[futures[future]].patches))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def tile(
+    images: PathLike,
+    labels: Labels | None,
+    out: PathLike,
+    *,
+    size: int = 1024,
+    overlap: int = 200,
+    scales: float | Sequence[float] = 1.0,
+    min_visible: float = 0.7,
+    skip_empty: bool = False,
+    image_format: str = "png",
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Tiles:
+    """Cut an image, or a folder of them, into square tiles in `out/images`, with DOTA labels in `out/labelTxt`.
+
+    Each scene is cut once at each of `scales`. An object is moved whole into every tile that shows some of it, and is
+    flagged 2 where less than `min_visible` of its area shows. `skip_empty` leaves out tiles without objects.
+
+    `executor` gets a task for each scene, and its workers must see the same files. Without one, scenes are cut one
+    after another, on Boxwise's number of threads. `progress` is called with the tiles done and their total.
+    """
+    layout = Layout.checked(size, overlap, scales, min_visible)
+    suffix = choice("image_format", image_format, IMAGE_FORMATS)
+    if labels is not None and not isinstance(labels, Labels):
+        raise TypeError(f"labels must be a Labels, as boxwise.labels.read returns, or None; got {labels!r}")
+    if labels is None and skip_empty:
+        raise ValueError("skip_empty needs labels, or every tile would be left out")
+    out, objects = Path(out), only_classes([]) if labels is None else labels
+    notes = list(losses(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
+    scenes = _pair(Path(images), objects, notes)
+    check_folder(out / IMAGES, scenes)
+    names = respell(out, "image", [path.stem for path in scenes], lambda name: as_file_name(as_word(name)), notes)
+    words = respell(out, "class", objects.classes, dota.class_word, notes)
+
+    jobs, parts, unseen = [], [], 0
+    for name, (path, rows) in zip(names, scenes.items(), strict=True):
+        height, width = read_size(path)
+        if (count := layout.count(height, width)) > MAX_TILES:
+            raise FileError(path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
+        patches = [
+            patch for scale in layout.scales for patch in lay_patches(name, height, width, scale, size, layout.overlap)
+        ]
+        part, shown = cut_objects(objects.select(rows), patches, height, width, layout.size, layout.min_visible)
+        unseen += len(rows) - len(np.unique(shown))
+        if skip_empty:
+            part, used = _without_empty_images(part)
+            patches = [patches[at] for at in used]
+        parts.append(part)
+        jobs.append(Pixels(path.absolute(), patches, layout.size, (out / IMAGES).absolute(), suffix))
+    if unseen:
+        notes.append(f"Left out {counted(unseen, 'object')} lying wholly off the image.")
+
+    tiles, done = _joined(parts, layout.size, suffix), 0
+    make_folder(out / IMAGES)
+    if labels is not None:
+        make_folder(out / LABELS)
+    tile_rows = [rows_by(part.image_index, len(part.images)) for part in parts]
+    with contextlib.closing(_run(jobs, executor)) as finished:
+        for scene, positions in finished:
+            for at in positions if labels is not None else ():  # after the picture, so that no label lacks its image
+                text = dota.labels_text(parts[scene].select(tile_rows[scene][at]), words)
+                write_text(out / LABELS / f"{parts[scene].images[at]}.txt", text)
+            done += len(positions)
+            if progress:
+                progress(done, len(tiles.images))
+    return Tiles(tiles, notes + other_files(out / IMAGES, tiles.file_names or [], suffix))
