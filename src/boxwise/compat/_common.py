@@ -1,0 +1,43 @@
+"""Arguments that torchvision, mmcv and detectron2 spell alike."""
+
+from typing import Any
+
+from boxwise import roi_align
+from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, working_dtype
+
+
+def rows(name: str, value: Any, width: int) -> Array:
+    """Return the argument `name` as an (N, `width`) array."""
+    array = as_array(name, value)
+    if getattr(array, "is_quantized", False):
+        raise TypeError(f"{name} must not be quantized, got {array.dtype}; call dequantize() first")
+    if array.ndim != 2 or array.shape[1] != width:
+        raise ValueError(f"{name} must have shape (N, {width}), got {tuple(array.shape)}")
+    return array
+
+
+def categories(name: str, value: Any, boxes: Array) -> Array:
+    """Return one int64 group a box. The originals take any type, and callers often slice theirs from a float table."""
+    array = as_array(name, value)
+    if array.shape != boxes.shape[:1]:
+        raise ValueError(f"{name} must have shape ({boxes.shape[0]},), one for each box, got {tuple(array.shape)}")
+    return cast(detached(array), "int64")
+
+
+def split_rois(name: str, rois: Any, width: int, maps: Array) -> tuple[Array, Array]:
+    """Return the boxes and the index of (K, 1 + `width`) RoIs, whose first column numbers the image."""
+    maps, rois = as_arrays(**{"input": maps, name: rows(name, rois, 1 + width)})
+    rois = detached(rois)
+    return cast(rois[:, 1:], working_dtype(maps, rois)), cast(rois[:, 0], "int64")
+
+
+def pooled(maps: Any, boxes: Array, index: Array, output_size: Any, sampling_ratio: Any, **options: Any) -> Array:
+    """`roi_align` where any ratio below 1 is adaptive, and the result is contiguous, so that callers may `view` it."""
+    ratio = max(sampling_ratio, 0)
+    result = roi_align(maps, boxes, index, output_size, sampling_ratio=ratio, layout="channels_first", **options)
+    return result.contiguous() if hasattr(result, "contiguous") else result
+
+
+def pair(size: Any) -> tuple[Any, ...]:
+    """Return an `output_size` as the originals' modules store it."""
+    return tuple(size) if isinstance(size, (tuple, list)) else (size, size)

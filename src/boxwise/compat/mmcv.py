@@ -1,0 +1,319 @@
+"""The box operators of `mmcv.ops`, version 2. Rotated boxes are cx, cy, w, h and radians."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+import boxwise
+from boxwise.compat._common import categories, pair, pooled, rows, split_rois
+from boxwise.core.arrays import Array, as_arrays, as_stored, cast, detached, namespace, working_dtype
+from boxwise.core.checks import choice, positive
+from boxwise.nn import OptionsModule
+
+__all__ = [
+    "RoIAlign",
+    "RoIAlignRotated",
+    "batched_nms",
+    "box_iou_quadri",
+    "box_iou_rotated",
+    "diff_iou_rotated_2d",
+    "diff_iou_rotated_3d",
+    "nms",
+    "nms_quadri",
+    "nms_rotated",
+    "roi_align",
+    "roi_align_rotated",
+    "soft_nms",
+]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_MODES = {"iou": "iou", "iof": "iof"}
+_OFFSETS = {0: 0, 1: 1}
+_METHODS = {"naive": None, "linear": "linear", "gaussian": "gaussian"}
+_POOL_MODES = {"avg": None}
+_OLD_NAMES = {"iou_thr": "iou_threshold", "out_size": "output_size", "sample_num": "sampling_ratio"}
+
+
+def _renamed(options: Mapping[str, Any]) -> dict[str, Any]:
+    for old, new in _OLD_NAMES.items():
+        if old in options and new in options:
+            raise TypeError(f"give either {new} or its old name {old}, got both")
+    return {_OLD_NAMES.get(name, name): value for name, value in options.items()}
+
+
+def _with_old_names(function: _Function) -> _Function:
+    """Accept the keywords that mmcv has deprecated, since published configurations still use them."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        return function(*args, **_renamed(options))
+
+    return wrapper  # type: ignore[return-value]
+
+
+def box_iou_rotated(
+    bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
+) -> Tensor:
+    """Return the `iou` or `iof` (N, M) of boxes (N, 5) and (M, 5), or (N,) of `aligned` pairs, with no gradient."""
+    return _overlap(bboxes1, bboxes2, 5, mode, aligned, _direction(clockwise))
+
+
+def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    """Return the `iou` or `iof` (N, M) of quads (N, 8) and (M, 8), or (N,) of `aligned` pairs, with no gradient."""
+    return _overlap(bboxes1, bboxes2, 8, mode, aligned, "quad")
+
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    """Return the differentiable IoU (B, N) of paired clockwise boxes (B, N, 5)."""
+    return as_stored(boxwise.iou(box1, box2, paired=True, fmt="obb"), box1, box2)
+
+
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    """Return the differentiable IoU (B, N) of paired boxes (B, N, 7): the centre, three sides and the yaw."""
+    return as_stored(boxwise.iou3d(box3d1, box3d2, paired=True), box3d1, box3d2)
+
+
+@_with_old_names
+def nms(
+    boxes: Array, scores: Array, iou_threshold: float, offset: int = 0, score_threshold: float = 0, max_num: int = -1
+) -> tuple[Array, Array]:
+    """Return the (K, 5) kept boxes with their scores, best first, and their indices, from (N, 4) `xyxy` boxes.
+
+    `offset` 1 adds one to each width and height. `score_threshold` and `max_num` apply only if above 0.
+    """
+    return _nms(boxes, scores, None, iou_threshold, offset, score_threshold, max_num)
+
+
+@_with_old_names
+def soft_nms(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+) -> tuple[Array, Array]:
+    """Return the (K, 5) kept boxes with their lowered scores, and their indices.
+
+    `method` is `linear`, `gaussian`, or `naive` for hard suppression.
+    """
+    return _soft_nms(boxes, scores, None, iou_threshold, sigma, min_score, method, offset, -1)
+
+
+def nms_rotated(
+    dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, clockwise: bool = True
+) -> tuple[Tensor, Tensor | None]:
+    """Return the (K, 6) kept boxes with their scores, and their indices; for no boxes, `dets` and None.
+
+    Boxes with different `labels` do not suppress each other.
+    """
+    if dets.shape[0] == 0:
+        return dets, None
+    return _nms_rotated(dets, scores, _labels(labels, dets), iou_threshold, clockwise, -1)
+
+
+def nms_quadri(
+    dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """`nms_rotated` for (N, 8) quads, giving (K, 9)."""
+    if dets.shape[0] == 0:
+        return dets, None
+    return _nms_quadri(dets, scores, _labels(labels, dets), iou_threshold, -1)
+
+
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: Mapping[str, Any] | None, class_agnostic: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Suppress within each category of `idxs` (N,). Returns the kept boxes with their scores, and their indices.
+
+    `nms_cfg` holds `type` (`nms` by default, `soft_nms`, `nms_rotated` or `nms_quadri`) and that function's options,
+    and may hold `max_num`, `class_agnostic` and `split_thr`, which has no effect. None only sorts by score.
+    """
+    if nms_cfg is None:
+        order = torch.argsort(scores, descending=True, stable=True)
+        return _detections(boxes, order, scores[order])
+    options = _renamed(nms_cfg)
+    kind = options.pop("type", "nms")
+    kind = next((name for name, (public, _) in _TYPES.items() if kind is public), kind)
+    suppress, defaults = choice("nms_cfg['type']", kind, _TYPES)[1], _DEFAULTS[kind]
+    groups = None if options.pop("class_agnostic", class_agnostic) else categories("idxs", idxs, boxes)
+    options.pop("split_thr", None)
+    options = defaults | options
+    if len(options) > len(defaults) or options["iou_threshold"] is inspect.Parameter.empty:
+        raise ValueError(
+            f"nms_cfg of type {kind!r} takes {', '.join(defaults)}, class_agnostic and split_thr, "
+            f"and all but 'soft_nms' need iou_threshold; got {', '.join(nms_cfg) or 'nothing'}"
+        )
+    return suppress(boxes, scores, groups, **options)
+
+
+def roi_align(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Tensor:
+    """Pool (K, C, h, w) from `input` (N, C, H, W) and `rois` (K, 5): the image, then x1, y1, x2, y2."""
+    choice("pool_mode", pool_mode, _POOL_MODES)
+    boxes, index = split_rois("rois", rois, 4, input)
+    return pooled(input, boxes, index, output_size, sampling_ratio, scale=spatial_scale, aligned=aligned, fmt="xyxy")
+
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    """Pool (K, C, h, w) from `input` (N, C, H, W) and `rois` (K, 6): the image, then a rotated box.
+
+    Angles run counter-clockwise by default, against those of `box_iou_rotated` and `nms_rotated`.
+    """
+    boxes, index = split_rois("rois", rois, 5, input)
+    scale, fmt = positive("spatial_scale", spatial_scale), _direction(clockwise)
+    if not aligned:  # mmcv grows a side under one pixel about the centre, and `boxwise.roi_align` from a corner
+        lengths, scale = boxes[:, :4] * scale, 1.0
+        boxes = torch.cat([lengths[:, :2], lengths[:, 2:].clamp(min=1), boxes[:, 4:]], 1)
+    return pooled(input, boxes, index, output_size, sampling_ratio, scale=scale, aligned=aligned, fmt=fmt)
+
+
+class RoIAlign(OptionsModule):
+    """`roi_align` as a module. `use_torchvision` has no effect."""
+
+    @_with_old_names
+    def __init__(
+        self,
+        output_size: int | Sequence[int],
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        pool_mode: str = "avg",
+        aligned: bool = True,
+        use_torchvision: bool = False,
+    ) -> None:
+        choice("pool_mode", pool_mode, _POOL_MODES)
+        super().__init__(
+            output_size=pair(output_size), spatial_scale=float(spatial_scale), sampling_ratio=int(sampling_ratio),
+            pool_mode=pool_mode, aligned=aligned,
+        )  # fmt: skip
+        self.use_torchvision = use_torchvision
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_align(input, rois, **self.options())
+
+
+class RoIAlignRotated(OptionsModule):
+    """`roi_align_rotated` as a module."""
+
+    @_with_old_names
+    def __init__(
+        self,
+        output_size: int | Sequence[int],
+        spatial_scale: float,
+        sampling_ratio: int = 0,
+        aligned: bool = True,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__(
+            output_size=pair(output_size), spatial_scale=float(spatial_scale), sampling_ratio=int(sampling_ratio),
+            aligned=aligned, clockwise=clockwise,
+        )  # fmt: skip
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_align_rotated(input, rois, **self.options())
+
+
+def _direction(clockwise: bool) -> str:
+    return "obb" if clockwise else "obb_ccw"
+
+
+def _overlap(bboxes1: Tensor, bboxes2: Tensor, width: int, mode: str, aligned: bool, fmt: str) -> Tensor:
+    a, b = detached(rows("bboxes1", bboxes1, width)), detached(rows("bboxes2", bboxes2, width))
+    return as_stored(boxwise.iou(a, b, mode=choice("mode", mode, _MODES), paired=aligned, fmt=fmt), a, b)
+
+
+def _labels(labels: Tensor | None, dets: Tensor) -> Tensor | None:
+    return None if labels is None else categories("labels", labels, dets)
+
+
+def _limit(max_num: int) -> int | None:
+    return max_num if max_num > 0 else None
+
+
+def _grown(boxes: Array, offset: int) -> Array:
+    """Return (N, 4) boxes in continuous coordinates: with `offset` 1, x2 and y2 name the last pixel."""
+    boxes = detached(rows("boxes", boxes, 4))
+    if not choice("offset", offset, _OFFSETS):
+        return boxes
+    boxes = cast(boxes, working_dtype(boxes))
+    return namespace(boxes).hstack([boxes[:, :2], boxes[:, 2:] + 1])
+
+
+def _detections(boxes: Array, keep: Array, kept_scores: Array) -> tuple[Array, Array]:
+    return namespace(boxes).hstack([boxes[keep], kept_scores[:, None]]), keep
+
+
+def _nms(
+    boxes: Array, scores: Array, groups: Array, iou_threshold: float, offset: int, score_threshold: float, max_num: int
+) -> tuple[Array, Array]:
+    boxes, scores = as_arrays(boxes=boxes, scores=scores)
+    keep = boxwise.nms(
+        _grown(boxes, offset), scores, iou_threshold, groups=groups,
+        min_score=score_threshold if score_threshold > 0 else None, max_keep=_limit(max_num), fmt="xyxy",
+    )  # fmt: skip
+    return _detections(boxes, keep, scores[keep])
+
+
+def _soft_nms(
+    boxes: Array, scores: Array, groups: Array,
+    iou_threshold: float, sigma: float, min_score: float, method: str, offset: int, max_num: int,
+) -> tuple[Array, Array]:  # fmt: skip
+    boxes, scores = as_arrays(boxes=boxes, scores=scores)
+    grown, scores, decay = _grown(boxes, offset), detached(scores), choice("method", method, _METHODS)
+    options = {"iou_threshold": iou_threshold, "min_score": min_score, "groups": groups, "max_keep": _limit(max_num)}
+    if decay is None:
+        keep = boxwise.nms(grown, scores, **options, fmt="xyxy")
+        return _detections(boxes, keep, scores[keep])
+    return _detections(boxes, *boxwise.soft_nms(grown, scores, method=decay, sigma=sigma, **options, fmt="xyxy"))
+
+
+def _nms_rotated(
+    dets: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, clockwise: bool, max_num: int
+) -> tuple[Tensor, Tensor]:
+    dets, fmt = rows("dets", dets, 5), _direction(clockwise)
+    keep = boxwise.nms(dets, scores, iou_threshold, groups=groups, max_keep=_limit(max_num), fmt=fmt)
+    return _detections(dets, keep, scores[keep])
+
+
+def _nms_quadri(
+    dets: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, max_num: int
+) -> tuple[Tensor, Tensor]:
+    dets = rows("dets", dets, 8)
+    keep = boxwise.nms(dets, scores, iou_threshold, groups=groups, max_keep=_limit(max_num), fmt="quad")
+    return _detections(dets, keep, scores[keep])
+
+
+def _options_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return what `nms_cfg` may hold for a type, with the defaults."""
+    parameters = list(inspect.signature(function).parameters.values())[2:]
+    return {each.name: each.default for each in parameters if each.name != "labels"} | {"max_num": -1}
+
+
+_TYPES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "nms": (nms, _nms),
+    "soft_nms": (soft_nms, _soft_nms),
+    "nms_rotated": (nms_rotated, _nms_rotated),
+    "nms_quadri": (nms_quadri, _nms_quadri),
+}
+_DEFAULTS = {name: _options_of(public) for name, (public, _) in _TYPES.items()}

@@ -1,0 +1,104 @@
+"""Modules for `torch.nn` models. Importing this registers every operator, as `torch.export.load` needs."""
+
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwise import autograd, iou_loss, random_flip, roi_align, roi_sample
+from boxwise.core.checks import real
+from boxwise.core.formats import Formats
+from boxwise.ops.flip import RandomlyFlipped
+from boxwise.ops.roi import Crops
+
+__all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
+
+for _family in pkgutil.iter_modules(autograd.__path__, f"{autograd.__name__}."):
+    importlib.import_module(_family.name)
+
+
+class OptionsModule(torch.nn.Module):
+    """A module with no weights, which keeps the options of a function as attributes."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._option_names = tuple(options)
+        for name, value in options.items():
+            setattr(self, name, value)
+
+    def options(self) -> dict[str, Any]:
+        """Return the options as they now stand, by name."""
+        return {name: getattr(self, name) for name in self._option_names}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+
+
+class RoIAlign(OptionsModule):
+    """`boxwise.roi_align`, on one map or on a pyramid with a list of scales."""
+
+    def __init__(
+        self, output_size: int | Sequence[int], *, scale: float | Sequence[float] = 1.0, sampling_ratio: int = 0,
+        aligned: bool = True, canonical_size: float = 224, canonical_scale: float = 1 / 16,
+        layout: str | None = None, deterministic: bool | None = None, fmt: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            output_size=output_size, scale=scale, sampling_ratio=sampling_ratio, aligned=aligned,
+            canonical_size=canonical_size, canonical_scale=canonical_scale, layout=layout, deterministic=deterministic,
+            fmt=fmt,
+        )  # fmt: skip
+
+    def forward(
+        self, features: Tensor | Sequence[Tensor], boxes: Tensor, index: Tensor | None = None,
+        levels: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        return roi_align(features, boxes, index, levels=levels, **self.options())
+
+
+class RoISample(OptionsModule):
+    """`boxwise.roi_sample`."""
+
+    def __init__(
+        self, output_size: int | Sequence[int], *, interpolation: str = "bilinear", padding: str = "border",
+        return_mask: bool = False, layout: str | None = None, deterministic: bool | None = None, fmt: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            output_size=output_size, interpolation=interpolation, padding=padding, return_mask=return_mask,
+            layout=layout, deterministic=deterministic, fmt=fmt,
+        )  # fmt: skip
+
+    def forward(self, images: Tensor, boxes: Tensor, index: Tensor | None = None) -> Tensor | Crops:
+        return roi_sample(images, boxes, index, **self.options())
+
+
+class IoULoss(OptionsModule):
+    """`boxwise.iou_loss`."""
+
+    def __init__(
+        self, *, mode: str = "iou", form: str = "linear", eps: float = 1e-6, reduction: str = "mean",
+        fmt: Formats = None,
+    ) -> None:  # fmt: skip
+        super().__init__(mode=mode, form=form, eps=eps, reduction=reduction, fmt=fmt)
+
+    def forward(self, pred: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        return iou_loss(pred, target, weight=weight, **self.options())
+
+
+class RandomFlip(OptionsModule):
+    """`boxwise.random_flip`. Like dropout, it acts only in training: after `eval()` it flips nothing."""
+
+    def __init__(
+        self, p: float = 0.5, *, direction: str = "horizontal", layout: str | None = None, normalized: bool = False,
+        fmt: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(p=real("p", p, 0, 1), direction=direction, layout=layout, normalized=normalized, fmt=fmt)
+
+    def forward(
+        self, images: Tensor | None, boxes: Tensor | None = None, index: Tensor | None = None, *,
+        sizes: Any = None, generator: torch.Generator | None = None,
+    ) -> RandomlyFlipped:  # fmt: skip
+        options = self.options() if self.training else self.options() | {"p": 0.0}
+        return random_flip(images, boxes, index, sizes=sizes, generator=generator, **options)

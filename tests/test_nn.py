@@ -1,0 +1,90 @@
+import inspect
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import boxwise
+from boxwise import nn
+from tests.references.boxes import random_boxes
+
+FUNCTIONS = {
+    nn.RoIAlign: boxwise.roi_align,
+    nn.RoISample: boxwise.roi_sample,
+    nn.IoULoss: boxwise.iou_loss,
+    nn.RandomFlip: boxwise.random_flip,
+}
+
+
+@pytest.fixture
+def scene(tensors, rng):
+    boxes = random_boxes(rng, 3, "obb", 8) / np.float32(2) + np.float32([8, 8, 0, 0, 0])
+    return tensors.put(rng.normal(size=(2, 3, 16, 16)), np.float32), tensors.put(boxes), tensors.put([1, 0, 1])
+
+
+@pytest.mark.parametrize(("module", "function"), FUNCTIONS.items())
+def test_a_module_has_the_options_and_defaults_of_its_function(module, function):
+    options, arguments = inspect.signature(module).parameters, inspect.signature(module.forward).parameters
+    expected = inspect.signature(function).parameters
+    assert {*options, *arguments} - {"self"} == set(expected) - {"out"}
+    assert all(option.default == expected[name].default for name, option in options.items())
+    given = {name: 0.25 + n for n, name in enumerate(options)}
+    made = pickle.loads(pickle.dumps(module(**given)))
+    assert repr(made) == f"{module.__name__}({', '.join(f'{name}={value}' for name, value in given.items())})"
+    assert not made.state_dict()
+
+
+def test_roi_align(scene):
+    images, boxes, index = scene
+    maps = [images.requires_grad_(), images[..., ::2, ::2]]
+    options = {"scale": [1, 0.5], "sampling_ratio": 2, "fmt": "obb"}
+    found = nn.RoIAlign((2, 3), **options)(maps, boxes, index, 1 - index)
+    expected = boxwise.roi_align(maps, boxes, index, (2, 3), levels=1 - index, **options)
+    assert torch.equal(found, expected)
+    assert_close(*(torch.autograd.grad(each.sum(), images) for each in (found, expected)))
+
+
+def test_roi_sample_follows_its_attributes(scene):
+    module = nn.RoISample(3, padding="zero", return_mask=True, fmt="obb")
+    module.output_size = 4
+    assert_close(module(*scene), boxwise.roi_sample(*scene, 4, padding="zero", return_mask=True, fmt="obb"))
+
+
+def test_iou_loss(tensors):
+    pred, target = tensors.put([[0.0, 0, 2, 2], [0, 0, 1, 1]]).requires_grad_(), tensors.put([[0.0, 0, 4, 2]] * 2)
+    loss = nn.IoULoss(reduction="sum")(pred, target, tensors.put([3.0, 0]))
+    loss.backward()
+    assert loss.item() == pytest.approx(1.5)
+    assert pred.grad[:, 2].tolist() == pytest.approx([-0.75, 0])
+
+
+def test_random_flip_acts_only_in_training(scene):
+    module = nn.RandomFlip(1.0, direction="vertical", fmt="obb")
+    flipped = module(*scene)
+    assert flipped.which.all()
+    assert_close(flipped[:2], boxwise.flip(*scene, direction="vertical", fmt="obb"))
+    unchanged = module.eval()(*scene)
+    assert not unchanged.which.any()
+    assert_close(unchanged[:2], scene[:2], rtol=0, atol=0)
+
+
+def test_random_flip_takes_sizes_and_a_generator():
+    boxes = torch.tensor([0.0, 0, 1, 1]).expand(32, 1, 4)
+    found = nn.RandomFlip()(None, boxes, sizes=(4, 9), generator=torch.Generator().manual_seed(0))
+    assert torch.equal(found.which, torch.rand(32, generator=torch.Generator().manual_seed(0)) < 0.5)
+    assert torch.equal(found.boxes[:, 0, 0], 8.0 * found.which)
+
+
+def test_importing_registers_every_operator():
+    script = (
+        "import pathlib, re, torch, boxwise.nn\n"
+        "files = pathlib.Path(boxwise.autograd.__path__[0]).glob('*.py')\n"
+        r"names = [n for file in files for n in re.findall(r'@operator.*\ndef (\w+)', file.read_text('utf-8'))]"
+        "\nassert 'pool_rois' in names\n"
+        "for name in names: getattr(torch.ops.boxwise, name)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
