@@ -1,0 +1,129 @@
+"""`boxwise eval`: score results against the truth."""
+
+import enum
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from boxwise.cli.messages import say, say_notes, showing
+from boxwise.cli.sources import Format, From, Images, ImageSize, NamesFile, load, parse_size
+from boxwise.labels import FileError, read
+from boxwise.labels.files import check_output
+from boxwise.labels.images import image_format, write_image
+from boxwise.scenes import Evaluation, evaluate
+from boxwise.scenes.evaluation import protocol_of
+from boxwise.scenes.evaluation_plot import draw_curves
+
+Protocol = enum.StrEnum("Protocol", ["dota", "coco"])
+
+_COUNTS = ("truths", "ignored", "detections")
+_IGNORED = {"dota": "Difficult", "coco": "Crowds"}
+_HEADINGS = {"ap": "AP", "ap_all_points": "All-point AP", "recall": "Recall", "ap50": "AP50", "ap75": "AP75"}
+
+
+def eval(
+    truth: Annotated[Path, typer.Argument(help="The labels: a DOTA, YOLO or COCO file, or a folder of them.")],
+    results: Annotated[Path, typer.Argument(help="The detections, likewise.")],
+    protocol: Annotated[
+        Protocol | None, typer.Option(help="By default coco for COCO and upright YOLO labels, else dota.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Also draw precision against recall in this picture.")] = None,
+    iou: Annotated[
+        float | None, typer.Option(help="For dota, the IoU that a match must exceed; 0.5 by default.")
+    ] = None,
+    max_detections: Annotated[
+        int | None, typer.Option(help="For coco, how many of a class count in an image; 100 by default.")
+    ] = None,
+    names: NamesFile = None,
+    images: Images = None,
+    image_size: ImageSize = None,
+    truth_format: From = None,
+    results_format: Annotated[
+        Format | None, typer.Option("--results-from", help="The same for RESULTS; --from is for TRUTH.")
+    ] = None,
+) -> None:
+    """Score detections against labels: average precision for each class, by DOTA's protocol or COCO's."""
+    if plot is not None:
+        image_format(plot)
+        check_output(plot, [truth, results])
+    size = parse_size(image_size)
+    labels = load(truth, truth_format, names, images, size)
+    if str(labels.format).endswith("-results") and len(labels):
+        raise FileError(truth, "holds results; give the truth first and the results second")
+    name = protocol.value if protocol else "coco" if labels.format in ("coco", "yolo") else "dota"
+    try:
+        title = str(protocol_of(name, iou, max_detections))
+    except ValueError as error:
+        message = str(error).replace("iou_threshold", "--iou").replace("max_detections", "--max-detections")
+        raise typer.BadParameter(message.replace("be None", "be left out")) from None
+
+    try:
+        with showing("Reading results") as progress:
+            format = results_format and results_format.value
+            known = names if names and labels.format == "dota" else labels  # DOTA's labels number no classes
+            found = read(results, format=format, names=known, images=images, image_size=size, progress=progress)
+    except FileError as error:
+        raise FileError(error.path, error.cause.replace("--from", "--results-from"), error.line) from None
+    try:
+        with showing(f"Scoring {len(found):,} detections"):
+            result = evaluate(labels, found, name, iou_threshold=iou, max_detections=max_detections)
+    except ValueError as error:
+        raise FileError(results, str(error)) from None
+
+    if as_json:
+        print(json.dumps(_document(result, title), indent=1))
+    else:
+        _print_report(result, title, len(labels.images))
+    say_notes(result.notes)
+    if plot is not None:
+        write_image(plot, draw_curves(result, title if name == "dota" else "COCO, precision at IoU 0.5"))
+
+
+def _document(result: Evaluation, title: str) -> dict[str, Any]:
+    def known(scores: dict[str, float]) -> dict[str, float | None]:
+        return {key: None if math.isnan(value) else value for key, value in scores.items()}
+
+    return {
+        "protocol": result.protocol,
+        "description": title,
+        **known({"map": result.map}),
+        "metrics": known(result.metrics),
+        "classes": {name: known(scores) for name, scores in result.classes.items()},
+        "notes": result.notes,
+    }
+
+
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4f}"
+
+
+def _print_report(result: Evaluation, title: str, images: int) -> None:
+    keys = [key for key in result.metrics if key in _HEADINGS]
+    table = Table("Class", box=box.SIMPLE)
+    for heading in "Truths", _IGNORED[result.protocol], "Detections", *(_HEADINGS[key] for key in keys):
+        table.add_column(heading, justify="right")
+    totals = {key: sum(scores[key] for scores in result.classes.values()) for key in _COUNTS}
+    rows = [(name, scores) for name, scores in result.classes.items() if any(scores[key] for key in _COUNTS)]
+    for name, scores in *rows, ("all", totals | result.metrics):
+        table.add_row(name, *(f"{scores[key]:,}" for key in _COUNTS), *(_figure(scores[key]) for key in keys))
+    table.rows[max(len(rows) - 1, 0)].end_section = True
+
+    # The terminal's own width could cut digits off.
+    console = Console(width=10_000, color_system=None, markup=False, highlight=False, emoji=False)
+    with console.capture() as drawn:
+        console.print(table)
+    say(f"Protocol: {title}")
+    for line in drawn.get().splitlines():
+        say(line.rstrip())
+    if result.protocol == "coco":
+        for kind in "ap", "ar":
+            parts = {key[2:].replace("_", " "): value for key, value in result.metrics.items() if key.startswith(kind)}
+            say("   ".join(f"{kind.upper()}{part} {_figure(value)}" for part, value in parts.items()))
+    say(f"mAP {_figure(result.map)}; classes scored: {len(result.curves):,}; images: {images:,}")

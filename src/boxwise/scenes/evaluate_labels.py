@@ -1,0 +1,100 @@
+"""Score the results of one set of files against the labels of another."""
+
+import collections
+import reprlib
+
+import numpy as np
+
+from boxwise.core.formats import QUAD, XYWH
+from boxwise.labels.naming import number_like
+from boxwise.labels.table import Labels, corners
+from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
+
+
+def evaluate(
+    truth: Labels,
+    results: Labels,
+    protocol: str,
+    *,
+    iou_threshold: float | None = None,
+    max_detections: int | None = None,
+) -> Evaluation:
+    """Score what `boxwise.labels.read` returned, by the protocol `dota` or `coco`. The options are `Evaluator`'s.
+
+    Results without scores all score 1. A detection in an image that `truth` does not list raises `ValueError`.
+    """
+    rules = protocol_of(protocol, iou_threshold, max_detections)
+    for name, labels in ("truth", truth), ("results", results):
+        if not isinstance(labels, Labels):
+            raise TypeError(f"{name} must be Labels, as boxwise.labels.read returns, got {type(labels).__name__}")
+    if not _numbered_alike(truth, results):
+        results = number_like(results, truth)
+    _check_images(truth, results)
+    coco, notes = protocol == "coco", []
+
+    if coco and truth.xywh is not None and results.xywh is not None:
+        truth_boxes, boxes, fmt = truth.xywh, results.xywh, XYWH
+        if not np.allclose(truth.quads, corners(truth.xywh)):
+            notes.append("As in pycocotools, the upright bbox is scored, not the four corners of the segmentation.")
+    else:
+        truth_boxes, boxes, fmt = truth.quads, results.quads, QUAD
+        if len(results) and _are_upright(boxes) and not _are_upright(truth_boxes):
+            notes.append("The detections are all upright, and are scored against truths that are not.")
+    if coco and (difficult := np.count_nonzero(truth.difficulty)):
+        notes.append(f"Difficult truths counted like any other, since COCO knows only crowds: {difficult:,}.")
+    if results.scores is None:
+        notes.append("The results have no scores, so they rank in the order of their rows.")
+
+    ignore = truth.crowd if coco else truth.crowd | (truth.difficulty != 0)
+    areas = np.full(len(truth), np.nan) if truth.area is None else truth.area
+    truths = Truths(truth_boxes, fmt, truth.image_index, truth.class_index, ignore, areas)
+    scores = np.ones(len(results)) if results.scores is None else results.scores
+    columns = [boxes, results.image_index, results.class_index, scores]
+    if coco:
+        rows = _image_ranks(truth)[results.image_index].argsort(kind="stable")
+        columns = [column.take(rows, axis=0) for column in columns]
+    return score(rules, truths, Detections(columns[0], fmt, *columns[1:]), _distinct(results.classes), notes)
+
+
+def _numbered_alike(truth: Labels, results: Labels) -> bool:
+    """Whether `results` lists the images and classes of `truth` first, as `read(names=truth)` leaves it."""
+    lists = ((getattr(truth, name), getattr(results, name)) for name in ("images", "classes", "image_ids", "class_ids"))
+    return all(known == (own and own[: len(known or ())]) for known, own in lists)
+
+
+def _check_images(truth: Labels, results: Labels) -> None:
+    strays = results.image_index >= len(truth.images)
+    if strays.any():
+        name = results.images[results.image_index[strays.argmax()]]
+        hint = "; merge the detections of tiles first" if "___" in name else ""
+        raise ValueError(
+            f"results must lie in the images of the truth, got {strays.sum():,} in others, "
+            f"such as {reprlib.repr(name)}{hint}"
+        )
+
+
+def _are_upright(quads: np.ndarray) -> bool:
+    """Whether every edge runs along an axis. The first few rows mostly settle it."""
+    for part in quads[:100], quads:
+        edges = (part != np.roll(part, 2, axis=1)).reshape(-1, 2)
+        if (edges[:, 0] & edges[:, 1]).any():
+            return False
+    return True
+
+
+def _image_ranks(truth: Labels) -> np.ndarray:
+    """pycocotools ranks equal scores by the id of the image."""
+    keys = [(type(key) is str, key) for key in truth.image_ids or truth.images]
+    ranks = np.empty(len(keys), np.min_scalar_type(len(keys)))
+    ranks[sorted(range(len(keys)), key=keys.__getitem__)] = np.arange(len(keys))
+    return ranks
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """COCO's categories may share a name."""
+    seen: collections.Counter[str] = collections.Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return distinct

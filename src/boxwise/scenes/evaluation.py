@@ -1,0 +1,241 @@
+"""DOTA's and COCO's protocols, on columns that hold a whole data set."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxwise.core.checks import choice, real, whole
+from boxwise.core.formats import NAMES, OBB, XYWH
+from boxwise.devices import launcher
+from boxwise.formulas.shapes import common_shape
+from boxwise.ops.geometry import area
+
+RECALLS = np.linspace(0, 1, 101)
+_VOC07_RECALLS = np.arange(11) * 0.1  # three lie just above their tenth, as in DOTA_devkit
+_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_AREAS = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
+_LANE_THRESHOLDS = np.tile(_THRESHOLDS, len(_AREAS))
+_SIZES = {"small": 1, "medium": 2, "large": 3}
+_LISTED = 5
+
+
+class Truths(NamedTuple):
+    """Contiguous columns, float64, int64 or bool. Images and classes are numbered from 0."""
+
+    boxes: np.ndarray
+    fmt: int
+    images: np.ndarray
+    classes: np.ndarray
+    ignore: np.ndarray
+    """Difficult for DOTA, a crowd for COCO."""
+    areas: np.ndarray
+    """NaN stands for the area of the box."""
+
+
+class Detections(NamedTuple):
+    """Columns like those of `Truths`. Among equal scores, the earlier row comes first."""
+
+    boxes: np.ndarray
+    fmt: int
+    images: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Scores from 0 to 1. One that has no truth to go by is NaN, and is left out of the means."""
+
+    protocol: str
+    map: float
+    """The mean of the classes' `ap`."""
+    metrics: dict[str, float]
+    """The mean of each score over the classes."""
+    classes: dict[Any, dict[str, float]] = dataclasses.field(repr=False)
+    """For each class its scores, and its counts of `truths`, `ignored` truths and `detections`."""
+    curves: dict[Any, np.ndarray] = dataclasses.field(repr=False)
+    """For each class with truths, the best precision at a recall of at least 0, 0.01, ... 1; for COCO at IoU 0.5."""
+    notes: tuple[str, ...]
+    """A sentence for each kind of input that did not count, or may not count as it was meant to."""
+
+
+class _Tally(NamedTuple):
+    scores: dict[str, np.ndarray]
+    curves: np.ndarray
+    notes: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dota:
+    """DOTA's Task 1: a detection has one chance, at the truth that it overlaps most."""
+
+    iou_threshold: float = 0.5
+    name = "dota"
+
+    def __str__(self) -> str:
+        return f"DOTA Task 1, 11-point AP (VOC07) at IoU > {self.iou_threshold:g}"
+
+    def tally(self, truths: Truths, found: Detections, count: int) -> _Tally:
+        best = launcher("cpu", "evaluate.best_truths")(*_pairing(truths, found, count), self.iou_threshold)
+        order, edges = _ranking(found, count)
+        best = best[order]
+        matches = np.flatnonzero(best >= 0)
+        first = np.full(len(truths.boxes), len(best))
+        np.minimum.at(first, best[matches], matches)
+        hits = np.zeros(len(best) + 1, bool)
+        hits[first[~truths.ignore]] = True
+        counted = ~np.append(truths.ignore, False)[best]
+
+        positives = np.bincount(truths.classes[~truths.ignore], minlength=count)
+        scores = {name: np.full(count, np.nan) for name in ("ap", "ap_all_points", "recall")}
+        curves = np.zeros((count, len(RECALLS)))
+        for k in np.flatnonzero(positives):
+            own = slice(edges[k], edges[k + 1])
+            tried = np.flatnonzero(hits[own][counted[own]]) + 1
+            right = np.arange(1, len(tried) + 1)
+            recalls = right / positives[k]
+            precisions = np.append(np.maximum.accumulate((right / tried)[::-1])[::-1], 0.0)
+            scores["ap"][k] = precisions[np.searchsorted(recalls, _VOC07_RECALLS)].mean()
+            scores["ap_all_points"][k] = precisions.sum() / positives[k]
+            scores["recall"][k] = len(right) / positives[k]
+            curves[k] = precisions[np.searchsorted(recalls, RECALLS)]
+        return _Tally(scores, curves, [])
+
+
+@dataclasses.dataclass(frozen=True)
+class Coco:
+    """COCO's boxes: a detection takes the best truth that is still free, at ten thresholds in four ranges of area."""
+
+    max_detections: int = 100
+    name = "coco"
+
+    def __str__(self) -> str:
+        return f"COCO, 101-point AP at IoU 0.50:0.95, up to {self.max_detections:,} detections of a class in an image"
+
+    def tally(self, truths: Truths, found: Detections, count: int) -> _Tally:
+        order, edges = _ranking(found, count)
+        turns, image_edges = _gathered(order, found.images, found.images.max(initial=0) + 1)
+        ranks = np.empty_like(turns)
+        ranks[turns] = _places_in_runs((found.images * count + found.classes)[turns])
+        allowed = ranks < self.max_detections
+        notes = []
+        if len(beyond := np.flatnonzero(~allowed[turns])):
+            turns, image_edges = np.delete(turns, beyond), image_edges - beyond.searchsorted(image_edges)
+            past = f"past the best {self.max_detections:,} of a class in an image"
+            notes.append(f"Detections left out, {past}: {len(beyond):,}.")
+
+        given = ~np.isnan(truths.areas)
+        areas = truths.areas if given.all() else np.where(given, truths.areas, _areas(truths))
+        counted = _lanes(areas) * ~truths.ignore
+        hits, matched = launcher("cpu", "evaluate.greedy_matches")(
+            *_pairing(truths, found, count), turns, image_edges, counted, truths.ignore, _LANE_THRESHOLDS
+        )
+        misses = _lanes(_areas(found)) * allowed & ~matched
+        count_lanes = launcher("cpu", "evaluate.count_lanes")
+        positives = count_lanes(counted, truths.classes, count, len(_LANE_THRESHOLDS))
+        precisions = launcher("cpu", "evaluate.best_precisions")(hits[order], misses[order], edges, positives, RECALLS)
+
+        def by_range(values: np.ndarray) -> np.ndarray:
+            return np.where(positives > 0, values, np.nan).reshape(count, len(_AREAS), len(_THRESHOLDS))
+
+        def recall(limit: int) -> np.ndarray:
+            right = count_lanes(hits * (ranks < limit), found.classes, count, len(_LANE_THRESHOLDS))
+            return by_range(right / np.maximum(positives, 1)).mean(axis=2)
+
+        ap = by_range(precisions.mean(axis=2))
+        ar = {limit: recall(limit) for limit in (1, 10, self.max_detections) if limit <= self.max_detections}
+        scores = {
+            "ap": ap[:, 0].mean(axis=1),
+            "ap50": ap[:, 0, 0],
+            "ap75": ap[:, 0, 5],
+            **{f"ap_{size}": ap[:, k].mean(axis=1) for size, k in _SIZES.items()},
+            **{f"ar{limit}": values[:, 0] for limit, values in ar.items()},
+            **{f"ar_{size}": ar[self.max_detections][:, k] for size, k in _SIZES.items()},
+        }
+        return _Tally(scores, precisions[:, 0].copy(), notes)
+
+
+Protocol = Dota | Coco
+
+
+def protocol_of(name: str, iou_threshold: float | None, max_detections: int | None) -> Protocol:
+    """Check a protocol's name and options. Each option belongs to one protocol."""
+    if choice("protocol", name, {"dota": True, "coco": False}):
+        if max_detections is not None:
+            raise ValueError(f"max_detections must be None for 'dota', which has no limit, got {max_detections!r}")
+        return Dota() if iou_threshold is None else Dota(real("iou_threshold", iou_threshold, 0, 1))
+    if iou_threshold is not None:
+        raise ValueError(f"iou_threshold must be None for 'coco', which has ten of its own, got {iou_threshold!r}")
+    return Coco() if max_detections is None else Coco(whole("max_detections", max_detections, 1))
+
+
+def score(
+    protocol: Protocol, truths: Truths, found: Detections, names: Sequence[Any], notes: Sequence[str] = ()
+) -> Evaluation:
+    """Score the detections. `names` has a key for each class; `notes` says what the caller has left out."""
+    count = len(names)
+    tally = protocol.tally(truths, found, count)
+    positives, ignored, detections = (
+        np.bincount(classes, minlength=count)
+        for classes in (truths.classes[~truths.ignore], truths.classes[truths.ignore], found.classes)
+    )
+    columns = {**tally.scores, "truths": positives, "ignored": ignored, "detections": detections}
+    classes = {name: {key: values[k].item() for key, values in columns.items()} for k, name in enumerate(names)}
+    metrics = {key: _mean(values) for key, values in tally.scores.items()}
+    scored = ~np.isnan(tally.scores["ap"])
+    curves = {name: tally.curves[k] for k, name in enumerate(names) if scored[k]}
+    if len(unscored := np.flatnonzero(~scored & (detections > 0))):
+        listed = ", ".join(str(names[k]) for k in unscored[:_LISTED]) + ", ..." * (len(unscored) > _LISTED)
+        tally.notes.append(f"Detections left out, of classes with no truth ({listed}): {detections[unscored].sum():,}.")
+    return Evaluation(protocol.name, metrics["ap"], metrics, classes, curves, (*notes, *tally.notes))
+
+
+def _mean(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else math.nan
+
+
+def _pairing(truths: Truths, found: Detections, count: int) -> tuple[Any, ...]:
+    """The arguments that the matching kernels share."""
+    groups, truth_groups = found.images * count + found.classes, truths.images * count + truths.classes
+    return found.boxes, groups, truths.boxes, truth_groups, found.fmt, truths.fmt, common_shape(found.fmt, truths.fmt)
+
+
+def _gathered(rows: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """All `rows` by key, else in their order; and where each of the `count` keys begins and ends among them."""
+    narrow = keys.astype(np.min_scalar_type(count))  # up to 16 bits, NumPy sorts by radix
+    return rows[narrow[rows].argsort(kind="stable")], np.append(0, np.bincount(keys, minlength=count).cumsum())
+
+
+def _places_in_runs(values: np.ndarray) -> np.ndarray:
+    """For each value, how many equal ones come just before it."""
+    places = np.arange(len(values))
+    return places - np.maximum.accumulate(places * (np.diff(values, prepend=-1) != 0))
+
+
+def _ranking(found: Detections, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by class and then by falling score, NaN last; and where each class begins and ends among them."""
+    order, edges = _gathered(np.arange(len(found.classes)), found.classes, count)
+    for start, stop in itertools.pairwise(edges):
+        rows = order[start:stop]
+        rows[:] = rows[(-found.scores[rows]).argsort(kind="stable")]
+    return order, edges
+
+
+def _areas(objects: Truths | Detections) -> np.ndarray:
+    if XYWH <= objects.fmt < OBB:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return objects.boxes[:, 2] * objects.boxes[:, 3]  # as pycocotools has it, even if that is negative
+    return area(objects.boxes, fmt=NAMES[objects.fmt])
+
+
+def _lanes(areas: np.ndarray) -> np.ndarray:
+    """A word for each area, with a bit for each threshold of each range that it does not lie outside."""
+    lanes, width = np.zeros(len(areas), np.int64), len(_THRESHOLDS)
+    for k, (low, high) in enumerate(_AREAS):
+        lanes |= ~((areas < low) | (areas > high)) * ((1 << width) - 1 << k * width)
+    return lanes

@@ -1,0 +1,205 @@
+"""Collect detections and truths batch by batch, and score them."""
+
+import copy
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
+from boxwise.core.checks import choice
+from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
+from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
+
+_PADDING = -1
+
+
+class _Image(NamedTuple):
+    """The arguments of `update` for one image, less the padding."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    truths: np.ndarray
+    truth_classes: np.ndarray
+    ignore: np.ndarray
+    areas: np.ndarray
+
+
+_TYPES = (np.float64, np.float64, np.int64, np.float64, np.int64, np.bool_, np.float64)
+
+
+class Evaluator:
+    """Average precision by the protocol `dota` or `coco`, with exact overlap for boxes of any `fmt`.
+
+    `fmt` may be a pair, for the detections and the truths. `iou_threshold` (0.5) belongs to `dota`, and
+    `max_detections` (100 of a class in an image) to `coco`. An evaluator holds NumPy arrays only, and can be pickled.
+    """
+
+    def __init__(
+        self,
+        protocol: str,
+        *,
+        iou_threshold: float | None = None,
+        max_detections: int | None = None,
+        fmt: Formats = None,
+    ) -> None:
+        self._protocol = protocol_of(protocol, iou_threshold, max_detections)
+        self._formats = split_formats(fmt)
+        for name in self._formats:
+            if name is not None:
+                choice("fmt", name, CODES)
+        self._images: dict[int | str, _Image] = {}
+        self._repeats = 0
+
+    def update(
+        self, images: Any, boxes: Array, scores: Array, classes: Array, truths: Array, truth_classes: Array,
+        *, ignore: Array = None, areas: Array = None,
+    ) -> None:  # fmt: skip
+        """Add one image or a batch. `images` is the id of one, an integer or a string, or a sequence of B ids.
+
+        For one image, `boxes` is (N, D) with `scores` and `classes` (N,), and `truths` is (M, D') with `truth_classes`,
+        `ignore` (difficult for `dota`, a crowd for `coco`) and `areas` (for `coco`; by default the boxes') all (M,).
+        For a batch each is a list of B such arrays, or one array with a leading axis B, padded with class -1.
+
+        An image that came before is skipped, as a distributed sampler repeats some; with other truths it raises.
+        Tensors are copied to the host, which waits for their device.
+        """
+        given = dict(zip(_Image._fields, (boxes, scores, classes, truths, truth_classes, ignore, areas), strict=True))
+        images = images.tolist() if hasattr(images, "tolist") else images
+        if isinstance(images, (list, tuple, range)):
+            batch = zip(*(_unbatched(name, value, len(images)) for name, value in given.items()), strict=True)
+        else:
+            images, batch = [images], iter([tuple(given.values())])  # type: ignore[assignment]
+        added, formats = [], self._formats
+        for image, parts in zip(images, batch, strict=True):
+            record, formats = _read(_Image(*parts), formats)
+            added.append((_checked_id(image), record))
+        self._add(added)
+        self._formats = formats
+
+    @classmethod
+    def combine(cls, evaluators: Iterable[Self]) -> Self:
+        """Return a new evaluator with the images of all, such as one from each rank. A repeated image counts once."""
+        parts = list(evaluators)
+        if not parts or not all(isinstance(part, Evaluator) for part in parts):
+            raise TypeError(f"evaluators must hold one Evaluator or more, got {[type(p).__name__ for p in parts]}")
+        whole = copy.copy(parts[0])
+        whole._images = dict(whole._images)
+        for part in parts[1:]:
+            pairs = list(zip(whole._formats, part._formats, strict=True))
+            if part._protocol != whole._protocol or any(a and b and a != b for a, b in pairs):
+                raise ValueError(f"evaluators must agree in protocol, options and fmt, got {whole!r} and {part!r}")
+            whole._formats = pairs[0][0] or pairs[0][1], pairs[1][0] or pairs[1][1]
+            whole._add(part._images.items())
+            whole._repeats += part._repeats
+        return whole
+
+    def compute(self) -> Evaluation:
+        """Score all that was added. Equal scores rank by image id and then by row, whatever the order of batches."""
+        fmt, truth_fmt = (XYXY if name is None else CODES[name] for name in self._formats)
+        records = [self._images[key] for key in sorted(self._images, key=lambda key: (type(key) is str, key))]
+        whole = _Image(*(np.concatenate([np.empty(0, t), *parts]) for t, *parts in zip(_TYPES, *records, strict=True)))
+        names = np.union1d(whole.classes, whole.truth_classes)
+
+        def images(field: str) -> np.ndarray:
+            return np.repeat(np.arange(len(records)), [len(getattr(record, field)) for record in records])
+
+        truths = Truths(
+            whole.truths.reshape(-1, WIDTHS[truth_fmt]), truth_fmt, images("truth_classes"),
+            names.searchsorted(whole.truth_classes), whole.ignore, whole.areas,
+        )  # fmt: skip
+        boxes = whole.boxes.reshape(-1, WIDTHS[fmt])
+        found = Detections(boxes, fmt, images("classes"), names.searchsorted(whole.classes), whole.scores)
+        notes = [f"Repeats of an image left out: {self._repeats:,}."] if self._repeats else []
+        return score(self._protocol, truths, found, names.tolist(), notes)
+
+    def __repr__(self) -> str:
+        return f"<Evaluator of {len(self._images):,} images: {self._protocol}; fmt={self._formats}>"
+
+    def _add(self, records: Iterable[tuple[int | str, _Image]]) -> None:
+        """Add all the records, or raise and add none."""
+        new: dict[int | str, _Image] = {}
+        repeats = 0
+        for image, record in records:
+            earlier = self._images.get(image) or new.get(image)
+            if earlier is None:
+                new[image] = record
+            elif _same_truths(earlier, record):
+                repeats += 1
+            else:
+                raise ValueError(f"images must be ids within the whole data set, got {image!r} twice with other truths")
+        self._images.update(new)
+        self._repeats += repeats
+
+
+def _same_truths(a: _Image, b: _Image) -> bool:
+    """Equal but for rounding: another batch may have scaled the image, and so its boxes, there and back."""
+    same_classes = np.array_equal(a.truth_classes, b.truth_classes)
+    return same_classes and np.allclose(a.truths, b.truths, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
+def _checked_id(image: Any) -> int | str:
+    if hasattr(image, "item") and np.prod(image.shape) == 1:
+        image = image.item()
+    if isinstance(image, bool) or not isinstance(image, (str, numbers.Integral)):
+        raise TypeError(f"images must be an integer or a string, or a sequence of them, got {image!r}")
+    return str(image) if isinstance(image, str) else int(image)
+
+
+def _on_host(name: str, value: Any) -> np.ndarray:
+    array = as_array(name, value)
+    if not is_tensor(array):
+        return array
+    array = array.detach().cpu()
+    return (cast(array, "float64") if array.is_floating_point() else array).numpy()
+
+
+def _unbatched(name: str, value: Any, count: int) -> Any:
+    if value is None and name in ("ignore", "areas"):
+        return [None] * count
+    parts = value if isinstance(value, (list, tuple)) else _on_host(name, value)
+    if getattr(parts, "ndim", 1) == 0 or len(parts) != count:
+        came = f"shape {parts.shape}" if isinstance(parts, np.ndarray) else len(parts)
+        raise ValueError(f"{name} must have an entry for each of the {count} images, got {came}")
+    return parts
+
+
+def _read(given: _Image, formats: tuple[str | None, str | None]) -> tuple[_Image, tuple[str | None, str | None]]:
+    """Return checked copies, the boxes flattened, and the formats, which the first boxes fix if no name has."""
+    boxes, fmt = _boxes("boxes", given.boxes, formats[0])
+    truths, truth_fmt = _boxes("truths", given.truths, formats[1])
+    count, truth_count = len(boxes), len(truths)
+    classes = _classes("classes", given.classes, count)
+    truth_classes = _classes("truth_classes", given.truth_classes, truth_count)
+    scores = _column("scores", given.scores, count)
+    ignore = np.zeros(truth_count, bool) if given.ignore is None else _column("ignore", given.ignore, truth_count)
+    areas = np.full(truth_count, np.nan) if given.areas is None else _column("areas", given.areas, truth_count)
+    real, true = classes != _PADDING, truth_classes != _PADDING
+    parts = boxes[real], scores[real], classes[real], truths[true], truth_classes[true], ignore[true], areas[true]
+    record = _Image(*(part.astype(dtype, copy=False).ravel() for part, dtype in zip(parts, _TYPES, strict=True)))
+    return record, (fmt, truth_fmt)
+
+
+def _boxes(name: str, value: Any, fmt: str | None) -> tuple[np.ndarray, str | None]:
+    boxes = _on_host(name, value)
+    if boxes.ndim in (1, 2) and len(boxes) == 0:
+        return boxes, fmt
+    if boxes.ndim != 2:
+        raise ValueError(f"{name} must have shape (N, D) for each image, got {boxes.shape}")
+    return boxes, NAMES[format_of(name, boxes, fmt)]
+
+
+def _column(name: str, value: Any, count: int) -> np.ndarray:
+    column = _on_host(name, value)
+    if column.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one for each box of the image, got {column.shape}")
+    return column
+
+
+def _classes(name: str, value: Any, count: int) -> np.ndarray:
+    classes = as_indices(name, _column(name, value, count))
+    if count and classes.min() < _PADDING:
+        raise ValueError(f"{name} must be at least 0, or {_PADDING} for padding, got {classes.min()}")
+    return classes
