@@ -121,6 +121,12 @@ def test_backward_in_any_memory_format(tensors, rng, interleaved, woven_gradient
     assert is_woven(found) if interleaved else found.flags.c_contiguous
 
 
+def test_a_crop_of_many_cells(backend, rng):
+    images, boxes, size = noise(rng, 1, 16, 9, 11), rectangles(rng, True)[1:2], (17, 20)
+    found = backend.run(boxwise.roi_sample, images, boxes, INDEX[:1], size, fmt="obb", **FIRST)
+    close(found, reference.forward([reference.sample_matrix(boxes[0], size, 9, 11)], images, [0]))
+
+
 def test_the_default_layout_follows_the_kind_of_array(backend):
     crops = boxwise.roi_sample(
         backend.put(np.ones((1, 3, 3, 3), "f4")), backend.put([[0.0, 0, 2, 2]]), None, 2, return_mask=True
@@ -195,6 +201,14 @@ def test_boxes_have_no_gradient(tensors):
     crops = boxwise.roi_sample(tensors.put(np.ones((1, 3, 3, 3), "f4")), boxes, None, 2, return_mask=True)
     with pytest.raises(RuntimeError, match="detach the boxes"):
         crops.values.sum().backward()
+
+
+def test_there_is_no_second_gradient():
+    images = torch.ones(1, 3, 3, 3, requires_grad=True)
+    loss = boxwise.roi_sample(images, torch.tensor([[0.0, 0, 2, 2]]), None, 2).square().sum()
+    (first,) = torch.autograd.grad(loss, images, create_graph=True)
+    with pytest.raises(RuntimeError, match="first-order"):
+        first.sum().backward()
 
 
 # The classic signature

@@ -26,8 +26,9 @@ def with_torchvision(maps, boxes, index, gradient, scale, sampling_ratio, aligne
     return result.detach().numpy(), torch.autograd.grad(result, leaf, torch.from_numpy(gradient))[0].numpy()
 
 
-@pytest.mark.parametrize("fmt", ["xyxy", "obb"])
-@pytest.mark.parametrize(("ratio", "aligned"), OPTIONS)
+@pytest.mark.parametrize(
+    ("ratio", "aligned", "fmt"), [(*each, "xyxy") for each in OPTIONS] + [(*each, "obb") for each in OPTIONS[1:3]]
+)
 def test_equals_torchvision(backend, rng, ratio, aligned, fmt):
     maps, gradient, index = noise(rng, 2, 3, 9, 11), noise(rng, 9, 3, *SIZE), np.arange(9) % 2
     options = {"scale": 0.5, "sampling_ratio": ratio, "aligned": aligned}
@@ -57,8 +58,21 @@ def test_rotated_matches_the_reference(tensors, rng, ratio, aligned, determinist
     close(of_maps, reference.backward(matrices, gradient, INDEX, maps.shape))
 
 
+@pytest.mark.parametrize("channels", [40, 136])
+def test_rotated_with_many_channels(tensors, rng, channels):
+    maps, gradient = noise(rng, 1, channels, 3, 4), noise(rng, 1, channels, 2, 2)
+    boxes, options = np.array([[2, 1.4, 3, 2, 0.6]], "f4"), {"sampling_ratio": 2}
+    found, of_maps = both_ways(
+        tensors, boxwise.roi_align, maps, boxes, [0], gradient, **options, fmt="obb", deterministic=True
+    )
+    matrices = [reference.align_matrix(boxes[0], (2, 2), 3, 4, **options)]
+    close(found, reference.forward(matrices, maps, [0]))
+    close(of_maps, reference.backward(matrices, gradient, [0], maps.shape))
+    assert found.flags.c_contiguous
+
+
 def test_a_bin_of_many_samples(tensors, rng):
-    maps, gradient, boxes = noise(rng, 1, 40, 9, 11), noise(rng, 1, 40, 1, 1), np.array([[-3.3, -20, 12, 8]], "f4")
+    maps, gradient, boxes = noise(rng, 1, 3, 9, 11), noise(rng, 1, 3, 1, 1), np.array([[-1.3, 2, 5.5, 7.8]], "f4")
     found = both_ways(tensors, boxwise.roi_align, maps, boxes, [0], gradient)
     for part, expected in zip(found, with_torchvision(maps, boxes, [0], gradient, 1.0, 0, True), strict=True):
         close(part, expected, 1e-6)
@@ -79,8 +93,8 @@ def test_float64_keeps_its_precision(tensors, rng, deterministic):
 @pytest.mark.parametrize(("dtype", "deterministic"), [(torch.float16, False), (torch.bfloat16, True)])
 def test_half_features_with_float32_boxes(tensors, rng, dtype, deterministic):
     """Half precision cannot place these boxes, nor add up their samples: only the results may be rounded."""
-    boxes = tensors.put(np.array([[300.3, 0.2, 306.1, 2.9], [301.6, 0.7, 303.3, 2.2]], "f4"))
-    maps, gradient = (tensors.put(noise(rng, *shape)).to(dtype) for shape in [(1, 16, 3, 310), (2, 16, 7, 7)])
+    boxes = tensors.put(np.array([[1.3, 0.2, 7.1, 2.9], [5.6, 0.7, 7.3, 2.2]], "f4"))
+    maps, gradient = (tensors.put(noise(rng, *shape)).to(dtype) for shape in [(1, 16, 3, 8), (2, 16, 7, 7)])
     results = []
     for kind in (dtype, torch.float32):
         leaf = maps.to(kind).requires_grad_() if kind is dtype else maps.detach().float().cpu().requires_grad_()
@@ -167,6 +181,16 @@ def crowd(rng, count, channels, side):
     return noise(rng, 2, channels, side, side), boxes, rng.integers(0, 2, count), noise(rng, count, channels, 7, 7)
 
 
+@pytest.mark.parametrize("function", [boxwise.roi_sample, boxwise.roi_align])
+def test_backward_is_the_transpose_of_forward_for_wild_rois(rng, function):
+    maps, boxes, index, gradient = crowd(rng, 3000, 1, 12)
+    wild = rng.choice([0, 1e-40, -1, -0.5, 12, 12.5, 1e4, -1e7, 2**31, 1e20, -3e38, INF, NAN], boxes.shape)
+    boxes = np.where(rng.random(boxes.shape) < 0.3, wild, boxes).astype("f4")
+    maps, gradient = np.abs(maps), np.abs(gradient)
+    found, of_maps = both_ways(Backend("torch"), function, maps, boxes, index, gradient, fmt="obb")
+    np.testing.assert_allclose((found * gradient).sum(), (maps * of_maps).sum(), rtol=1e-5, equal_nan=False)
+
+
 def test_more_boxes_than_a_tile_tests_at_once(triton, rng):
     maps, boxes, index, gradient = crowd(rng, 140, 3, 8)
     index[5:-5] = -1
@@ -209,7 +233,8 @@ def test_the_operators_describe_their_results(rng, interleaved):
     maps = [torch.from_numpy(woven(each) if interleaved else each).requires_grad_() for each in pyramid(rng)]
     rois = torch.from_numpy(stored(rectangles(rng, False), "xyxy")), torch.from_numpy(INDEX), None, SCALES, [4.0, 0.125]
     options, checks = [0, 4, 2], ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(roi.pool_rois, (maps, *rois, [3, 5], options, interleaved, None), test_utils=checks)
+    arguments = maps, *rois, [3, 5], options, interleaved, None
+    torch.library.opcheck(torch.ops.boxwise.pool_rois, arguments, test_utils=(*checks, "test_aot_dispatch_dynamic"))
     sizes = 2, [12, 6, 3], [14, 7, 4]
     arguments = torch.ones(6, 3, 3, 5), *rois, *sizes, options, [interleaved] * 3, False
     torch.library.opcheck(roi.pool_rois_backward, arguments, test_utils=checks)

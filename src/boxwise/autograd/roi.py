@@ -1,27 +1,20 @@
 """RoI sampling under autograd. The maps get gradients; the boxes get none."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwise.autograd.registry import operator
+from boxwise.autograd.registry import operator, refuse_gradient
 from boxwise.core.strides import is_interleaved
+from boxwise.devices import run_on_tensors
 
 
 def _new(model: Tensor, shape: tuple[int, int, int, int], interleaved: bool) -> Tensor:
     if interleaved:
         return model.new_empty((shape[0], shape[2], shape[3], shape[1])).permute(0, 3, 1, 2)
     return model.new_empty(shape)
-
-
-@operator
-def pool_rois(
-    maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None,
-    scales: list[float], canonical: list[float], size: list[int], options: list[int],
-    interleaved: bool, deterministic: bool | None,
-) -> Tensor:  # fmt: skip
-    return _new(maps[0], (boxes.shape[0], maps[0].shape[1], size[0], size[1]), interleaved)
 
 
 @operator
@@ -41,7 +34,7 @@ def mask_rois(
     return boxes.new_empty((boxes.shape[0], *size), dtype=torch.bool)
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> None:
     """Backward needs the maps' shapes, not their values."""
     maps, boxes, index, levels, scales, canonical, _, options, interleaved, ctx.deterministic = inputs
     ctx.save_for_backward(boxes, index, levels)
@@ -50,11 +43,57 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = scales, canonical, maps[0].shape[0], heights, widths, options, formats
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    """Tell whether `tensor` holds real data, and nothing is tracing or transforming it."""
+    if torch.compiler.is_compiling() or type(tensor) is not Tensor or tensor.is_meta:
+        return False
+    watched = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
+    return not watched and torch._C._has_storage(tensor)
+
+
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     if ctx.needs_input_grad[1]:
         raise RuntimeError("roi_sample and roi_align have no gradient for their boxes; detach the boxes")
     deterministic = torch.are_deterministic_algorithms_enabled() if ctx.deterministic is None else ctx.deterministic
-    return pool_rois_backward(gradient, *ctx.saved_tensors, *ctx.options, deterministic), *[None] * 9
+    arguments = gradient, *ctx.saved_tensors, *ctx.options, deterministic
+    if _is_plain(gradient) and not torch.is_grad_enabled():
+        return run_on_tensors("roi.pool_rois_backward", *arguments), *[None] * 9
+    return pool_rois_backward(*arguments), *[None] * 9
 
 
-pool_rois.register_autograd(_backward, setup_context=_keep)
+class _EagerPool(torch.autograd.Function):
+    """The operator without the dispatcher, whose handling of lists takes longer than the kernel runs."""
+
+    @staticmethod
+    def forward(ctx: Any, options: tuple[Any, ...], boxes: Tensor, *maps: Tensor) -> Tensor:
+        inputs = list(maps), boxes, *options
+        _keep(ctx, inputs, None)
+        return run_on_tensors("roi.pool_rois", *inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+        return None, None, *_backward(ctx, gradient)[0]
+
+
+def _differentiable(registered: Any) -> Callable[..., Tensor]:
+    registered.register_autograd(_backward, setup_context=_keep)
+
+    def run(maps: list[Tensor], boxes: Tensor, *options: Any) -> Tensor:
+        if _is_plain(maps[0]) and _is_plain(boxes):
+            return _EagerPool.apply(options, boxes, *maps)
+        return registered(maps, boxes, *options)
+
+    return run
+
+
+@_differentiable
+@operator
+def pool_rois(
+    maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None,
+    scales: list[float], canonical: list[float], size: list[int], options: list[int],
+    interleaved: bool, deterministic: bool | None,
+) -> Tensor:  # fmt: skip
+    return _new(maps[0], (boxes.shape[0], maps[0].shape[1], size[0], size[1]), interleaved)
+
+
+refuse_gradient(pool_rois_backward, "roi_sample and roi_align have first-order gradients only")

@@ -1,6 +1,6 @@
 """Sample RoIs, and spread their gradients.
 
-Each bin's pixels and weights are listed once, and the list is then run along the channels. Maps are (N, C, H, W) in
+A batch of samples is placed and weighed in one vector loop; each then runs along the channels. Maps are (N, C, H, W) in
 either memory format: `interleaved` with the channels innermost, or else planar.
 """
 
@@ -14,24 +14,27 @@ from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack
 from boxwise.cpu.rows import read_row
+from boxwise.cpu.transpose import turn
 from boxwise.formulas import roi
 from boxwise.formulas.boxes import is_finite
 from boxwise.formulas.overlap import apart
-from boxwise.formulas.primitives import Real, fma, like
+from boxwise.formulas.primitives import Real, fma, like, maximum, minimum, where
 from boxwise.formulas.roi import Grid, Span
 
 Shape = tuple[int, int, int, int]
 Options = tuple[int, int, int]
 """The format of the boxes, the rule of sampling and the sampling ratio."""
 
-_CHANNELS = 256  # at a time
-_TAPS = 64  # listed at a time
+Cursor = Any
+"""A bin, as a count and as a row and column, and the row and column of the sample within it that comes next."""
+
+_CHANNELS, _BINS, _SAMPLES = 256, 32, 32  # at a time
 _TILE = 32
 _VECTOR = 8  # fewer channels than this do not repay a loop along them
-_PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MOVE_NS = 50, 20, 0.5, 1.0
+_PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MOVE_NS = 50, 12, 0.5, 1.0
 _NONE = np.empty(0, np.int64)
 
-_channel_row, _tap_list, _tile = on_stack(_CHANNELS), on_stack(_TAPS), on_stack(_TILE, _TILE)
+_bin_values, _pairs, _fours = on_stack(_BINS * _CHANNELS), on_stack(2, _SAMPLES), on_stack(4, _SAMPLES)
 
 
 def _plan(
@@ -78,121 +81,138 @@ def _strides(shape: Shape, interleaved: bool) -> tuple[int, int, int]:
     return shape[1] * pixels, 1 if interleaved else pixels, shape[1] if interleaved else 1
 
 
-def _list_taps(
-    pixels: np.ndarray, weights: np.ndarray, grid: Grid, span: Span, i: Real, j: Real,
-    shape: Shape, top: int, bottom: int, options: Options,
-) -> tuple[int, Real, Real]:  # fmt: skip
-    """List what a span reads between two rows of pixels, from sample (i, j) on. Returns the count and next sample."""
-    count, height, width = 0, like(shape[2], i), like(shape[3], i)
-    while i < span[1] and j < span[3] and count <= _TAPS - 4:
-        y, x = roi.position(grid, i, j, options[0])
-        down, across = roi.taps(y, height, options[1], weights[0]), roi.taps(x, width, options[1], weights[0])
-        for tap in range(4):
-            row = int(down[0]) + tap // 2
-            weight = (down[2] if tap // 2 else down[1]) * (across[2] if tap % 2 else across[1])
-            pixels[count], weights[count] = row * shape[3] + int(across[0]) + tap % 2, weight
-            count += (weight != 0.0) & (row >= top) & (row < bottom)
+def _cursor(cell: int, columns: int, model: Real) -> Cursor:
+    return cell, like(cell // columns, model), like(cell % columns, model), like(0.0, model), like(0.0, model)
+
+
+def _list(
+    samples: np.ndarray, taps: np.ndarray, grid: Grid, span: Span, cursor: Cursor, end: int, columns: int
+) -> tuple[int, Cursor]:
+    """List a batch of samples, short of bin `end`, and their bins in `taps[0]`. Returns the count and the cursor."""
+    cell, row, column, i, j = cursor
+    count, zero = 0, like(0.0, i)
+    while cell < end and count < _SAMPLES:
+        first_i, end_i, first_j, end_j = roi.in_bin(span, grid, row, column)
+        i, j = maximum(i, first_i), maximum(j, first_j)
+        samples[0, count], samples[1, count], taps[0, count] = i, j, cell
+        count += (i < end_i) & (j < end_j)
         j += 1.0
-        if j >= span[3]:
-            i, j = i + 1.0, span[2]
-    return count, i if j < span[3] else span[1], j
+        if j >= end_j or i >= end_i:
+            i, j = i + 1.0, zero
+            if i >= end_i or first_j >= end_j:
+                cell, column, i = cell + 1, column + 1.0, zero
+                if column == like(columns, zero):
+                    row, column = row + 1.0, zero
+    return count, (cell, row, column, i, j)
 
 
-def _add_pixels(
-    sums: np.ndarray, source: np.ndarray, pixels: np.ndarray, weights: np.ndarray, count: int, strides: tuple[int, ...]
+def _weigh(
+    samples: np.ndarray, taps: np.ndarray, weights: np.ndarray, grid: Grid, shape: Shape, top: Real, bottom: Real,
+    options: Options,
+) -> None:  # fmt: skip
+    """Find each sample's first pixel and its four weights, keeping only pixels in rows from `top` up to `bottom`."""
+    height, width, model = like(shape[2], top), like(shape[3], top), like(0.0, weights[0, 0])
+    for s in range(_SAMPLES):
+        y, x = roi.position(grid, samples[0, s], samples[1, s], options[0])
+        row, upper, lower = roi.taps(y, height, options[1], model)
+        column, left, right = roi.taps(x, width, options[1], model)
+        upper = where((row >= top) & (row < bottom), upper, model)
+        lower = where((row + 1.0 >= top) & (row + 1.0 < bottom), lower, model)
+        taps[1, s], taps[2, s] = np.int32(row), np.int32(column)
+        weights[0, s], weights[1, s] = upper * left, upper * right
+        weights[2, s], weights[3, s] = lower * left, lower * right
+
+
+def _add_sample(
+    sums: np.ndarray, at: int, channels: int, source: np.ndarray, pixel: int, steps: tuple[int, int, int], weights: Any
 ) -> None:
-    _, channel_step, step = strides
-    if channel_step != 1 or len(sums) < _VECTOR:
-        for c in range(len(sums)):
-            total = sums[c]
-            for tap in range(count):
-                total = fma(weights[tap], source[np.uint64(pixels[tap] * step + c * channel_step)], total)
-            sums[c] = total
+    channel_step, right, below = steps
+    first, second, third, fourth = weights
+    if (first == 0.0) | (second == 0.0) | (third == 0.0) | (fourth == 0.0):
+        for tap in range(4):
+            if weights[tap] != 0.0:
+                for c in range(channels):
+                    value = source[np.uint64(pixel + (tap & 1) * right + (tap >> 1) * below + c * channel_step)]
+                    sums[np.uint64(at + c)] = fma(weights[tap], value, sums[np.uint64(at + c)])
         return
-    for tap in range(0, count - 3, 4):
-        p, q = source[pixels[tap] * step :], source[pixels[tap + 1] * step :]
-        r, s = source[pixels[tap + 2] * step :], source[pixels[tap + 3] * step :]
-        of_p, of_q, of_r, of_s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
-        for c in range(len(sums)):
-            sums[c] = fma(of_s, s[c], fma(of_r, r[c], fma(of_q, q[c], fma(of_p, p[c], sums[c]))))
-    for tap in range(count - count % 4, count):
-        p, of_p = source[pixels[tap] * step :], weights[tap]
-        for c in range(len(sums)):
-            sums[c] = fma(of_p, p[c], sums[c])
+    for c in range(channels):
+        corner = pixel + c * channel_step
+        total = fma(first, source[np.uint64(corner)], sums[np.uint64(at + c)])
+        total = fma(second, source[np.uint64(corner + right)], total)
+        total = fma(third, source[np.uint64(corner + below)], total)
+        sums[np.uint64(at + c)] = fma(fourth, source[np.uint64(corner + below + right)], total)
 
 
 def _pool(
     start: int, stop: int, plans: np.ndarray, level: int, source: np.ndarray, shape: Shape, interleaved: bool,
     out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
-    """Average the bins of some rows, counted through all RoIs."""
-    zero = like(0.0, out[0])
-    buffer, pixels, weights = _channel_row(zero), _tap_list(0), _tap_list(zero)
-    strides, (roi_step, channel_step, bin_step) = _strides(shape, interleaved), _strides(out_shape, out_interleaved)
-    _, channels, rows, columns = out_shape
+    """Average some runs of bins, counted through all RoIs."""
+    zero, model = like(0.0, out[0]), plans[0].span[0]
+    sums, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
+    image_step, channel_step, step = _strides(shape, interleaved)
+    steps, channels, cells = (channel_step, step, shape[3] * step), shape[1], out_shape[2] * out_shape[3]
+    runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
-        k, row = divmod(item, rows)
+        k, first = item // runs, item % runs * _BINS
         if plans[k].level != level:
             continue
-        grid, span = _grid(plans[k]), _span(plans[k])
+        grid, span, bins = _grid(plans[k]), _span(plans[k]), minimum(cells - first, _BINS)
         share = roi.share(grid, zero)
-        for first in range(0, channels, _CHANNELS):
-            sums, image = buffer[: channels - first], source[plans[k].image * strides[0] + first * strides[1] :]
-            for column in range(columns):
-                part = roi.in_bin(span, grid, like(row, span[0]), like(column, span[0]))
-                for c in range(len(sums)):
-                    sums[c] = zero
-                i, j = part[0], part[2]
-                while i < part[1]:
-                    count, i, j = _list_taps(pixels, weights, grid, part, i, j, shape, 0, shape[2], options)
-                    _add_pixels(sums, image, pixels, weights, count, strides)
-                at = k * roi_step + first * channel_step + (row * columns + column) * bin_step
-                for c in range(len(sums)):
-                    out[np.uint64(at + c * channel_step)] = sums[c] * share
+        for channel in range(0, channels, _CHANNELS):
+            wide, image = minimum(channels - channel, _CHANNELS), plans[k].image * image_step + channel * channel_step
+            for at in range(bins * wide):
+                sums[at] = zero
+            cursor = _cursor(first, out_shape[3], model)
+            while cursor[0] < first + bins:
+                count, cursor = _list(samples, taps, grid, span, cursor, first + bins, out_shape[3])
+                _weigh(samples, taps, weights, grid, shape, like(0.0, model), like(shape[2], model), options)
+                for s in range(count):
+                    pixel = image + taps[1, s] * steps[2] + taps[2, s] * step
+                    four = weights[0, s], weights[1, s], weights[2, s], weights[3, s]
+                    _add_sample(sums, (taps[0, s] - first) * wide, wide, source, pixel, steps, four)
+            for at in range(bins * wide):
+                sums[at] *= share
+            if out_interleaved:
+                for cell in range(bins):
+                    at = (k * cells + first + cell) * channels + channel
+                    for c in range(wide):
+                        out[np.uint64(at + c)] = sums[np.uint64(cell * wide + c)]
+            else:
+                turn(sums, 0, wide, out, (k * channels + channel) * cells + first, cells, bins, wide)
 
 
 def _pick(
     start: int, stop: int, plans: np.ndarray, level: int, source: np.ndarray, shape: Shape, interleaved: bool,
     out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
-    """Like `_pool`, copying the nearest pixel of any type."""
-    strides, (roi_step, channel_step, bin_step) = _strides(shape, interleaved), _strides(out_shape, out_interleaved)
-    _, channels, rows, columns = out_shape
+    """Like `_pool`, copying the nearest pixel of any type into an `out` of zeros."""
+    model = plans[0].span[0]
+    samples, taps, weights = _pairs(model), _fours(np.int32(0)), _fours(model)
+    image_step, channel_step, step = _strides(shape, interleaved)
+    roi_step, out_channel_step, bin_step = _strides(out_shape, out_interleaved)
+    cells = out_shape[2] * out_shape[3]
+    runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
-        k, row = divmod(item, rows)
-        grid, span = _grid(plans[k]), _span(plans[k])
-        for column in range(columns):
-            y, x = roi.position(grid, like(row, span[0]), like(column, span[0]), options[0])
-            down, across = roi.taps(y, like(shape[2], y), options[1], y), roi.taps(x, like(shape[3], x), options[1], x)
-            found = span[0] < span[1] and down[1] * across[1] != 0.0
-            pixel = plans[k].image * strides[0] + (int(down[0]) * shape[3] + int(across[0])) * strides[2]
-            at = k * roi_step + (row * columns + column) * bin_step
-            for c in range(channels):
-                out[np.uint64(at + c * channel_step)] = source[np.uint64(pixel + c * strides[1])] if found else False
+        k, first = item // runs, item % runs * _BINS
+        grid, cursor, end = _grid(plans[k]), _cursor(first, out_shape[3], model), minimum(first + _BINS, cells)
+        while cursor[0] < end:
+            count, cursor = _list(samples, taps, grid, _span(plans[k]), cursor, end, out_shape[3])
+            _weigh(samples, taps, weights, grid, shape, like(0.0, model), like(shape[2], model), options)
+            for s in range(count):
+                pixel = plans[k].image * image_step + (taps[1, s] * shape[3] + taps[2, s]) * step
+                at = k * roi_step + taps[0, s] * bin_step
+                for c in range(shape[1] if weights[0, s] != 0.0 else 0):
+                    out[np.uint64(at + c * out_channel_step)] = source[np.uint64(pixel + c * channel_step)]
 
 
 def _mark(start: int, stop: int, plans: np.ndarray, mask: np.ndarray, height: int, width: int, fmt: int) -> None:
     for item in range(start, stop):
-        k, row = divmod(item, mask.shape[1])
+        k, row = item // mask.shape[1], item % mask.shape[1]
         grid, span = _grid(plans[k]), _span(plans[k])
         for column in range(mask.shape[2]):
             y, x = roi.position(grid, like(row, span[0]), like(column, span[0]), fmt)
             mask[k, row, column] = (span[0] < span[1]) & roi.within(y, like(height, y)) & roi.within(x, like(width, x))
-
-
-def _add_to_pixels(
-    values: np.ndarray, image: np.ndarray, pixels: np.ndarray, weights: np.ndarray, count: int, strides: tuple[int, ...]
-) -> None:
-    _, channel_step, step = strides
-    for tap in range(count):
-        pixel, weight = image[pixels[tap] * step :], weights[tap]
-        if channel_step == 1:
-            for c in range(len(values)):
-                pixel[c] = fma(weight, values[c], pixel[c])
-        else:
-            for c in range(len(values)):
-                at = np.uint64(c * channel_step)
-                pixel[at] = fma(weight, values[c], pixel[at])
 
 
 def _spread(
@@ -200,54 +220,56 @@ def _spread(
     gradient: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
     """Add to some rows of pixels, counted through all images. A pixel's terms come in one order, whoever owns it."""
-    zero = like(0.0, gradient[0])
-    buffer, pixels, weights = _channel_row(zero), _tap_list(0), _tap_list(zero)
-    strides, (roi_step, channel_step, bin_step) = _strides(shape, interleaved), _strides(out_shape, out_interleaved)
-    _, channels, height, width = shape
+    zero, model = like(0.0, gradient[0]), plans[0].span[0]
+    values, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
+    image_step, channel_step, step = _strides(shape, interleaved)
+    channels, columns, cells = shape[1], out_shape[3], out_shape[2] * out_shape[3]
+    height, width = like(shape[2], model), like(shape[3], model)
     for k in range(len(plans)):
         plan = plans[k]
-        top, bottom = max(start - plan.image * height, 0), min(stop - plan.image * height, height)
+        top = like(maximum(start - plan.image * shape[2], 0), model)
+        bottom = like(minimum(stop - plan.image * shape[2], shape[2]), model)
         if plan.level != level or top >= bottom:
             continue
-        grid = _grid(plan)
-        model, share = grid[0], roi.share(grid, zero)
-        band = like(0.0, model), like(top, model), like(width, model), like(bottom, model)
-        window = roi.catchment(band, like(height, model), like(width, model), options[1])
+        grid, window = _grid(plan), roi.catchment((like(0.0, model), top, width, bottom), height, width, options[1])
         span = roi.narrowed(_span(plan), grid, window)
         if apart(roi.envelope(grid), window) or span[0] >= span[1] or span[2] >= span[3]:
             continue
-        bins = roi.bins_of(span, grid)
-        for first in range(0, channels, _CHANNELS):
-            values, image = buffer[: channels - first], target[plan.image * strides[0] + first * strides[1] :]
-            for row in range(int(bins[0]), int(bins[1])):
-                for column in range(int(bins[2]), int(bins[3])):
-                    part = roi.in_bin(span, grid, like(row, model), like(column, model))
-                    at = k * roi_step + first * channel_step + (row * out_shape[3] + column) * bin_step
-                    i, j = part[0], part[2]
-                    while i < part[1]:
-                        count, i, j = _list_taps(pixels, weights, grid, part, i, j, shape, top, bottom, options)
-                        for c in range(len(values) if count else 0):
-                            values[c] = gradient[np.uint64(at + c * channel_step)] * share
-                        _add_to_pixels(values, image, pixels, weights, count, strides)
+        reached, share = roi.bins_of(span, grid), roi.share(grid, zero)
+        end = int(reached[1]) * columns
+        for first in range(int(reached[0]) * columns, end, _BINS):
+            bins = minimum(end - first, _BINS)
+            for channel in range(0, channels, _CHANNELS):
+                wide, image = minimum(channels - channel, _CHANNELS), plan.image * image_step + channel * channel_step
+                if out_interleaved:
+                    for cell in range(bins):
+                        at = (k * cells + first + cell) * channels + channel
+                        for c in range(wide):
+                            values[np.uint64(cell * wide + c)] = gradient[np.uint64(at + c)]
+                else:
+                    turn(gradient, (k * channels + channel) * cells + first, cells, values, 0, wide, wide, bins)
+                cursor = _cursor(first, columns, model)
+                while cursor[0] < first + bins:
+                    count, cursor = _list(samples, taps, grid, span, cursor, first + bins, columns)
+                    _weigh(samples, taps, weights, grid, shape, top, bottom, options)
+                    for item in range(4 * count):
+                        s, tap = item >> 2, item & 3
+                        pixel = image + ((taps[1, s] + (tap >> 1)) * shape[3] + taps[2, s] + (tap & 1)) * step
+                        at, weight = (taps[0, s] - first) * wide, weights[tap, s] * share
+                        for c in range(wide if weight != 0.0 else 0):
+                            place = np.uint64(pixel + c * channel_step)
+                            target[place] = fma(weight, values[np.uint64(at + c)], target[place])
 
 
-def _transpose(start: int, stop: int, source: np.ndarray, target: np.ndarray) -> None:
-    """Turn some tiles of (N, A, B) into (N, B, A). Rows a power of two apart evict each other, hence the buffer."""
-    tile = _tile(source[0, 0, 0])
-    down, across = -(-source.shape[1] // _TILE), -(-source.shape[2] // _TILE)
+def _transpose(start: int, stop: int, source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
+    """Turn some tiles of (N, rows, columns) into (N, columns, rows), going along the shorter axis first."""
+    down, across = (rows + _TILE - 1) // _TILE, (columns + _TILE - 1) // _TILE
     for item in range(start, stop):
-        image, place = divmod(item, down * across)
-        a, b = (place % down, place // down) if down < across else (place // across, place % across)
+        image, tile = item // (down * across) * rows * columns, item % (down * across)
+        a, b = (tile % down, tile // down) if down < across else (tile // across, tile % across)
         a, b = a * _TILE, b * _TILE
-        rows, columns = min(source.shape[1] - a, _TILE), min(source.shape[2] - b, _TILE)
-        for i in range(rows):
-            line = source[image, a + i, b:]
-            for j in range(columns):
-                tile[i, j] = line[j]
-        for j in range(columns):
-            line = target[image, b + j, a:]
-            for i in range(rows):
-                line[i] = tile[i, j]
+        high, wide = minimum(rows - a, _TILE), minimum(columns - b, _TILE)
+        turn(source, image + a * columns + b, columns, target, image + b * rows + a, rows, high, wide)
 
 
 def _new(allocate: Any, shape: Shape, dtype: np.dtype, interleaved: bool) -> np.ndarray:
@@ -270,8 +292,7 @@ def _reformatted(maps: np.ndarray, interleaved: bool) -> np.ndarray:
     result = _new(np.empty, shape, maps.dtype, interleaved)
     a, b = (shape[1], shape[2] * shape[3]) if interleaved else (shape[2] * shape[3], shape[1])
     tiles = len(maps) * -(-a // _TILE) * -(-b // _TILE)
-    arguments = memory.reshape(-1, a, b), result.ravel("K").reshape(-1, b, a)
-    parallel(compiled(_transpose), tiles, _TILE * _TILE * _MOVE_NS, *arguments)
+    parallel(compiled(_transpose), tiles, _TILE * _TILE * _MOVE_NS, memory, result.ravel("K"), a, b)
     return result
 
 
@@ -327,15 +348,16 @@ def pool_rois(
     how: Any = tuple(options)
     plans = _plans(tuple([each.shape for each in maps]), boxes, index, levels, scales, canonical, size, how)
     shape = (len(boxes), maps[0].shape[1], size[0], size[1])
-    out = _new(np.empty, shape, maps[0].dtype, interleaved)
+    nearest = how[1] <= roi.NEAREST_ZERO
+    out = _new(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not out.size:
         return out
-    nearest, items, memory = how[1] <= roi.NEAREST_ZERO, len(boxes) * size[0], out.ravel("K")
+    items, memory = len(boxes) * -(-size[0] * size[1] // _BINS), out.ravel("K")
     for level, source in enumerate(maps):
         samples = _samples(plans, level, len(maps), size[0] * size[1], how[2])
         if _repays_interleaving(source.shape, samples):
             source = _reformatted(source, True)
-        cost = (samples / items + size[1]) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
+        cost = (samples / items + 1) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
         kernel = compiled(_pick if nearest else _pool)
         parallel(kernel, items, cost, plans, level, *_stored(source), memory, shape, interleaved, how)
     return out

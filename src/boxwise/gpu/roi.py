@@ -4,26 +4,27 @@ A program has one box and a block of its bins and channels. All boxes take their
 goes on to the next, so that the part of the maps in use stays in the cache.
 """
 
+import operator
 from typing import Any
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.core.formats import OBB
 from boxwise.core.strides import is_interleaved
 from boxwise.formulas import roi
 from boxwise.formulas.primitives import Real, fma, like
 from boxwise.formulas.roi import Grid, Span
 from boxwise.gpu.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
-from boxwise.gpu.roi_gather import gather
+from boxwise.gpu.roi_gather import gather, table_bytes
 from boxwise.gpu.roi_plan import describe, of_level, plan_of, span_in_bins, zero_for
 
 _RUN = 256  # bins a program
 _TILE = 64
 _MIN_CHANNELS = 16  # with fewer, interleaving gains little
+_READ_COST, _ADD_COST = 2, 16  # of a sample on planes, in pixels transposed
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-TUNE = [16, 32, 2, 4]
-FORCE = [None]
 
 
 def _visit(
@@ -61,8 +62,8 @@ def _pool(
     runs = tl.cdiv(cells, _RUN)
     start, k = tl.program_id(0) % runs * _RUN, (tl.program_id(0) // runs % count).to(tl.int64)
     # Channels along the last axis fall to one thread, which works out their samples once.
-    groups = tl.program_id(0) // runs // count * GROUPS + tl.arange(0, GROUPS)
-    c = groups[None, None, :] * CHANNELS + tl.arange(0, CHANNELS)[None, :, None]
+    channel = tl.program_id(0) // runs // count * (GROUPS * CHANNELS)
+    c = channel + tl.arange(0, GROUPS)[None, None, :] * CHANNELS + tl.arange(0, CHANNELS)[None, :, None]
     level, number, height, width, grid, span = plan_of(
         boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, RULE, RATIO
     )
@@ -155,13 +156,11 @@ def _in_format(maps: Tensor, interleaved: bool, dtype: torch.dtype) -> Tensor:
     return result
 
 
-def _repays_interleaving(rois: tuple[Any, ...], shape: Any, ratio: int) -> bool:
-    """Whether a transposed copy costs less than reading planes. Adaptive sampling is taken to be like a ratio of 2."""
+def _repays_interleaving(rois: tuple[Any, ...], shape: Any, ratio: int, pixels_a_sample: int) -> bool:
+    """Whether a transposed copy costs less than working on planes, at a price of `pixels_a_sample`."""
     _, _, _, (count, images), heights, widths, _ = rois
-    samples = count * shape[2] * shape[3] * (ratio or 2) ** 2
-    if FORCE[0] is not None:
-        return FORCE[0]
-    return shape[1] >= _MIN_CHANNELS and 2 * samples > images * sum(map(int.__mul__, heights, widths))
+    samples = count * shape[2] * shape[3] * (ratio or 2) ** 2  # a guess, for adaptive sampling
+    return shape[1] >= _MIN_CHANNELS and pixels_a_sample * samples > images * sum(map(operator.mul, heights, widths))
 
 
 def _constants(boxes: Tensor, options: list[int]) -> dict[str, int]:
@@ -177,7 +176,7 @@ def _launch(
     if channels < _MIN_CHANNELS:
         bins, block, groups, warps = 64, 1, 4, 2
     elif interleaved:
-        bins, block, groups, warps = TUNE
+        bins, block, groups, warps = 16, 32, 1 if backward or channels <= 32 else 2, 4
     else:
         bins, block, groups, warps = 64, 1, 8, 2
     compiled(_pool)(
@@ -198,14 +197,17 @@ def pool_rois(
     heights, widths = [each.shape[2] for each in maps], [each.shape[3] for each in maps]
     rois = describe(boxes, index, levels, scales, canonical, images, heights, widths)
     shape = (boxes.shape[0], channels, *size)
-    along_channels = interleaved or _repays_interleaving(rois, shape, options[2])
+    along_channels = interleaved or _repays_interleaving(rois, shape, options[2], _READ_COST)
     maps = [_in_format(each, along_channels, each.dtype) for each in maps]
-    out = target = _new(maps[0], shape, interleaved)
+    # Writing planes starves the longest form of the kernel of registers: it is quicker to transpose its result.
+    woven = interleaved or (along_channels and options[0] >= OBB and options[2] == 2)
+    out = target = _new(maps[0], shape, woven)
     if options[1] <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
         bits = _BITS[out.element_size()]
         maps, target = [each.view(bits) for each in maps], out.view(bits)
-    _launch(rois, maps, along_channels, target, interleaved, options, False)
-    return out
+    _launch(rois, maps, along_channels, target, woven, options, False)
+    del maps
+    return out if woven == interleaved else _in_format(out, False, out.dtype)
 
 
 def pool_rois_backward(
@@ -218,17 +220,12 @@ def pool_rois_backward(
     shapes = [(images, gradient.shape[1], height, width) for height, width in zip(heights, widths, strict=True)]
     if deterministic:
         sums = [_new(gradient, shape, interleaved[0]) for shape in shapes]
-        # A copy with the channels together is quicker to read, but may not outgrow the maps.
-        if (
-            gradient.shape[1] >= _MIN_CHANNELS
-            and gradient.numel() <= sum(each.numel() for each in sums)
-            and FORCE[0] is not False
-        ):
-            gather(_in_format(gradient, True, gradient.dtype), rois, sums, interleaved[0], _constants(boxes, options))
-        else:
-            gather(gradient, rois, sums, interleaved[0], _constants(boxes, options))
+        room = sum(each.nbytes for each in sums) - table_bytes(boxes)
+        if gradient.shape[1] >= _MIN_CHANNELS and gradient.nbytes <= room:  # quicker to read, if there is room
+            gradient = _in_format(gradient, True, gradient.dtype)
+        gather(gradient, rois, sums, interleaved[0], _constants(boxes, options))
     else:
-        along_channels = interleaved[0] or _repays_interleaving(rois, gradient.shape, options[2])
+        along_channels = interleaved[0] or _repays_interleaving(rois, gradient.shape, options[2], _ADD_COST)
         dtype = torch.promote_types(gradient.dtype, torch.float32)
         sums = [_new(gradient, shape, along_channels, dtype).zero_() for shape in shapes]
         woven = is_interleaved(gradient, interleaved[0])

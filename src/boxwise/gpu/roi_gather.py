@@ -16,7 +16,6 @@ from boxwise.gpu.table import put_envelope
 
 _BOXES = 128
 _FIELDS = 4 + roi.GRID_FIELDS + 4  # the envelope, the grid and the span
-TUNE = [4, 4, 128, 1]
 
 
 def _tabulate(
@@ -120,6 +119,11 @@ def _gather(
     tl.store(of_level(maps, level) + target, sums, (y < height) & (x < width) & (c < channels))
 
 
+def table_bytes(boxes: Tensor) -> int:
+    """The memory that `gather` takes."""
+    return boxes.shape[0] * (_FIELDS * boxes.element_size() + 8)
+
+
 def gather(
     gradient: Tensor, rois: tuple[Any, ...], maps: list[Tensor], interleaved: bool, constants: dict[str, int]
 ) -> None:
@@ -128,13 +132,14 @@ def gather(
     _, channels, rows, columns = gradient.shape
     table, owners = boxes.new_empty((_FIELDS, count)), boxes.new_empty(count, dtype=torch.int64)
     compiled(_tabulate)(blocks(count, _BOXES), *rois, table, owners, rows, columns, **constants, LEVELS=len(maps))
-    high, wide, block, warps = TUNE
+    # One warp has a tile, and as many of its channels as the registers hold.
+    high, wide, block = (4, 8, 4) if channels < 16 else (4, 4, 128) if channels <= 128 else (2, 4, 256)
     tiles = [images * blocks(height, high) * blocks(width, wide) for height, width in zip(heights, widths, strict=True)]
     starts = tuple(sum(tiles[level + 1 :]) for level in range(len(tiles)))
-    vector, block = 8 if channels % 8 == 0 else 1, block if channels > 8 else 4
+    vector = 8 if channels % 8 == 0 else 1
     compiled(_gather)(
         sum(tiles) * blocks(channels, block), table, owners, gradient, tuple(maps), heights, widths, starts,
-        gradient.stride(), count, sum(tiles), channels // vector, rows, columns, warps=warps,
+        gradient.stride(), count, sum(tiles), channels // vector, rows, columns, warps=1,
         FMT=constants["FMT"], RULE=constants["RULE"], INTERLEAVED=interleaved,
         OUT_INTERLEAVED=gradient.is_contiguous(memory_format=torch.channels_last), VECTOR=vector, CHANNELS=block,
         HIGH=high, WIDE=wide,

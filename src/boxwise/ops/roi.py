@@ -7,6 +7,7 @@ import numpy as np
 
 from boxwise.core.arrays import HALVES, Array, as_arrays, as_indices, cast, dtype_name, working_dtype
 from boxwise.core.checks import choice, positive, whole
+from boxwise.core.foreign import public
 from boxwise.core.formats import QUAD, format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, from_planes, is_channels_last
 from boxwise.core.strides import is_interleaved
@@ -38,11 +39,13 @@ class _Rois(NamedTuple):
     boxes: Array  # (K, D)
     index: Array
     levels: Array
+    dtype: str  # of the maps
     fmt: int
     lead: tuple[int, ...]
     channels_last: bool
 
 
+@public()
 def roi_sample(
     images: Array,
     boxes: Array,
@@ -69,10 +72,8 @@ def roi_sample(
     rule = choice("padding", padding, choice("interpolation", interpolation, _RULES))
     size = _output_size(output_size, 1)
     rois = _checked({"images": images}, boxes, index, None, layout, fmt)
-    if rule > roi.NEAREST_ZERO and "float" not in dtype_name(rois.maps[0]):
-        raise TypeError(
-            f"images must be floating-point unless interpolation is 'nearest', got {dtype_name(rois.maps[0])}"
-        )
+    if rule > roi.NEAREST_ZERO and "float" not in rois.dtype:
+        raise TypeError(f"images must be floating-point unless interpolation is 'nearest', got {rois.dtype}")
     values = _pool(rois, [1.0], [1.0, 1.0], size, rule, 1, deterministic)
     if not return_mask:
         return values
@@ -82,6 +83,7 @@ def roi_sample(
     return Crops(values, mask.reshape(*rois.lead, *size))
 
 
+@public()
 def roi_align(
     features: Array | Sequence[Array],
     boxes: Array,
@@ -119,8 +121,8 @@ def roi_align(
         )
     canonical = [positive("canonical_size", canonical_size), positive("canonical_scale", canonical_scale)]
     rois = _checked(named, boxes, index, levels, layout, fmt)
-    if "float" not in dtype_name(rois.maps[0]):
-        raise TypeError(f"features must be floating-point, got {dtype_name(rois.maps[0])}")
+    if "float" not in rois.dtype:
+        raise TypeError(f"features must be floating-point, got {rois.dtype}")
     return _pool(rois, scales, canonical, size, rule, ratio, deterministic)
 
 
@@ -160,13 +162,13 @@ def _checked(named: dict[str, Any], boxes: Any, index: Any, levels: Any, layout:
         if levels.shape != lead:
             raise ValueError(f"levels must have shape {tuple(lead)}, one level a box, got {tuple(levels.shape)}")
         levels = as_indices("levels", levels).reshape(-1)
-    return _Rois(maps, boxes, index, levels, code, lead, channels_last)
+    return _Rois(maps, boxes, index, levels, dtype_name(maps[0]), code, lead, channels_last)
 
 
 def _pool(
     rois: _Rois, scales: list[float], canonical: list[float], size: list[int], rule: int, ratio: int, deterministic: Any
 ) -> Array:
-    maps, dtype = rois.maps, dtype_name(rois.maps[0])
+    maps, dtype = rois.maps, rois.dtype
     interleaved = is_interleaved(maps[0], rois.channels_last)
     widened = dtype in HALVES and not runs_on_gpu(maps[0])  # Numba has no half precision
     result = call(
