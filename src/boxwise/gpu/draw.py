@@ -258,8 +258,10 @@ def paint(
         # A tile is copied in vectors, from memory that no other tile writes.
         steps = row_step | image_step | (width | channel_step * (channels > 1) if planar else width * channels)
         regular = steps * size % _VECTOR_BYTES == 0 and (planar or (channel_step == 1 and column_step == channels))
-        shared = source.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
-        if shared or not (regular and total and source.stride() == strides):
+        last = (batch - 1) * image_step + (channels - 1) * channel_step + (height - 1) * row_step
+        apart = abs(source.data_ptr() - out.data_ptr()) > (last + (width - 1) * column_step) * size
+        if not (regular and apart and total and source.stride() == strides):
+            shared = source.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
             out.copy_(source.clone() if shared else source)
             source = None
     if not total:
