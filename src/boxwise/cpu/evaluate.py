@@ -17,6 +17,7 @@ from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES, UPRIGHT
 
 _WORD = 64
+_EVERY_LANE = ~np.int64(0)  # not a literal, for which Numba would compile `_claim` once more
 _new_counts = on_stack(_WORD)
 
 
@@ -85,7 +86,7 @@ def _rounded_as_coco(a: Figure, b: Figure, mode: int) -> float:
 
 
 def _claim(
-    lanes: int, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, picks: np.ndarray,
+    lanes: np.int64, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, picks: np.ndarray,
     taken: np.ndarray, crowds: np.ndarray,
 ) -> int:  # fmt: skip
     """In each of `lanes`, take the last truth of highest IoU that is on offer there. Returns the lanes so served."""
@@ -105,7 +106,7 @@ def _claim(
 def _greedy(
     start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
     placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray, edges: np.ndarray,
-    counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, taken: np.ndarray,
+    counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, taken: np.ndarray,
     found: np.ndarray, values: np.ndarray, offers: np.ndarray, hits: np.ndarray, matched: np.ndarray,
 ) -> None:  # fmt: skip
     """An item is an image. `counted`, `crowds` and `taken` are by place."""
@@ -118,12 +119,13 @@ def _greedy(
         count = _near(tree, placed, homes[i], figure, found)
         for k in range(count):
             place, reached = found[k], 0
-            values[k] = ratio(figure, figure_at(table, place), IOF if crowds[place] else IOU)
+            truth, mode = figure_at(table, place), IOF if crowds[place] else IOU
+            values[k] = _rounded_as_coco(figure, truth, mode) if upright else ratio(figure, truth, mode)
             for lane in range(len(thresholds)):
                 reached |= int(values[k] >= thresholds[lane]) << lane
             offers[k], offers[count + k] = reached & ~taken[place] & counted[place], reached & ~taken[place]
         # A truth that does not count is matched only where none that does is to be had.
-        hits[i] = _claim(-1, count, found, values, offers, picks, taken, crowds)
+        hits[i] = _claim(_EVERY_LANE, count, found, values, offers, picks, taken, crowds)
         matched[i] = hits[i] | _claim(~hits[i], count, found, values, offers[count:], picks, taken, crowds)
 
 
@@ -137,10 +139,9 @@ def greedy_matches(
     Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth.
     """
     tree, placed, homes = _index(truths, truth_groups, groups, truth_fmt, kind)
-    rounding = [(ratio, _rounded_as_coco)] if kind == UPRIGHT else []
-    kernel = compiled(_greedy, (shape, SHAPES[kind]), *rounding)
+    kernel = compiled(_greedy, (shape, SHAPES[kind]))
     hits, matched, count = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64), len(truths)
-    rules = counted[tree.picks], crowds[tree.picks], thresholds, np.zeros(count, np.int64)
+    rules = counted[tree.picks], crowds[tree.picks], thresholds, kind == UPRIGHT, np.zeros(count, np.int64)
 
     def match(start: int, stop: int) -> None:
         scratch = np.empty(count, np.int64), np.empty(count), np.empty(2 * count, np.int64)
