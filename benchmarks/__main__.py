@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-FAMILIES = ("overlap", "suppress", "coding", "roi", "flip", "draw", "evaluate", "detector")
+FAMILIES = ("overlap", "suppress", "coding", "propose", "roi", "flip", "draw", "evaluate", "detector")
 
 
 def arguments():

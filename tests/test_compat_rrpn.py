@@ -53,7 +53,7 @@ def test_r5_a_box_of_no_area_overlaps_nothing(backend):
 
 def test_r6_far_from_the_origin(backend):
     assert one(backend, [565, 565, 10, 10, 0], [565, 565, 10, 8.3, 0]) == pytest.approx(0.83)
-    assert one(backend, [3e6, 3e6, 4, 2, 30], [3e6 + 1, 3e6, 4, 2, 40]) > 0.4
+    assert one(backend, [3e6, 3e6, 4, 2, 30], [3e6 + 1, 3e6, 4, 2, 40]) == pytest.approx(0.3987, abs=1e-4)
 
 
 def test_r7_more_than_two_to_the_31_pairs_and_more_columns_than_a_grid_has_rows(cuda):

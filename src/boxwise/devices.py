@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,16 @@ from boxwise.core.arrays import Array, is_tensor, namespace
 
 TRITON_DEVICES = {"cuda"}
 """Tests add "cpu", to send tensors through Triton's interpreter."""
+
+
+def is_plain(tensor: Array) -> bool:
+    """Tell whether `tensor` holds real data, and nothing is tracing or transforming it."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_compiling() or type(tensor) is not torch.Tensor or tensor.is_meta:
+        return False
+    state = torch._C
+    watched = state._len_torch_dispatch_stack() or state._are_functorch_transforms_active() or state._is_tracing()
+    return not watched and state._has_storage(tensor)
 
 
 def runs_on_gpu(array: Array) -> bool:

@@ -31,5 +31,6 @@ def decode(deltas, anchor, coder="image", most=62.5):
         top, right = complex(along * w, -h / 2), complex(w / 2, down * h)
         radius = max(abs(top), abs(right))
         top, right = radius * top / abs(top), radius * right / abs(right)
-        w, h, angle = abs(right - top), abs(right + top), cmath.phase(right - top)
+        along, across = sorted([right - top, right + top], key=abs, reverse=True)
+        w, h, angle = abs(along), abs(across), cmath.phase(along)
     return [anchor[0] + shift.real, anchor[1] + shift.imag, w, h, angle]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from boxwise.autograd.registry import operator
+from boxwise.autograd.registry import operator, refuse_gradient
 
 
 @operator
@@ -10,3 +10,6 @@ def iou_gradient(
     weights: Tensor, a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int
 ) -> Tensor:
     return a.new_empty(a.shape)
+
+
+refuse_gradient(iou_gradient, "iou, iou3d and iou_loss have first-order gradients only")

@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from boxwise.autograd.gradient import iou_gradient
-from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
+from boxwise.autograd.registry import differentiable, in_backward, kept_inputs, operator
 from boxwise.formulas.gradient import IOF_OF_OTHER
 from boxwise.formulas.overlap import IOF
 
@@ -27,12 +26,14 @@ def _backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         weights, a, b = weights[0, :, None, None], a[0, :, None], b[0, :, None]
     of_a = of_b = None
     if ctx.needs_input_grad[0]:
-        of_a = iou_gradient(weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(shapes[0])
+        of_a = in_backward("gradient.iou_gradient", weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(shapes[0])
     if ctx.needs_input_grad[1]:
         mirrored = IOF_OF_OTHER if mode == IOF else mode
-        of_b = iou_gradient(weights.mT, b, a, b_fmt, a_fmt, kind, wide, mirrored).view(shapes[1])
+        of_b = in_backward("gradient.iou_gradient", weights.mT, b, a, b_fmt, a_fmt, kind, wide, mirrored).view(
+            shapes[1]
+        )
     return of_a, of_b, *[None] * 5
 
 
-iou_matrix.register_autograd(_backward, setup_context=keep_inputs)
-iou_paired.register_autograd(_backward, setup_context=keep_inputs)
+iou_matrix = differentiable("overlap.iou_matrix", iou_matrix, _backward)
+iou_paired = differentiable("overlap.iou_paired", iou_paired, _backward)

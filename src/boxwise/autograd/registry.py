@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from boxwise.devices import run_on_tensors
+from boxwise.devices import is_plain, run_on_tensors
 
 
 def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
@@ -23,6 +23,29 @@ def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
     )
     registered.register_fake(fake)
     return registered
+
+
+def differentiable(name: str, registered: Any, backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Give the operator "family.function" a backward rule over `kept_inputs`, and return its eager form.
+
+    That skips the dispatcher, which takes several times as long as a small kernel.
+    """
+    registered.register_autograd(backward, setup_context=keep_inputs)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        keep_inputs(ctx, inputs, None)
+        return run_on_tensors(name, *inputs)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name.replace(".", "_"), (torch.autograd.Function,), methods)
+    return function.apply
+
+
+def in_backward(name: str, gradient: torch.Tensor, *args: Any) -> Any:
+    """Run the backward kernel "family.function": through the dispatcher only if it is traced or differentiated."""
+    if is_plain(gradient) and not torch.is_grad_enabled():
+        return run_on_tensors(name, gradient, *args)
+    return getattr(torch.ops.boxwise, name.split(".")[1])(gradient, *args)
 
 
 def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

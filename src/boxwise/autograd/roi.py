@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwise.autograd.registry import operator, refuse_gradient
+from boxwise.autograd.registry import in_backward, operator, refuse_gradient
 from boxwise.core.strides import is_interleaved
 from boxwise.devices import run_on_tensors
 
@@ -43,22 +43,11 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> None:
     ctx.options = scales, canonical, maps[0].shape[0], heights, widths, options, formats
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    """Tell whether `tensor` holds real data, and nothing is tracing or transforming it."""
-    if torch.compiler.is_compiling() or type(tensor) is not Tensor or tensor.is_meta:
-        return False
-    watched = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
-    return not watched and torch._C._has_storage(tensor)
-
-
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     if ctx.needs_input_grad[1]:
         raise RuntimeError("roi_sample and roi_align have no gradient for their boxes; detach the boxes")
     deterministic = torch.are_deterministic_algorithms_enabled() if ctx.deterministic is None else ctx.deterministic
-    arguments = gradient, *ctx.saved_tensors, *ctx.options, deterministic
-    if _is_plain(gradient) and not torch.is_grad_enabled():
-        return run_on_tensors("roi.pool_rois_backward", *arguments), *[None] * 9
-    return pool_rois_backward(*arguments), *[None] * 9
+    return in_backward("roi.pool_rois_backward", gradient, *ctx.saved_tensors, *ctx.options, deterministic), *[None] * 9
 
 
 class _EagerPool(torch.autograd.Function):
@@ -79,9 +68,7 @@ def _differentiable(registered: Any) -> Callable[..., Tensor]:
     registered.register_autograd(_backward, setup_context=_keep)
 
     def run(maps: list[Tensor], boxes: Tensor, *options: Any) -> Tensor:
-        if _is_plain(maps[0]) and _is_plain(boxes):
-            return _EagerPool.apply(options, boxes, *maps)
-        return registered(maps, boxes, *options)
+        return _EagerPool.apply(options, boxes, *maps)
 
     return run
 

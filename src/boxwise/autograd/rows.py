@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from boxwise.autograd import primitives as torch_primitives
-from boxwise.autograd.registry import keep_inputs, kept_inputs, operator
+from boxwise.autograd.registry import differentiable, kept_inputs, operator
 from boxwise.core.binding import Binder
 from boxwise.core.formats import OBB, QUAD
 from boxwise.formulas import primitives
@@ -58,4 +58,4 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return torch.where(used, of_rows, 0), of_anchors, *[None] * 6
 
 
-map_rows.register_autograd(_backward, setup_context=keep_inputs)
+map_rows = differentiable("rows.map_rows", map_rows, _backward)

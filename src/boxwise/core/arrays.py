@@ -21,14 +21,20 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_compiling() -> bool:
+    """Tell whether `torch.compile` or `torch.export` is tracing this call, so that values and caches are off limits."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
 def namespace(array: Array) -> Any:
     """Return the module, `numpy` or `torch`, whose functions take `array`."""
     return np if type(array) is np.ndarray else sys.modules["torch"]
 
 
 def on_host(array: Array) -> bool:
-    """Tell whether the values of `array` can be read without waiting for a device."""
-    return type(array) is np.ndarray or array.is_cpu
+    """Tell whether the values of `array` can be read without waiting for a device or breaking a trace."""
+    return type(array) is np.ndarray or (array.is_cpu and not is_compiling())
 
 
 def dtype_name(array: Array) -> str:
@@ -106,7 +112,7 @@ def beside(model: Array, values: Any, dtype: str) -> Array:
         return np.array(values, dtype)
     torch = namespace(model)
     on_cpu = torch.tensor(values, dtype=getattr(torch, dtype), device="cpu")
-    if not model.is_cuda or torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing():
+    if not model.is_cuda or is_compiling() or not torch.cuda.is_current_stream_capturing():
         return on_cpu.to(model.device, non_blocking=True)
     # A CUDA graph would copy from memory that is long gone, but it keeps the arguments of a fill.
     result = torch.empty_like(on_cpu, device=model.device)

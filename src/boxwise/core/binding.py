@@ -40,7 +40,7 @@ class Binder:
         """Return `function` uncompiled, with everything that it names bound."""
         names = set(function.__code__.co_names)
         scope = {name: self._bind(function.__globals__[name], names) for name in _global_names(function)}
-        scope["__name__"] = function.__module__
+        scope |= {"__name__": function.__module__, "__builtins__": function.__builtins__}
         twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
         twin.__annotations__ = function.__annotations__
         return twin

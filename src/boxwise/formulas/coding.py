@@ -37,16 +37,22 @@ def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]
     return across, down, divide(0.5 * (h * sin - w * cos), across), divide(0.5 * (w * sin - h * cos), down)
 
 
+def length(x: Real, y: Real) -> Real:
+    """The length of a vector, with a finite derivative at zero."""
+    square = x * x + y * y
+    return where(square == 0.0, 0.0, sqrt(where(square == 0.0, 1.0, square)))
+
+
 def from_midpoints(across: Real, down: Real, top: Real, right: Real) -> tuple[Real, Real, Real]:
     """Width, height and radians of the parallelogram's rectangle: the shorter diagonal stretches to the longer."""
     half = like(0.5, top)
     px, py = across * -at_most(-at_most(top, half), half), -0.5 * down
     qx, qy = 0.5 * across, down * -at_most(-at_most(right, half), half)
-    p, q = sqrt(px * px + py * py), sqrt(qx * qx + qy * qy)
+    p, q = length(px, py), length(qx, qy)
     longer = maximum(p, q)
     p, q = divide(longer, where(p == 0.0, 1.0, p)), divide(longer, where(q == 0.0, 1.0, q))
     ux, uy, vx, vy = q * qx - p * px, q * qy - p * py, q * qx + p * px, q * qy + p * py
-    w, h = sqrt(ux * ux + uy * uy), sqrt(vx * vx + vy * vy)
+    w, h = length(ux, uy), length(vx, vy)
     # The longer side gives the better direction.
     return w, h, arctan2(where(w < h, -vx, uy), where(w < h, vy, ux))
 

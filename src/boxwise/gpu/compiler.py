@@ -125,7 +125,7 @@ class Kernel:
             with torch.cuda.device(device):
                 self(grid, *args, warps=warps, **constants)
             return
-        values, key, address_bits = list(args), [device, warps, *constants.items()], 0
+        values, key, address_bits = list(args), [device, warps, *constants, *constants.values()], 0
         for place in self._pointers:
             tensor = args[place]
             if tensor is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from boxwise.core.arrays import Array, as_arrays, as_stored, broadcast_shapes
 from boxwise.core.checks import choice, real
+from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
 from boxwise.formulas.angles import ANY_ANGLE, RULES
 from boxwise.formulas.coding import CODERS, MIDPOINT
@@ -16,6 +17,7 @@ MAX_LOG_SCALE = math.log(62.5)
 _RULES = RULES | {None: ANY_ANGLE}
 
 
+@public()
 def encode(
     boxes: Array,
     anchors: Array,
@@ -42,6 +44,7 @@ def encode(
     return as_stored(deltas, boxes, anchors)
 
 
+@public("boxes")
 def decode(
     deltas: Array,
     anchors: Array,

@@ -1,12 +1,22 @@
 """Draw boxes on images."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_arrays, as_indices, dense, detached, dtype_name, namespace, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    as_arrays,
+    as_indices,
+    dense,
+    detached,
+    dtype_name,
+    is_compiling,
+    namespace,
+    working_dtype,
+)
 from boxwise.core.checks import real, whole
+from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, check_out, is_channels_last
 from boxwise.formulas.draw import NORMALIZED, PIXELS
@@ -49,6 +59,7 @@ class Plan(NamedTuple):
 _plans: dict[Any, Plan] = {}
 
 
+@public("images")
 def draw(
     images: Any, boxes: Array, index: Array | None = None, *, colors: Any = None, width: int = 1, fill: float = 0.0,
     labels: Any = None, layout: str | None = None, normalized: bool = False, out: Array | None = None,
@@ -66,16 +77,8 @@ def draw(
 
     A box with a negative side or a number that is not finite is left out. There is no gradient.
     """
-    pillow = sys.modules.get("PIL.Image")
-    if pillow is not None and isinstance(images, pillow.Image):
-        if out is not None or layout == "channels_first":
-            raise ValueError("out and layout='channels_first' need images that are an array, got a PIL image")
-        if images.mode not in ("L", "RGB", "RGBA", "I", "I;16", "F"):
-            images = images.convert("RGBA" if images.has_transparency_data else "RGB")
-        options = {"colors": colors, "width": width, "fill": fill, "labels": labels, "normalized": normalized}
-        return pillow.fromarray(draw(np.asarray(images), boxes, index, layout=layout, fmt=fmt, **options))
     images, boxes, index = as_arrays(images=images, boxes=boxes, index=index)
-    plan = _plan(images, boxes, index, width, fill, layout, bool(normalized), fmt)
+    plan = _plan(images, boxes, index, width, fill, layout, normalized, fmt)
     table, palette = color_table(colors, boxes, plan.channels)
     texts = None if labels is None else label_texts(labels, boxes)
     if out is not None:
@@ -85,32 +88,35 @@ def draw(
     return paint(images, out, dense(boxes, plan.precision), index, table, period, palette, plan, texts)
 
 
-def _plan(
+def _plan(images: Array, boxes: Array, index: Array | None, *options: Any) -> Plan:
+    """A GPU idles while arguments are checked, so a call like a recent one skips the checks that ignore values."""
+    if boxes is None or is_compiling():
+        return _new_plan(images, boxes, index, *options)
+    shapes = images.shape, boxes.shape, None if index is None else index.shape
+    key = (shapes, images.dtype, boxes.dtype, type(options[0]), options)
+    try:
+        return _plans[key]
+    except TypeError:  # something cannot be hashed
+        return _new_plan(images, boxes, index, *options)
+    except KeyError:
+        if len(_plans) >= _MAX_PLANS:
+            _plans.clear()
+    plan = _plans[key] = _new_plan(images, boxes, index, *options)
+    return plan
+
+
+def _new_plan(
     images: Array, boxes: Array, index: Array | None, width: int, fill: float, layout: str | None, normalized: bool,
     fmt: str | None,
 ) -> Plan:  # fmt: skip
-    """Check all that does not depend on values. A GPU would idle meanwhile, so a call like a recent one skips this."""
-    key: Any = (
-        images.shape, images.dtype, boxes.shape, boxes.dtype, None if index is None else index.shape,
-        type(width), width, type(fill), fill, layout, normalized, fmt,
-    )  # fmt: skip
-    try:
-        return _plans[key]
-    except KeyError:
-        pass
-    except TypeError:  # something cannot be hashed
-        key = None
+    if boxes is None:
+        raise TypeError("boxes must be an array, got None")
     channels_last = is_channels_last(images, layout)
     batch = as_batch("images", images, channels_last, unbatched=True)
     code, precision = format_of("boxes", boxes, fmt), working_dtype(boxes)
     count = boxes_by_image(boxes, index, batch.shape[0], precision)[2]
     style = float(min(whole("width", width), _MAX_WIDTH)), real("fill", fill, 0, 1)
-    plan = plan_for(batch, channels_last, precision, count, style, code, NORMALIZED if normalized else PIXELS)
-    if key is not None:
-        if len(_plans) >= _MAX_PLANS:
-            _plans.clear()
-        _plans[key] = plan
-    return plan
+    return plan_for(batch, channels_last, precision, count, style, code, NORMALIZED if normalized else PIXELS)
 
 
 def plan_for(
@@ -140,7 +146,7 @@ def paint(
     channels_last, _, empty, _, count, numbers, options = plan
     library, kind = namespace(images), options[2]
     tracked = library is not np and kind != INTEGER and library.is_grad_enabled()
-    tracked = tracked and library._C._any_requires_grad(images, boxes, out)
+    tracked = tracked and (images.requires_grad or boxes.requires_grad or (out is not None and out.requires_grad))
     result = library.empty_like(images) if out is None or tracked else out
     if not empty:
         canvas, source = result, None if result is images else images
@@ -161,7 +167,7 @@ def paint(
 
         result = without_gradient(result, images, boxes)
         return result if out is None else out.copy_(result)
-    if out is not None and library is not np:
+    if out is not None and library is not np and not is_compiling():
         library.autograd.graph.increment_version(out)
     return result
 

@@ -18,9 +18,10 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import choice, real
+from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, boxes_by_image, check_out, from_batch, is_channels_last
-from boxwise.core.sizes import image_sizes
+from boxwise.core.sizes import image_sizes, listed_sizes
 from boxwise.formulas.flip import DIRECTIONS
 from boxwise.ops.dispatch import call
 from boxwise.ops.flip_images import flip_batch, store
@@ -44,6 +45,7 @@ class RandomlyFlipped(NamedTuple):
     which: Array
 
 
+@public()
 def flip(
     images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
     which: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
@@ -65,6 +67,7 @@ def flip(
     return Flipped(*_flip(images, boxes, index, batch, which, sizes, direction, layout, normalized, out, fmt))
 
 
+@public()
 def random_flip(
     images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
     p: float = 0.5, generator: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
@@ -109,6 +112,8 @@ def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: An
 
 def _as_which(which: Any, model: Array, batch: int) -> Array:
     """Like sizes, `which` is an option rather than data, so values from the host serve on any device."""
+    if type(which) in (list, tuple) and len(which) == batch and all(type(flag) is bool for flag in which):
+        return beside(model, which, "bool")
     alike = type(which) is type(model) and which.device == model.device
     if alike and which.shape == (batch,) and which.dtype == namespace(which).bool:
         return np.ascontiguousarray(which) if type(which) is np.ndarray else which.contiguous()
@@ -155,9 +160,12 @@ def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
 def _true_sizes(sizes: Any, model: Array, batch: int, limits: list[float] | None) -> tuple[Array, list[float]]:
     """Sizes on a GPU cannot be checked without waiting for it, so the kernels clamp them too."""
     result = image_sizes("sizes", sizes, model, None if batch == _ANY_BATCH else batch, "float64")
-    given = as_array("sizes", sizes)
-    if limits is not None and on_host(given):
-        for height, width in given.reshape(-1, 2).tolist():
+    pairs = listed_sizes(sizes)
+    if pairs is None:
+        given = as_array("sizes", sizes)
+        pairs = given.reshape(-1, 2).tolist() if on_host(given) else []
+    if limits is not None:
+        for height, width in pairs:
             if height > limits[0] or width > limits[1] or height % 1 or width % 1:
                 raise ValueError(
                     f"sizes must be whole numbers within the images' (height, width) of "

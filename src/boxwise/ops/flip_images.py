@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.core.arrays import Array, dtype_name, namespace
+from boxwise.core.arrays import Array, dtype_name, is_compiling, namespace
 from boxwise.core.images import as_planes, from_planes
 from boxwise.core.strides import is_interleaved
 from boxwise.ops.dispatch import call
@@ -63,7 +63,7 @@ def _flip_dense(batch: Array, out: Array | None, channels_last: bool, choice: tu
     if out is None:
         return call("flip.flip_images", batch, *choice, channels_last, direction)
     call("flip.flip_images_into", out, batch, *choice, channels_last, direction)
-    if tensor:
+    if tensor and not is_compiling():
         namespace(out).autograd.graph.increment_version(out)  # so that autograd notices a saved tensor changing
     return out
 

@@ -4,11 +4,13 @@ from typing import Any
 
 from boxwise.core.arrays import Array, as_array, as_stored
 from boxwise.core.checks import choice
+from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, QUAD, WIDTHS, format_of
 from boxwise.formulas.angles import RULES
 from boxwise.ops.rows import map_boxes
 
 
+@public("boxes")
 def convert(boxes: Array, src: str, dst: str) -> Array:
     """Return (..., D) boxes of format `src` in format `dst`, as a new array.
 
@@ -23,6 +25,7 @@ def convert(boxes: Array, src: str, dst: str) -> Array:
     return as_stored(map_boxes("convert", boxes, WIDTHS[target], [source, target]), boxes)
 
 
+@public()
 def area(boxes: Array, *, fmt: str | None = None) -> Array:
     """Return the areas (...) of (..., D) boxes: 0 if a side is not positive, NaN if a number is not finite.
 
@@ -32,6 +35,7 @@ def area(boxes: Array, *, fmt: str | None = None) -> Array:
     return map_boxes("area", boxes, 1, [format_of("boxes", boxes, fmt)])[..., 0]
 
 
+@public("boxes")
 def clip(boxes: Array, size: Any, *, fmt: str | None = None) -> Array:
     """Return (..., D) boxes cut to an image of `size`: (height, width), or (B, 2) for (B, ..., N, D) boxes.
 
@@ -46,6 +50,7 @@ def clip(boxes: Array, size: Any, *, fmt: str | None = None) -> Array:
     return as_stored(map_boxes("clip", boxes, WIDTHS[code], [code], size), boxes)
 
 
+@public("boxes")
 def normalize_angle(boxes: Array, rule: str, *, fmt: str | None = None) -> Array:
     """Return the same (..., D) rotated rectangles with their clockwise angle in the range of `rule`.
 

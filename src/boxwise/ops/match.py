@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
 from boxwise.core.checks import real
+from boxwise.core.foreign import public
 from boxwise.core.formats import Formats
 from boxwise.ops.dispatch import call
 from boxwise.ops.overlap import as_batch, pairing
@@ -22,6 +23,7 @@ class Assignment(NamedTuple):
     iou: Array
 
 
+@public()
 def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats = None) -> Pairs:
     """Return the entries of `iou(a, b)` above `min_iou`, by row and then column, for boxes (N, D) and (M, D).
 
@@ -36,6 +38,7 @@ def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats 
     return Pairs(*call("match.overlapping_pairs", dense(a, dtype)[None], dense(b, dtype)[None], *how, least))
 
 
+@public()
 def assign(
     anchors: Array,
     truths: Array,

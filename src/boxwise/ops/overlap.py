@@ -4,6 +4,7 @@ import math
 
 from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, namespace, spread, working_dtype
 from boxwise.core.checks import choice, positive
+from boxwise.core.foreign import public
 from boxwise.core.formats import Formats, format_of, split_formats
 from boxwise.formulas.overlap import MODES
 from boxwise.formulas.shapes import SOLIDS, common_shape, needs_float64
@@ -23,6 +24,7 @@ def pairing(a_name: str, a: Array, b_name: str, b: Array, fmt: Formats) -> Pairi
     return a_fmt, b_fmt, common_shape(a_fmt, b_fmt), needs_float64(a_fmt, b_fmt)
 
 
+@public()
 def iou(a: Array, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Array:
     """Return the overlap (..., N, M) of boxes (..., N, D) and (..., M, D), or (..., N) if they are `paired`.
 
@@ -34,6 +36,7 @@ def iou(a: Array, b: Array, *, mode: str = "iou", paired: bool = False, fmt: For
     return _overlap(a, b, pairing("a", a, "b", b, fmt), mode, paired)
 
 
+@public()
 def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Array:
     """Return `iou` by volume for `box3d` boxes: x, y, z of the centre, dx, dy, dz, and yaw in radians.
 
@@ -44,6 +47,7 @@ def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Arr
     return _overlap(a, b, (a_fmt, b_fmt, SOLIDS, wide), mode, paired)
 
 
+@public()
 def iou_loss(
     pred: Array,
     target: Array,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from boxwise.core.arrays import Array, as_arrays, dense, detached, namespace, take_along, working_dtype
 from boxwise.core.checks import choice, real, whole
+from boxwise.core.foreign import public
 from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
 from boxwise.core.sizes import image_sizes as checked_sizes
 from boxwise.ops.coding import decode
@@ -22,6 +23,7 @@ class Proposals(NamedTuple):
     counts: Array
 
 
+@public()
 def propose(
     scores: Array | Sequence[Array],
     deltas: Array | Sequence[Array],

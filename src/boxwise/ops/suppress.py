@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, detached, working_dtype
+from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, detached, is_compiling, working_dtype
 from boxwise.core.checks import choice, positive, real, whole
+from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.formulas.shapes import common_shape, needs_float64
 from boxwise.formulas.suppress import METHODS
@@ -23,6 +24,7 @@ class Rescored(NamedTuple):
     scores: Array
 
 
+@public()
 def nms(
     boxes: Array,
     scores: Array,
@@ -48,6 +50,7 @@ def nms(
     )
 
 
+@public()
 def nms_padded(
     boxes: Array,
     scores: Array,
@@ -68,6 +71,7 @@ def nms_padded(
     return Kept(*call("suppress.nms_padded", detached(boxes), detached(scores), groups, *how, *limits))
 
 
+@public()
 def soft_nms(
     boxes: Array,
     scores: Array,
@@ -106,7 +110,7 @@ def _candidates(
     if len(lead) != 1 + batched:
         allowed = "(B, N, D); for one image use nms" if batched else "(N, D); for a batch use nms_padded"
         raise ValueError(f"boxes must have shape {allowed}. Got {tuple(boxes.shape)}")
-    if lead[-1] > _MAX_BOXES:
+    if not is_compiling() and lead[-1] > _MAX_BOXES:
         raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
     for name, values in (("scores", scores), ("groups", groups)):
         if values is None and name == "groups":
