@@ -89,7 +89,7 @@ def test_a_slanted_object_is_mirrored_and_cropped_upright():
     [
         ((60, 40), "", 0),
         ((1, 3000), "0 0 1 0 1 9 0 9 飞机", 1),
-        ((60, 40), "1 1 1 1 1 1 1 1 dot\n-90 0 -80 0 -80 9 -90 9 outside\n1e300 0 1 0 1 1 0 1 far", 3),
+        ((60, 40), "1 1 1 1 1 1 1 1 dot\n-90 0 -80 0 -80 9 -90 9 outside\n1e15 0 1 0 1 1 0 1 far", 3),
         ((60, 40), "".join(f"{k} 0 {k} 9 50 9 50 0 class-{k}\n" for k in range(40)), 40),
     ],
     ids=["no objects", "thin image", "odd quads", "many classes"],

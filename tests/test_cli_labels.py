@@ -44,6 +44,16 @@ def test_draw_picks_an_images_detections_and_writes_their_scores(command):
     assert "has nothing on the image '0.9'" in text
 
 
+def test_draw_leaves_out_a_caption_that_another_would_cover(command):
+    for name, first in ("one", "ship"), ("other", "a-longer-ship"):
+        Path("a.txt").write_text(f"{QUAD} {first}\n{QUAD} z\n")
+        assert command("draw", "a.png", "a.txt", "-o", f"{name}.png")[0] == 0
+    assert Path("one.png").read_bytes() == Path("other.png").read_bytes()
+    Path("a.txt").write_text("")
+    assert command("draw", "a.png", "a.txt", "-o", "none.png")[0] == 0
+    assert colors("none.png") == {(0, 0, 128)}
+
+
 def test_convert_finds_the_image_and_reports(command):
     Path("a.txt").write_text("15 10 30 20 15 30 0 20 ship 1")
     status, text = command("convert", "a.txt", "yolo", "--to", "yolo")

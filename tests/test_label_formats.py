@@ -135,8 +135,8 @@ def test_yolo_finds_its_images_and_names():
     Image.new("L", (8, 4)).save(Path(put({}, folder="set/images/val"), "a.JPG"), exif=exif)
     assert rows(read("set/labels/val")) == [("a", "1", [1, 2, 3, 2, 3, 6, 1, 6])]
     assert read("set/labels/val", image_size=(4, 8)).xywh.tolist() == [[2, 1, 4, 2]]
-    Path("data.yaml").write_text("names:\n  1: traffic light\n  0: ship\n")
-    assert read("set/labels/val", names="data.yaml").classes == ["ship", "traffic light"]
+    Path("data.yaml").write_text("names:\n  1: traffic light\n  0: no\n")
+    assert read("set/labels/val", names="data.yaml").classes == ["no", "traffic light"]
     with pytest.raises(FileError, match="line 1: class must be a whole number from 0 to 0"):
         read("set/labels/val", names=["ship"])
 

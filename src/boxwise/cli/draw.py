@@ -27,6 +27,16 @@ def _class_colors(count: int) -> np.ndarray:
     return np.rint(255 * np.array(colors).reshape(-1, 3)).astype(np.uint8)
 
 
+def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: int) -> list[str]:
+    """Blank each caption that a later one would cover. The plates are estimated, a little generously."""
+    corners, height = quads.reshape(-1, 4, 2), 12 + 2 * width
+    x, y = corners[np.arange(len(corners)), corners[..., 1].argmin(1)].T
+    length = 0.5 * height * (np.array([len(caption) for caption in captions]) + 1)
+    plates = [x.clip(max=image_width - length).clip(0), (y - height).clip(0), length, np.full(len(x), height)]
+    kept = set(boxwise.nms(np.stack(plates, 1), np.arange(len(x), dtype=np.float64), 0, fmt="xywh").tolist())
+    return [caption if at in kept else "" for at, caption in enumerate(captions)]
+
+
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
     """A file that is made for one image belongs to the image, whatever their names."""
     name = as_word(stem(image))
@@ -70,14 +80,15 @@ def draw(
     colors, captions = _class_colors(len(objects.classes)), [objects.classes[at] for at in objects.class_index]
     if objects.scores is not None:
         captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
+    width = width or max(1, round(max(size) / 1000))
     with showing("Drawing"):
         pixels = read_image(image)
         boxwise.draw(
             pixels,
             objects.quads,
             colors=colors[objects.class_index],
-            width=width or max(1, round(max(size) / 1000)),
-            labels=captions if text else None,
+            width=width,
+            labels=_legible(captions, objects.quads, width, size[1]) if text else None,
             out=pixels,
         )
         write_image(output, Image.fromarray(pixels))

@@ -91,7 +91,7 @@ class _Entries:
             try:
                 if type(name) not in (str, int) or not str(name).strip():
                     raise ValueError(f"{key} must be a name, got {reprlib.repr(name)}")
-                names.append(clean_name(str(name), key))
+                names.append(clean_name(str(name), key).strip())
             except ValueError as error:
                 raise FileError(self.path, f"{self.name}[{at}]: {error}") from None
         return names
@@ -106,6 +106,13 @@ class _PlainResults(_Entries):
 
     def values(self, key: str, default: Any = _REQUIRED) -> list[Any]:
         return list(map(operator.attrgetter(key), self.entries))
+
+    def ids(self, key: str, text: bool) -> list[Any]:
+        return self.values(key)
+
+    def numbers(self, key: str, default: Any = _REQUIRED) -> np.ndarray:
+        array = np.fromiter(map(operator.attrgetter(key), self.entries), np.float64, len(self.entries))
+        return array if (np.abs(array) <= MAX_COORDINATE).all() else super().numbers(key)
 
     def boxes(self) -> np.ndarray:
         array = np.fromiter(itertools.chain.from_iterable(self.values("bbox")), np.float64, 4 * len(self.entries))

@@ -8,6 +8,7 @@ import reprlib
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -74,8 +75,8 @@ def read_block(lines: list[str], name_column: int | None = None) -> tuple[np.nda
         return None
     names = Names()
     try:
-        converters = None if name_column is None else {name_column: names.code}
-        table = np.loadtxt(lines, comments=None, converters=converters, ndmin=2)  # type: ignore[arg-type]
+        converters: Any = None if name_column is None else {name_column: names.code}
+        table = np.loadtxt(lines, comments=None, converters=converters, ndmin=2)
     except ValueError:
         return None
     return (table, names.all()) if -MAX_COORDINATE <= table.min() <= table.max() <= MAX_COORDINATE else None

@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise FileError(path, "not a plain file")
+            raise FileError(path, "Is a directory" if stat.S_ISDIR(status.st_mode) else "not a plain file")
         if status.st_size > MAX_TEXT_BYTES:
             raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
         data = path.read_bytes()

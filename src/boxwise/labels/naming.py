@@ -43,16 +43,16 @@ def _yaml_names(path: Path) -> list[str]:
     except ModuleNotFoundError:
         raise FileError(path, "reading YAML needs PyYAML; install it, or give a file of one class a line") from None
     try:
-        document = yaml.safe_load(read_text(path))
+        document = yaml.load(read_text(path), yaml.BaseLoader)  # only strings: a class may be called "no"
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise FileError(path, f"not YAML: {getattr(error, 'problem', error)}", mark and mark.line + 1) from None
     names = document.get("names") if isinstance(document, dict) else None
     if isinstance(names, dict):
-        names = [names.get(index) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str | int) for name in names):
+        names = [names.get(str(index)) for index in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
         raise FileError(path, "expected `names:` with a list of classes, or classes numbered from 0")
-    return list(map(str, names))
+    return names
 
 
 def read_classes(path: Path) -> list[str]:
@@ -73,6 +73,8 @@ def read_classes(path: Path) -> list[str]:
 def _match(names: list[str], ids: Sequence[Any] | None, known: list[str], known_ids: Sequence[Any] | None) -> list[int]:
     """Return positions in `known`, or -1: by id if both sides have ids, else by name or by what writing makes of it."""
     by_id = {str(value): at for at, value in enumerate(known_ids or [])}
+    if ids is not None and known_ids is not None and all(str(value) in by_id for value in ids):
+        return [by_id[str(value)] for value in ids]
     by_name: dict[str, int] = {}
     spellings = [known, map(as_word, known), (as_file_name(as_word(name)) for name in known), map(as_file_name, known)]
     for spelled in [*spellings, map(base_name, known)]:

@@ -70,6 +70,7 @@ def _slanted(quads: np.ndarray) -> int:
 def losses(labels: Labels, format: str) -> Iterator[str]:
     """Yield a sentence for each kind of thing in `labels` that `format` cannot hold."""
     is_coco, is_yolo = format.startswith("coco"), format.startswith("yolo")
+    count: int | np.integer
     if (format == "yolo" or is_coco) and (count := _slanted(labels.quads)):
         kept = "; the corners are kept as a segmentation" if is_coco else ""
         yield f"Boxes are upright in {format}: {counted(count, 'rotated box')} grew to fit{kept}."

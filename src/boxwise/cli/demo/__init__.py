@@ -13,7 +13,7 @@ from rich.table import Table
 from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
-from boxwise.labels import read
+from boxwise.labels.dota import read_labels
 from boxwise.labels.files import check_output
 from boxwise.labels.images import image_format, read_image, write_image
 
@@ -37,7 +37,7 @@ def demo(
     if image is None or labels is None:
         pixels, quads, names = generate_scene()
     else:
-        pixels, objects = read_image(image), read(labels, format="dota")
+        pixels, objects = read_image(image), read_labels([labels])
         quads, names = objects.quads, [objects.classes[index] for index in objects.class_index]
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
