@@ -1,4 +1,8 @@
-"""Evaluation, from files and from memory. CPU only."""
+"""Evaluation, from files and from memory. CPU only.
+
+The rows "from files" are mostly reading. For COCO that makes a Python object of every number, which hotcoco does not;
+the row "already read" shows the scoring alone.
+"""
 
 import contextlib
 import functools
@@ -153,6 +157,6 @@ def rows(device):
     with tempfile.TemporaryDirectory() as folder:
         yield _dota_row(Path(folder), 100_000, None)
         yield _dota_row(Path(folder), 1_000_000, Target(micros=10e6))
-        yield from _coco_rows(Path(folder), 200, slow | fast, ["from files"])
+        yield from _coco_rows(Path(folder), 100, slow | fast, ["from files"])
         # Here pycocotools would take minutes over its repeats.
         yield from _coco_rows(Path(folder), 5000, fast, ["from files", "already read"])
