@@ -180,6 +180,14 @@ def test_batches_as_lists_and_padded(backend, rng, protocol):
     assert_same(padded.compute(), expected)
 
 
+def test_torchvision_boxes_bring_their_format():
+    tv_tensors = pytest.importorskip("torchvision.tv_tensors")
+    truths = tv_tensors.BoundingBoxes([[50, 50, 10, 10]], format="XYWH", canvas_size=(64, 64))
+    assert one_image("dota", [FAR], truths).map == 1
+    with pytest.raises(ValueError, match="fmt must agree"):
+        one_image("dota", [FAR], truths, options={"fmt": "xyxy"})
+
+
 def test_half_precision_and_gradients():
     boxes = torch.tensor([BOX], dtype=torch.bfloat16, requires_grad=True)
     evaluator = Evaluator("dota")

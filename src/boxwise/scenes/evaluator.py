@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
 from boxwise.core.checks import choice
+from boxwise.core.foreign import public
 from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
@@ -182,7 +183,15 @@ def _read(given: _Image, formats: tuple[str | None, str | None]) -> tuple[_Image
     return record, (fmt, truth_fmt)
 
 
+@public()
+def _with_own_format(boxes: Array, fmt: str | None) -> list[Any]:
+    """The decorator turns a `BoundingBoxes` into a plain tensor and its format."""
+    return [boxes, fmt]
+
+
 def _boxes(name: str, value: Any, fmt: str | None) -> tuple[np.ndarray, str | None]:
+    if is_tensor(value):
+        value, fmt = _with_own_format(value, fmt)
     boxes = _on_host(name, value)
     if boxes.ndim in (1, 2) and len(boxes) == 0:
         return boxes, fmt
