@@ -1,23 +1,19 @@
 """Modules for `torch.nn` models. Importing this registers every operator, as `torch.export.load` needs."""
 
-import importlib
-import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwise import autograd, iou_loss, random_flip, roi_align, roi_sample
+import boxwise.autograd  # noqa: F401  (registers the operators)
+from boxwise import iou_loss, random_flip, roi_align, roi_sample
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats
 from boxwise.ops.flip import RandomlyFlipped
 from boxwise.ops.roi import Crops
 
 __all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
-
-for _family in pkgutil.iter_modules(autograd.__path__, f"{autograd.__name__}."):
-    importlib.import_module(_family.name)
 
 
 class OptionsModule(torch.nn.Module):

@@ -140,7 +140,8 @@ def _output_size(value: Any, ratio: int) -> list[int]:
 
 
 def _checked(named: dict[str, Any], boxes: Any, index: Any, levels: Any, layout: str | None, fmt: str | None) -> _Rois:
-    *maps, boxes, index, levels = as_arrays(**named, boxes=boxes, index=index, levels=levels)
+    arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
+    maps, (boxes, index, levels) = arrays[:-3], arrays[-3:]
     if boxes is None:
         raise TypeError("boxes must be an array, got None")
     channels_last = is_channels_last(maps[0], layout)
