@@ -31,7 +31,8 @@ def line(result):
     ours, floor, target = result["boxwise"], result["floor"], result["target"]
     peers = "; ".join(f"{name} {cost(name, micros)}, {micros / ours:.1f}×" for name, micros in result["peers"].items())
     verdict = target and f"{cost('', target)}: " + ("met" if ours <= target else f"missed, {ours / target:.2f}×")
-    return f"| {result['name']} | {cost('boxwise', ours)} | {peers} | {cost('', floor) if floor else ''} | {verdict or ''} |"
+    cells = result["name"], cost("boxwise", ours), peers, cost("", floor) if floor else "", verdict or ""
+    return f"| {' | '.join(cells)} |"
 
 
 def main():

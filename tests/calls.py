@@ -50,17 +50,34 @@ NEVER_WAIT = {
     "encode": lambda x: boxwise.encode(x.boxes, x.others, weights=(10, 10, 5, 5, 1), **OBB),
     "decode": lambda x: boxwise.decode(x.deltas, x.anchors, coder="midpoint", clip_to=(24, 32), **OBB),
     "propose": lambda x: boxwise.propose(
-        [x.scores[None, :4], x.scores[None, 4:]], [x.deltas[None, :4], x.deltas[None, 4:]], [x.anchors[:4], x.anchors[4:]],
-        (24, 32), pre_nms=3, max_keep=5, coder="midpoint", **OBB,
+        [x.scores[None, :4], x.scores[None, 4:]],
+        [x.deltas[None, :4], x.deltas[None, 4:]],
+        [x.anchors[:4], x.anchors[4:]],
+        (24, 32),
+        pre_nms=3,
+        max_keep=5,
+        coder="midpoint",
+        **OBB,
     ),
-    "roi_sample": lambda x: boxwise.roi_sample(x.images, x.boxes, x.index, (2, 3), return_mask=True, deterministic=True, **FIRST),
+    "roi_sample": lambda x: boxwise.roi_sample(
+        x.images, x.boxes, x.index, (2, 3), return_mask=True, deterministic=True, **FIRST
+    ),
     "roi_align": lambda x: boxwise.roi_align(
-        [x.images, x.images[..., ::2, ::2]], x.boxes, x.index, 2, scale=[1, 0.5], canonical_size=100, deterministic=True, **FIRST
+        [x.images, x.images[..., ::2, ::2]],
+        x.boxes,
+        x.index,
+        2,
+        scale=[1, 0.5],
+        canonical_size=100,
+        deterministic=True,
+        **FIRST,
     ),
-    "flip": lambda x: boxwise.flip(x.images, x.boxes, x.index, which=[True, False], sizes=[(20, 30), (24, 32)], **FIRST),
+    "flip": lambda x: boxwise.flip(
+        x.images, x.boxes, x.index, which=[True, False], sizes=[(20, 30), (24, 32)], **FIRST
+    ),
     "random_flip": lambda x: boxwise.random_flip(x.images, x.boxes, x.index, p=1.0, **FIRST),
     "draw": lambda x: boxwise.draw(x.images, x.boxes, x.index, colors="red", fill=0.5, **FIRST),
-}  # fmt: skip
+}
 CALLS = NEVER_WAIT | {
     "overlapping_pairs": lambda x: boxwise.overlapping_pairs(x.boxes, x.others, **OBB),
     "nms": lambda x: boxwise.nms(x.boxes, x.scores, 0.1, groups=x.index, max_keep=7, **OBB),

@@ -59,7 +59,7 @@ def bbox_transform(
 ) -> Transformed:  # fmt: skip
     """Apply deltas (R, K·D) to rois (R, 1 + D), image number first, in any order; (R, D) will do for one image.
 
-    `im_info` is (B, 3): height, width and scale. Returns clipped boxes (R, K·D), and each image's rois as a float count.
+    `im_info` is (B, 3): height, width and scale. Returns clipped boxes (R, K·D), and float counts of rois by image.
     """
     rules = _rules(legacy_plus_one, angle_bound_on, angle_bound_lo, angle_bound_hi, clip_angle_thresh)
     boxes, counts = _transform.bbox_transform(rois, deltas, im_info, weights, apply_scale, 5 if rotated else 4, rules)
@@ -120,7 +120,7 @@ def box_with_nms_limit(
     cls_agnostic_bbox_reg: bool = False, input_boxes_include_bg_cls: bool = True,
     output_classes_include_bg_cls: bool = True, legacy_plus_one: bool = True,
 ) -> Detections:  # fmt: skip
-    """Suppress boxes (R, K·D) with scores (R, K) in each image and class but the background, and keep each image's best.
+    """Suppress boxes (R, K·D) with scores (R, K) in each image and class but the background, and keep the best.
 
     `batch_splits` counts each image's rows. Detections come by image, class and falling score. `keeps` are their rows
     within the image, and `keeps_size` (B, K) counts them by image and class.
@@ -176,9 +176,8 @@ def _soften(
     xp, groups, dtype = namespace(scores), options["groups"], np.dtype(working_dtype(scores)).type
     least = real("soft_nms_min_score_thres", least, 0)
     below = max(float(np.nextafter(dtype(least), dtype(0))), 0.0)
-    kept, final = boxwise.soft_nms(
-        boxes, scores, method=method, sigma=positive("soft_nms_sigma", sigma), iou_threshold=threshold, min_score=below, **options
-    )  # fmt: skip
+    decay: dict[str, Any] = {"method": method, "sigma": positive("soft_nms_sigma", sigma), "iou_threshold": threshold}
+    kept, final = boxwise.soft_nms(boxes, scores, min_score=below, **decay, **options)
     if not (scores <= below).any():
         return kept, final
     # Boxes that all coincide leave just the best of each class.

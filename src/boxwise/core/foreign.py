@@ -42,6 +42,7 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
         def adapted(*args: P.args, **options: P.kwargs) -> R:
+            value: Any
             for value in (*args, *options.values()):
                 kind = type(value)
                 if (kind is list or kind is tuple) and value:

@@ -1,6 +1,6 @@
 """A spatial index: a packed tree, WORD wide, with two levels above the boxes.
 
-Boxes are sorted by x, cut into slabs, and sorted by y within each. That uses ranks alone, so an outlier cannot spoil it.
+Boxes are sorted by x, cut into slabs, and sorted by y within each. That uses ranks alone, so no outlier spoils it.
 The tree is one table: the figures in that order, then an envelope for each leaf of WORD figures, then one for each
 branch of WORD leaves. Boxes of one group lie together, so a search keeps to a range of places.
 """
@@ -59,7 +59,7 @@ def _levels(count: int) -> tuple[int, int, int]:
 
 def sortable(value: Real) -> int:
     """32 bits that sort as `value` does in float32."""
-    bits = np.int64(np.float32(value).view(np.int32))
+    bits = int(np.float32(value).view(np.int32))
     return (bits ^ (bits >> 31 | -(1 << 31))) & 0xFFFFFFFF
 
 
@@ -116,7 +116,7 @@ def _fill(
             for place in range(first, end):
                 figure = read_figure(boxes, 0, chosen[picks[place]], fmt, model)
                 put_figure(table, place, figure)
-                bits |= np.int64(shape.size(figure) >= 0.0) << (place - first)
+                bits |= int(shape.size(figure) >= 0.0) << (place - first)
             live[leaf] = bits
             put_envelope(table, leaves + leaf, bounds(table, first, end))
         put_envelope(table, branches + branch, bounds(table, leaves + branch * WORD, leaves + last_leaf))

@@ -11,8 +11,8 @@ Triple = Any
 """A value for each of x, y and z."""
 
 Pulls = Any
-"""The derivatives of a value by what it uses of one figure: the shared size, the figure's own size, the low and the high
-corner of its envelope, its centre, and arctan(width / height)."""
+"""The derivatives of a value by what it uses of one figure: the shared size, the figure's own size, the low and the
+high corner of its envelope, its centre, and arctan(width / height)."""
 
 FIELDS: int = 8
 SOLID: bool = False

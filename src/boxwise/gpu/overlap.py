@@ -83,7 +83,8 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
         )  # fmt: skip
     else:
         compiled(_near_pairs, (shape, SHAPES[kind]))(
-            batch * blocks(columns, _NEAR_COLUMNS) * blocks(rows, WORD), tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
+            batch * blocks(columns, _NEAR_COLUMNS) * blocks(rows, WORD),
+            tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
             batch * rows, batch * columns, rows, columns, warps=1, MODE=mode, COLUMNS=_NEAR_COLUMNS,
         )  # fmt: skip
     return out

@@ -112,7 +112,8 @@ def soft_nms(
     kept_count = kept.new_empty(1)
     compiled(_soften, (shape, SHAPES[kind]))(
         1, table, nodes, order, None if groups is None else groups[0, order], *state, kept, kept_scores, kept_count,
-        count, leaves, max_keep, sigma, threshold, min_score, warps=8, METHOD=method, NARROW=boxes.dtype is torch.float32,
+        count, leaves, max_keep, sigma, threshold, min_score,
+        warps=8, METHOD=method, NARROW=boxes.dtype is torch.float32,
     )  # fmt: skip
     length = int(kept_count)
     return kept[:length], kept_scores[:length]

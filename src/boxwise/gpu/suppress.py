@@ -173,11 +173,11 @@ def nms_padded(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.cpu.suppress.nms_padded`."""
     batch, total, width = boxes.shape
-    count, integers = min(total, top_k), {"dtype": torch.int64}
+    count = min(total, top_k)
     if not (count and max_keep):
-        return boxes.new_full((batch, max_keep), -1, **integers), boxes.new_zeros(batch, **integers)
+        return boxes.new_full((batch, max_keep), -1, dtype=torch.int64), boxes.new_zeros(batch, dtype=torch.int64)
     if batch * total * total <= _COUNTED_PAIRS:
-        order = boxes.new_empty((batch, total), **integers)
+        order = boxes.new_empty((batch, total), dtype=torch.int64)
         keys = score_keys(boxes, scores, min_score, order)
         compiled(_count_better)(batch * blocks(total, _RANKED), keys, order, total)
     else:
@@ -190,7 +190,8 @@ def nms_padded(
         ranked_groups = order.new_empty(batch * count)
     dead = boxes.new_empty(batch * count, dtype=torch.int32)
     compiled(_tabulate_ranked, (shape, SHAPES[kind]))(
-        batch * blocks(max(count, max_keep), _BOXES), boxes, keys, order, groups, table, ranked_groups, dead, kept, counts,
+        batch * blocks(max(count, max_keep), _BOXES),
+        boxes, keys, order, groups, table, ranked_groups, dead, kept, counts,
         total, count, batch * count, max_keep, FMT=fmt, WIDTH=width, WIDE=wide,
     )  # fmt: skip
 
@@ -201,7 +202,8 @@ def nms_padded(
         slots = chunk // WORD + min(start // WORD, _KEPT_SLICES)
         compare(
             batch * chunk // _COMPARED * slots, table, ranked_groups, dead, matrix, kept_ranks, counts,
-            batch * count, count, start, chunk, slots, max_keep, threshold, warps=1, NARROW=boxes.dtype is torch.float32,
+            batch * count, count, start, chunk, slots, max_keep, threshold,
+            warps=1, NARROW=boxes.dtype is torch.float32,
         )  # fmt: skip
         settle(batch, dead, matrix, order, kept_ranks, kept, counts, total, count, start, chunk, max_keep, warps=8)
     return kept, counts

@@ -61,8 +61,8 @@ def iou_loss(
 ) -> Array:
     """Return the loss of paired (..., N, D) boxes: 1 - overlap, or for `form="log"` -log(max(overlap, `eps`)).
 
-    `mode` is `iou`'s. `weight` is (..., N); a row of weight 0 adds exactly 0 to the loss and to the gradient, even if it
-    is NaN. `reduction` is `mean` (over the rows, not the weights; 0 if there are none), `sum` or `none`.
+    `mode` is `iou`'s. `weight` is (..., N); a row of weight 0 adds exactly 0 to the loss and to the gradient, even
+    if it is NaN. `reduction` is `mean` (over the rows, not the weights; 0 if there are none), `sum` or `none`.
     """
     pred, target, weight = as_arrays(pred=pred, target=target, weight=weight)
     logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
