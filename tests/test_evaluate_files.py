@@ -198,3 +198,15 @@ def test_refusals(command, line, arguments, status, message):
 def test_evaluate_takes_labels_not_paths():
     with pytest.raises(TypeError, match="truth must be Labels"):
         evaluate("truth", "results", "dota")
+
+
+@pytest.mark.parametrize("results", ["p", "p.json"])
+def test_numbered_results_need_a_list_against_dota_labels(command, scores, results):
+    found = [{"image_id": "a", "category_id": 2, "bbox": [0, 0, 20, 20], "score": 1}]
+    save({"p/a.txt": "1 .1 .1 .2 .2 .9\n", "p.json": json.dumps(found), "names.txt": "tank\nship\n"})
+    save({"truth/b.txt": f"{HERE} tank\n"})
+    options = ["--image-size", "100", "--iou", "0.4"]
+    status, output, errors = command("truth", results, *options)
+    assert (status, output) == (1, "")
+    assert "give the list with --names" in errors
+    assert scores("truth", results, *options, "--names", "names.txt")["classes"]["ship"]["ap"] == 1

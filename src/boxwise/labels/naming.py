@@ -37,6 +37,11 @@ def only_classes(classes: Iterable[str]) -> Labels:
     return Labels(quads=nothing, image_index=nothing, class_index=nothing, images=[], classes=list(classes))
 
 
+def has_order(labels: Labels) -> bool:
+    """Whether a class's number can stand for a position in `labels.classes`. DOTA's files only name theirs."""
+    return labels.format not in ("dota", "dota-results")
+
+
 def _yaml_names(path: Path) -> list[str]:
     try:
         import yaml
@@ -110,7 +115,7 @@ def _joined_ids(known: Sequence[Any] | None, own: Sequence[Any] | None, new: lis
 def number_like(labels: Labels, reference: Labels) -> Labels:
     """List the images and classes of `reference` first, in its order, then those that only `labels` has."""
     by_id = labels.format == "coco-results"
-    if by_id and reference.class_ids is None:  # a plain list, which results count from 1 unless they use 0
+    if by_id and reference.class_ids is None and has_order(reference):  # results count from 1 unless they use 0
         first = 0 if 0 in (labels.class_ids or []) else 1
         reference = dataclasses.replace(reference, class_ids=list(range(first, first + len(reference.classes))))
     found = _match(labels.classes, labels.class_ids if by_id else None, reference.classes, reference.class_ids)

@@ -13,7 +13,7 @@ from boxwise.core.checks import choice, whole
 from boxwise.labels import coco, dota, yolo
 from boxwise.labels.files import FileError
 from boxwise.labels.images import ImageFolder, images_beside, read_size
-from boxwise.labels.naming import CLASS_LIST, number_like, only_classes, read_classes
+from boxwise.labels.naming import CLASS_LIST, has_order, number_like, only_classes, read_classes
 from boxwise.labels.recognise import label_files, recognise
 from boxwise.labels.table import Labels
 
@@ -82,8 +82,7 @@ def _yolo_classes(file: Path, reference: Labels | None) -> list[str] | None:
     """A list that the caller gives wins over the files' own, and that over another data set's. DOTA's have no order."""
     if reference is not None and reference.format is None:
         return reference.classes
-    ordered = reference is not None and reference.format not in ("dota", "dota-results")
-    return _own_classes(file) or (reference.classes if ordered and reference is not None else None)
+    return _own_classes(file) or (reference.classes if reference is not None and has_order(reference) else None)
 
 
 def read(

@@ -6,7 +6,7 @@ import reprlib
 import numpy as np
 
 from boxwise.core.formats import QUAD, XYWH
-from boxwise.labels.naming import number_like
+from boxwise.labels.naming import has_order, number_like
 from boxwise.labels.table import Labels, corners
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
@@ -30,6 +30,7 @@ def evaluate(
     if not _numbered_alike(truth, results):
         results = number_like(results, truth)
     _check_images(truth, results)
+    _check_classes(truth, results)
     coco, notes = protocol == "coco", []
 
     if coco and truth.xywh is not None and results.xywh is not None:
@@ -71,6 +72,15 @@ def _check_images(truth: Labels, results: Labels) -> None:
             f"results must lie in the images of the truth, got {strays.sum():,} in others, "
             f"such as {reprlib.repr(name)}{hint}"
         )
+
+
+def _check_classes(truth: Labels, results: Labels) -> None:
+    if has_order(truth) or not has_order(results) or not len(truth) or not len(results):
+        return
+    if results.class_index.min() >= len(truth.classes) and all(
+        name.isdecimal() for name in results.classes[len(truth.classes) :]
+    ):
+        raise ValueError("results number their classes, and the truth only names them; give the list with --names")
 
 
 def _are_upright(quads: np.ndarray) -> bool:
