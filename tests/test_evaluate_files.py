@@ -210,3 +210,9 @@ def test_numbered_results_need_a_list_against_dota_labels(command, scores, resul
     assert (status, output) == (1, "")
     assert "give the list with --names" in errors
     assert scores("truth", results, *options, "--names", "names.txt")["classes"]["ship"]["ap"] == 1
+
+
+def test_yolo_results_may_have_a_class_that_the_truth_lacks(scores):
+    save({"y/a.txt": "0 .5 .5 .2 .2\n", "p/a.txt": "0 .5 .5 .2 .2 .9\n3 .5 .5 .2 .2 .8\n"})
+    report = scores("y", "p", "--image-size", "100")
+    assert (report["map"], report["classes"]["3"]["detections"]) == (1, 1)

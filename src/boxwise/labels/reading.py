@@ -82,7 +82,10 @@ def _yolo_classes(file: Path, reference: Labels | None) -> list[str] | None:
     """A list that the caller gives wins over the files' own, and that over another data set's. DOTA's have no order."""
     if reference is not None and reference.format is None:
         return reference.classes
-    return _own_classes(file) or (reference.classes if reference is not None and has_order(reference) else None)
+    # Numbers in place of names are no list: they end with the last class that happens to have an object.
+    if reference is None or not has_order(reference) or reference.classes == yolo.numbered(len(reference.classes)):
+        return _own_classes(file)
+    return _own_classes(file) or reference.classes
 
 
 def read(

@@ -19,6 +19,11 @@ NEEDS_SIZE = "YOLO coordinates are fractions of the image's size: give --images 
 _FORMS = {"yolo": "class cx cy w h [score]", "yolo-obb": "class x1 y1 x2 y2 x3 y3 x4 y4 [score]"}
 
 
+def numbered(count: int) -> list[str]:
+    """Return the names of classes that no list names."""
+    return list(map(str, range(count)))
+
+
 def _read_rows(path: Path, form: str, class_count: int, width: int | None) -> np.ndarray:
     """`width` is the number of fields in the lines read so far: either all have a score or none."""
     names = form.replace("[score]", "score").split()
@@ -74,7 +79,7 @@ def read_labels(
         scores=table[:, plain] if table.shape[1] > plain else None,
         images=images,
         sizes=np.array(sizes),
-        classes=classes or [str(index) for index in range(int(table[:, 0].max(initial=-1)) + 1)],
+        classes=classes or numbered(int(table[:, 0].max(initial=-1)) + 1),
         format=format,
     )
 
