@@ -216,3 +216,9 @@ def test_yolo_results_may_have_a_class_that_the_truth_lacks(scores):
     save({"y/a.txt": "0 .5 .5 .2 .2\n", "p/a.txt": "0 .5 .5 .2 .2 .9\n3 .5 .5 .2 .2 .8\n"})
     report = scores("y", "p", "--image-size", "100")
     assert (report["map"], report["classes"]["3"]["detections"]) == (1, 1)
+
+
+def test_a_truth_with_scores_is_noted(scores):
+    save({"y/a.txt": "0 .5 .5 .2 .2\n", "p/a.txt": "0 .5 .5 .2 .2 .9\n"})
+    assert scores("y", "p", "--image-size", "100")["notes"] == []
+    assert "wrong way round" in scores("p", "y", "--image-size", "100")["notes"][0]

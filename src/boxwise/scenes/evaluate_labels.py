@@ -43,7 +43,9 @@ def evaluate(
             notes.append("The detections are all upright, and are scored against truths that are not.")
     if coco and (difficult := np.count_nonzero(truth.difficulty)):
         notes.append(f"Difficult truths counted like any other, since COCO knows only crowds: {difficult:,}.")
-    if results.scores is None:
+    if truth.scores is not None and len(truth):
+        notes.append("The truth has scores, which do not count. Are truth and results the wrong way round?")
+    if results.scores is None and len(results):
         notes.append("The results have no scores, so they rank in the order of their rows.")
 
     ignore = truth.crowd if coco else truth.crowd | (truth.difficulty != 0)
