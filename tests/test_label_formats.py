@@ -264,3 +264,8 @@ def test_real_yolo_file_through_dota():
     write(read(path), "dota", "dota")
     write(read("dota", images=path.parent, names=list(map(str, range(15)))), "out.txt", "yolo-obb")
     np.testing.assert_array_equal(np.loadtxt("out.txt"), np.loadtxt(path))
+
+
+def test_a_class_list_with_an_upper_case_extension():
+    put({"a.TXT": "1 0.5 0.5 0.5 0.5", "classes.TXT": "ship\ncar\n"})
+    assert read("in", image_size=(4, 8)).classes == ["ship", "car"]

@@ -1,6 +1,7 @@
 """Lists of class names, and numbering one table's images and classes as another does."""
 
 import dataclasses
+import os
 import re
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -40,6 +41,13 @@ def only_classes(classes: Iterable[str]) -> Labels:
 def has_order(labels: Labels) -> bool:
     """Whether a class's number can stand for a position in `labels.classes`. DOTA's files only name theirs."""
     return labels.format not in ("dota", "dota-results")
+
+
+def class_list_beside(file: Path) -> Path | None:
+    """Return the class list that lies beside a YOLO file, or one folder up."""
+    spellings = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper()
+    lists = (folder / name for folder in file.absolute().parents[:2] for name in spellings)
+    return next(filter(os.path.isfile, lists), None)
 
 
 def _yaml_names(path: Path) -> list[str]:

@@ -13,7 +13,7 @@ from boxwise.core.checks import choice, whole
 from boxwise.labels import coco, dota, yolo
 from boxwise.labels.files import FileError
 from boxwise.labels.images import ImageFolder, images_beside, read_size
-from boxwise.labels.naming import CLASS_LIST, has_order, number_like, only_classes, read_classes
+from boxwise.labels.naming import class_list_beside, has_order, number_like, only_classes, read_classes
 from boxwise.labels.recognise import label_files, recognise
 from boxwise.labels.table import Labels
 
@@ -43,9 +43,7 @@ def _reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None
 
 
 def _own_classes(file: Path) -> list[str] | None:
-    """Return the class list that lies beside a YOLO file, or one folder up."""
-    lists = (folder / CLASS_LIST for folder in file.absolute().parents[:2])
-    return next((read_classes(path) for path in lists if path.is_file()), None)
+    return read_classes(path) if (path := class_list_beside(file)) else None
 
 
 class _Sizes:
