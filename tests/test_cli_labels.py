@@ -118,6 +118,7 @@ def test_a_scheduler_needs_the_extra(command, monkeypatch):
         ("draw a.png a.txt -o a.png", 1, "overwrite an input"),
         ("draw a.txt a.txt -o b.png", 1, "a.txt: not an image"),
         ("convert a.txt a.txt --to yolo", 1, "overwrite an input"),
+        ("convert a.txt a.png --to coco", 1, "named like an image"),
         ("convert a.txt . --to yolo", 1, "holds the input"),
         ("convert a.txt a.png --to yolo", 1, "cannot be made a folder"),
         ("convert \x1b[2Jgone out --to yolo", 1, r"\x1b[2Jgone: No such file"),
@@ -150,3 +151,12 @@ def test_a_terminated_command_leaves_only_whole_files(tmp_path, rng):
     for path in (tmp_path / "images").iterdir():
         assert path.suffix == ".png"
         assert np.array(Image.open(path)).shape == (1024, 1024)
+
+
+def test_convert_keeps_the_class_list_that_it_reads(command):
+    Path("set/labels").mkdir(parents=True)
+    Path("set/labels/a.txt").write_text("0 .5 .5 .2 .2\n")
+    Path("set/classes.txt").write_bytes(b"ship\r\n")
+    status, text = command("convert", "set/labels", "set", "--to", "yolo-obb", "--image-size", 100)
+    assert (status, Path("set/classes.txt").read_bytes()) == (1, b"ship\r\n")
+    assert "holds the input" in text

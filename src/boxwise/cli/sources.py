@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.labels import FORMATS, Labels, read, write
+from boxwise.labels import FORMATS, FileError, Labels, read, write
 from boxwise.labels.files import check_folder, check_output, make_folder
+from boxwise.labels.images import without_extension
+from boxwise.labels.naming import class_list_beside
 from boxwise.labels.recognise import label_files
 from boxwise.labels.writing import counted, target_format
 
@@ -52,6 +54,10 @@ def input_files(labels: Path, names: Path | None) -> list[Path]:
 def save(labels: Labels, path: Path, format: str, inputs: list[Path]) -> None:
     """Write labels, never over one of `inputs`, and tell what was written and what was lost."""
     format = target_format(labels, format)
+    if format.startswith("coco") and without_extension(path.name) != path.name:
+        raise FileError(path, "is named like an image, but would be a JSON file")
+    if format.startswith("yolo") and str(labels.format).startswith("yolo") and (own := class_list_beside(inputs[0])):
+        inputs = [*inputs, own]
     if format.startswith("coco") or (path.suffix.lower() == ".txt" and not os.path.isdir(path)):
         make_folder(path.parent)
         check_output(path, inputs)
