@@ -269,3 +269,12 @@ def test_real_yolo_file_through_dota():
 def test_a_class_list_with_an_upper_case_extension():
     put({"a.TXT": "1 0.5 0.5 0.5 0.5", "classes.TXT": "ship\ncar\n"})
     assert read("in", image_size=(4, 8)).classes == ["ship", "car"]
+
+
+def test_earlier_yolo_files_keep_their_classes():
+    write(table(classes=["ship", "car"]), "out", "yolo")
+    with pytest.raises(FileError, match="holds earlier labels"):
+        write(table(images=["b"], classes=["car", "ship"]), "out", "yolo")
+    write(table(classes=["car", "ship"]), "out", "yolo")
+    write(table(images=["b"], classes=["car", "ship", "bus"]), "out", "yolo")
+    assert Path("out/classes.txt").read_text() == "car\nship\nbus\n"

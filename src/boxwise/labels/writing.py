@@ -12,7 +12,7 @@ from boxwise.core.checks import choice
 from boxwise.labels import coco, dota, yolo
 from boxwise.labels.fields import CONTROL, MAX_COORDINATE
 from boxwise.labels.files import FileError, check_output, list_folder, make_folder, write_text
-from boxwise.labels.naming import CLASS_LIST, as_file_name, as_word, base_name
+from boxwise.labels.naming import CLASS_LIST, as_file_name, as_word, base_name, read_classes
 from boxwise.labels.reading import FORMATS, PathLike, Progress, reporting
 from boxwise.labels.table import Labels, rows_by
 
@@ -144,11 +144,15 @@ def _write_texts(labels: Labels, path: Path, format: str, progress: Progress | N
     classes = labels.classes if is_yolo else []
     classes = respell(path, "class", classes, lambda name: " ".join(CONTROL.sub("_", name).split()) or "_", notes)
     make_folder(path)
+    others = other_files(path, [*names, CLASS_LIST], ".txt")
     if is_yolo:
+        earlier = read_classes(path / CLASS_LIST) if others and (path / CLASS_LIST).is_file() else []
+        if classes[: len(earlier)] != earlier:
+            raise FileError(path, f"holds earlier labels, whose classes a new {CLASS_LIST} would change; name another")
         write_text(path / CLASS_LIST, "".join(f"{name}\n" for name in classes))
     for name, rows in reporting(list(zip(names, rows_by(owners, len(names)), strict=True)), progress):
         write_text(path / name, text_of(labels.select(rows)))
-    notes += other_files(path, [*names, CLASS_LIST], ".txt")
+    notes += others
 
 
 def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | None = None) -> list[str]:
