@@ -278,3 +278,9 @@ def test_earlier_yolo_files_keep_their_classes():
     write(table(classes=["car", "ship"]), "out", "yolo")
     write(table(images=["b"], classes=["car", "ship", "bus"]), "out", "yolo")
     assert Path("out/classes.txt").read_text() == "car\nship\nbus\n"
+
+
+def test_scores_on_only_some_annotations_are_reported_as_lost():
+    first, second = COCO["annotations"]
+    Path("part.json").write_text(json.dumps(COCO | {"annotations": [first | {"score": 0.5}, second]}))
+    assert "Not kept: 'score'." in write(read("part.json"), "out.json", "coco")

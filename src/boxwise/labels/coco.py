@@ -172,6 +172,8 @@ def _annotations(path: Path, document: dict[str, Any]) -> Labels:
     area = xywh[:, 2] * xywh[:, 3]
     if "area" in rows.keys:
         area = np.where([("area" in row) for row in rows.entries], rows.numbers("area", 0), area)
+    scored = all("score" in row for row in rows.entries or [{}])
+    unread |= set() if scored else rows.keys & {"score"}
     unread |= images.keys - {"id", "file_name", "height", "width"} | classes.keys - {"id", "name"}
     unread |= {key for key, value in document.items() if value} - {"images", "categories", "annotations"}
     return Labels(
@@ -179,7 +181,7 @@ def _annotations(path: Path, document: dict[str, Any]) -> Labels:
         xywh=xywh,
         image_index=rows.positions("image_id", rows.ids("image_id", text=True), image_ids, "images"),
         class_index=rows.positions("category_id", rows.ids("category_id", text=False), class_ids, "categories"),
-        scores=rows.numbers("score") if all("score" in row for row in rows.entries or [{}]) else None,
+        scores=rows.numbers("score") if scored else None,
         difficulty=rows.integers("difficult", 0),
         crowd=rows.integers("iscrowd", 0) != 0,
         area=area,
