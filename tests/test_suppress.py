@@ -20,6 +20,13 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(suppress, "_COUNTED_PAIRS", 0)
 
 
+@pytest.fixture(autouse=True)
+def both_cpu_routes(request, monkeypatch):
+    """CPU tensors always go through the tree, and NumPy arrays only when there are many."""
+    if "backend" in request.fixturenames and request.getfixturevalue("backend").name == "torch":
+        monkeypatch.setattr("boxwise.cpu.suppress._FEW", 0)
+
+
 def scene(seed, count, fmt, dtype=np.float32, span=150):
     """Boxes on both sides of the origin, some repeated, and scores with many ties and a few odd values."""
     rng = np.random.default_rng(seed)
@@ -69,11 +76,13 @@ def test_scores_that_differ_only_in_float64(backend):
 def test_padded_batches(backend):
     boxes, scores = scene(2, 60, "obb")
     boxes, scores = boxes.reshape(3, 20, 5), scores.reshape(3, 20)
-    scores[1] = np.nan
+    scores[1], groups = np.nan, np.arange(60).reshape(3, 20) // 7 % 2
     for max_keep in (0, 5, 200):
-        indices, counts = backend.run(boxwise.nms_padded, boxes, scores, 0.1, max_keep, fmt="obb")
+        indices, counts = backend.run(boxwise.nms_padded, boxes, scores, 0.1, max_keep, groups=groups, fmt="obb")
         for image in range(3):
-            kept = reference.greedy(matrix(boxes[image], boxes[image], "obb"), scores[image], 0.1)[:max_keep]
+            kept = reference.greedy(matrix(boxes[image], boxes[image], "obb"), scores[image], 0.1, groups[image])[
+                :max_keep
+            ]
             assert (indices[image].tolist(), counts[image]) == (kept + [-1] * (max_keep - len(kept)), len(kept))
     indices, counts = backend.run(boxwise.nms_padded, boxes[:, :0], scores[:, :0], 0.1, 2, fmt="obb")
     assert (indices.tolist(), counts.tolist()) == ([[-1, -1]] * 3, [0] * 3)

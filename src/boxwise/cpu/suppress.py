@@ -5,14 +5,30 @@ import numpy as np
 from boxwise.core.threads import in_order, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.rows import read_row
-from boxwise.cpu.table import LANES, envelope_at, figure_at, found_ratios, new_tile
+from boxwise.cpu.table import (
+    LANES,
+    envelope_at,
+    figure_at,
+    found_ratios,
+    new_run,
+    new_tile,
+    precision,
+    put_figure,
+    read_figure,
+    row_ratios,
+    whole_vectors,
+)
 from boxwise.cpu.tree import Tree, build, is_live, remove, search, sortable
 from boxwise.formulas import shape
-from boxwise.formulas.primitives import Real
+from boxwise.formulas.boxes import NAN
+from boxwise.formulas.overlap import IOU
+from boxwise.formulas.primitives import Real, where
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import exceeds, takes_part
 
 NO_GROUPS = np.empty(0, np.int64)
+
+_FEW = 128  # up to here, sorting and building a tree take longer than all the work; at most a tile
 
 
 def _score_keys(boxes: np.ndarray, scores: np.ndarray, min_score: float, keys: np.ndarray) -> int:
@@ -82,6 +98,38 @@ def _greedy(
     return False
 
 
+def _greedy_in_a_tile(
+    start: int, stop: int, boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, kept: np.ndarray,
+    counts: np.ndarray, fmt: int, threshold: float, min_score: float, top_k: int, model: Real,
+) -> None:  # fmt: skip
+    """An item is an image of few boxes. `groups` is flat, or empty."""
+    tile, values, order, keys, alive = new_tile(model), new_run(model), new_run(0), new_run(scores[0, 0]), new_run(True)
+    found, near, near_values = new_run(0), new_tile(model), new_run(model)
+    total = scores.shape[1]
+    for image in range(start, stop):
+        for i in range(total):
+            keys[i] = where(takes_part(read_row(boxes, image, i), scores[image, i], min_score), scores[image, i], NAN)
+        count = 0
+        for i in range(total):
+            rank = 0
+            for j in range(total):
+                rank += (keys[j] > keys[i]) | ((keys[j] == keys[i]) & (j < i))
+            if keys[i] == keys[i] and rank < top_k:
+                order[rank], alive[rank] = i, True
+                count += 1
+        for rank in range(whole_vectors(count)):
+            put_figure(tile, rank, read_figure(boxes, image, order[min(rank, count - 1)], fmt, model))
+        for rank in range(count):
+            if alive[rank] and counts[image] < kept.shape[1]:
+                kept[image, counts[image]] = order[rank]
+                counts[image] += 1
+                row_ratios(figure_at(tile, rank), tile, count, IOU, values, found, near, near_values)
+                for j in range(rank + 1, count):
+                    if exceeds(values[j], threshold, boxes[image, 0, 0]):
+                        first = image * total
+                        alive[j] &= len(groups) > 0 and groups[first + order[j]] != groups[first + order[rank]]
+
+
 def step_ns(count: int) -> float:
     """A guess between a box that is long gone and one that meets all others, to pace the checks for Ctrl-C."""
     return 200 + count / 4
@@ -95,6 +143,12 @@ def nms_padded(
     batch, total = scores.shape
     kept, counts = np.empty((batch, max_keep), np.int64), np.zeros(batch, np.int64)
     kept.fill(-1)
+    if 0 < total <= _FEW:
+        flat_groups = NO_GROUPS if groups is None else groups.reshape(-1)
+        options = fmt, threshold, min_score, top_k, precision(boxes, wide)
+        kernel = compiled(_greedy_in_a_tile, (shape, SHAPES[kind]))
+        parallel(kernel, batch, 200 * total, boxes, scores, flat_groups, kept, counts, *options)
+        return kept, counts
     kernel, model = compiled(_greedy, (shape, SHAPES[kind])), boxes.dtype.type(0)
 
     def suppress(start: int, stop: int) -> None:
