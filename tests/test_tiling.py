@@ -203,3 +203,11 @@ def test_tile_then_merge_recovers_a_real_scene(size, scales, scored):
     assert merged.images == ["P0706"]
     assert keys(expected) <= keys(merged) <= keys(truth)
     assert len(merged) == len(keys(merged)) > 500
+
+
+def test_labels_of_another_name_and_files_of_an_earlier_run_are_reported():
+    first = tile("in/a.png", objects([square(5, 5)], images=["b"]), "out", size=200, overlap=0)
+    assert first.notes[-1] == "Took the labels of 'b' for the image 'a.png'."
+    pictures, labels = tile("in", None, "out", size=200, overlap=0, image_format="jpg").notes
+    assert pictures.endswith("1 earlier file: 'a__1.0__0___0.png'.")
+    assert labels.endswith("1 earlier file: 'a__1.0__0___0.txt'.")

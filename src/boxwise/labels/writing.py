@@ -45,9 +45,9 @@ def respell(path: Path, kind: str, names: Sequence[str], spell: Callable[[str], 
     return spelled
 
 
-def other_files(folder: Path, written: Iterable[str], suffix: str) -> list[str]:
+def other_files(folder: Path, written: Iterable[str], *suffixes: str) -> list[str]:
     """Return a note if the folder holds files that a reader would take for part of the output."""
-    others = sorted({path.name for path in list_folder(folder) if path.suffix.lower() == suffix} - set(written))
+    others = sorted({path.name for path in list_folder(folder) if path.suffix.lower() in suffixes} - set(written))
     return [f"{folder} also holds {counted(len(others), 'earlier file')}: {some(others)}."] if others else []
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from boxwise.core.checks import choice, real, whole
 from boxwise.core.threads import get_num_threads
 from boxwise.labels import dota
-from boxwise.labels.files import FileError, check_folder, make_folder, write_text
+from boxwise.labels.files import FileError, check_folder, make_folder, stem, write_text
 from boxwise.labels.images import ImageFolder, read_size
-from boxwise.labels.naming import as_file_name, as_word, only_classes
+from boxwise.labels.naming import as_file_name, as_word, base_name, only_classes
 from boxwise.labels.reading import PathLike, Progress
 from boxwise.labels.table import Labels, rows_by
 from boxwise.labels.writing import counted, losses, other_files, respell, some
@@ -77,6 +77,8 @@ def _pair(images: Path, labels: Labels, notes: list[str]) -> dict[Path, np.ndarr
             absent.append(name)
         elif rows.setdefault(path, own) is not own:
             raise FileError(path, f"the labels name this image twice, once as {some([name])}")
+        elif base_name(name) != stem(path):
+            notes.append(f"Took the labels of {some([name])} for the image {some([path.name])}.")
     if absent and not rows:
         raise FileError(images, f"holds none of the labelled images, {some(absent)}")
     if absent:
@@ -195,4 +197,7 @@ def tile(
             done += len(positions)
             if progress:
                 progress(done, len(tiles.images))
-    return Tiles(tiles, notes + other_files(out / IMAGES, tiles.file_names or [], suffix))
+    notes += other_files(out / IMAGES, tiles.file_names or [], *IMAGE_FORMATS.values())
+    if (out / LABELS).is_dir():
+        notes += other_files(out / LABELS, [f"{name}.txt" for name in tiles.images if labels is not None], ".txt")
+    return Tiles(tiles, notes)
