@@ -211,3 +211,9 @@ def test_labels_of_another_name_and_files_of_an_earlier_run_are_reported():
     pictures, labels = tile("in", None, "out", size=200, overlap=0, image_format="jpg").notes
     assert pictures.endswith("1 earlier file: 'a__1.0__0___0.png'.")
     assert labels.endswith("1 earlier file: 'a__1.0__0___0.txt'.")
+
+
+def test_the_same_tile_in_two_folders_is_refused():
+    tiles = objects([square(5, 5)] * 2, images=["train/a__1__0___0", "val/a__1__0___0"], image_index=[0, 1])
+    with pytest.raises(ValueError, match="'train/a__1__0___0' and 'val/a__1__0___0' could be"):
+        merge(tiles)

@@ -18,6 +18,10 @@ MIDDLES = ("rate", "size")
 
 def _in_scenes(tiles: Labels, middle: str | None) -> Labels:
     patches, scenes = [parse_patch(base_name(name), middle) for name in tiles.images], Names()
+    first: dict[str, str] = {}
+    for name in tiles.images:
+        if (other := first.setdefault(base_name(name), name)) != name:
+            raise ValueError(f"{other!r} and {name!r} could be tiles of one scene or of two; merge each folder alone")
     owners = np.array([scenes.code(patch.scene) for patch in patches], np.int64)
     places = np.array([patch[1:] for patch in patches], np.float64).reshape(-1, 3)[tiles.image_index]
     scales, origins = places[:, :1], places[:, 1:]
