@@ -284,3 +284,12 @@ def test_scores_on_only_some_annotations_are_reported_as_lost():
     first, second = COCO["annotations"]
     Path("part.json").write_text(json.dumps(COCO | {"annotations": [first | {"score": 0.5}, second]}))
     assert "Not kept: 'score'." in write(read("part.json"), "out.json", "coco")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("Task1_a\x7f.txt", "control character"), ("Task1_.txt", "give its class")]
+)
+def test_the_class_in_a_result_files_name_is_checked(name, cause):
+    put({name: "a 0.5 10 20 50 20 50 40 10 40"})
+    with pytest.raises(FileError, match=cause):
+        read("in")

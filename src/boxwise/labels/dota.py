@@ -130,7 +130,12 @@ def read_results(paths: Iterable[Path]) -> Labels:
     images, tables = Names(), []
     classes: dict[str, Path] = {}
     for path in paths:
-        name = stem(path)[task.end() if (task := TASK.match(path.name)) else 0 :]
+        try:
+            name = clean_name(stem(path)[task.end() if (task := TASK.match(path.name)) else 0 :], "class")
+        except ValueError as error:
+            raise FileError(path, str(error)) from None
+        if not name:
+            raise FileError(path, "the name of a result file must give its class, as Task1_ship.txt does")
         if classes.setdefault(name, path) != path:
             raise FileError(path, f"holds the same class as {classes[name].name}; keep one of them in the folder")
         tables.append(_read_detections(path, images))
