@@ -222,3 +222,14 @@ def test_a_truth_with_scores_is_noted(scores):
     save({"y/a.txt": "0 .5 .5 .2 .2\n", "p/a.txt": "0 .5 .5 .2 .2 .9\n"})
     assert scores("y", "p", "--image-size", "100")["notes"] == []
     assert "wrong way round" in scores("p", "y", "--image-size", "100")["notes"][0]
+
+
+def test_rotated_results_against_a_truth_whose_corners_are_not_read(scores):
+    row = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 20, 20]}
+    truth = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "ship"}]}
+    truth["annotations"] = [row | {"segmentation": [list(map(int, HERE.split()))]}]
+    save({"truth.json": json.dumps(truth)})
+    assert scores("truth.json", "results", "--protocol", "dota")["notes"] == []
+    truth["annotations"].append(row)
+    save({"truth.json": json.dumps(truth)})
+    assert "upright bbox is scored" in scores("truth.json", "results", "--protocol", "dota")["notes"][0]

@@ -102,6 +102,14 @@ def envelopes(labels: Labels) -> np.ndarray:
     return convert(labels.quads, "quad", "xywh") if labels.xywh is None else labels.xywh
 
 
+def count_slanted(quads: np.ndarray) -> int:
+    """Count the quads that are not upright rectangles, whose sides run along the axes in turn."""
+    moves = np.roll(quads, 2, 1).reshape(-1, 4, 2) != quads.reshape(-1, 4, 2)
+    across_first = ~(moves[:, ::2, 0] | moves[:, 1::2, 1]).any(1)
+    down_first = ~(moves[:, ::2, 1] | moves[:, 1::2, 0]).any(1)
+    return int((~(across_first | down_first)).sum())
+
+
 def rows_by(index: np.ndarray, count: int) -> list[np.ndarray]:
     """Return, for each value below `count`, the rows of `index` that hold it, in order."""
     return np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index, minlength=count)))[:count]

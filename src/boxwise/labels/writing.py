@@ -14,7 +14,7 @@ from boxwise.labels.fields import CONTROL, MAX_COORDINATE
 from boxwise.labels.files import FileError, check_output, list_folder, make_folder, write_text
 from boxwise.labels.naming import CLASS_LIST, as_file_name, as_word, base_name, read_classes
 from boxwise.labels.reading import FORMATS, PathLike, Progress, reporting
-from boxwise.labels.table import Labels, rows_by
+from boxwise.labels.table import Labels, count_slanted, rows_by
 
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
 
@@ -59,19 +59,11 @@ def target_format(labels: Labels, format: str) -> str:
     return f"{format}-results"
 
 
-def _slanted(quads: np.ndarray) -> int:
-    """Count the quads that are not upright rectangles, whose sides run along the axes in turn."""
-    moves = np.roll(quads, 2, 1).reshape(-1, 4, 2) != quads.reshape(-1, 4, 2)
-    across_first = ~(moves[:, ::2, 0] | moves[:, 1::2, 1]).any(1)
-    down_first = ~(moves[:, ::2, 1] | moves[:, 1::2, 0]).any(1)
-    return int((~(across_first | down_first)).sum())
-
-
 def losses(labels: Labels, format: str) -> Iterator[str]:
     """Yield a sentence for each kind of thing in `labels` that `format` cannot hold."""
     is_coco, is_yolo = format.startswith("coco"), format.startswith("yolo")
     count: int | np.integer
-    if (format == "yolo" or is_coco) and (count := _slanted(labels.quads)):
+    if (format == "yolo" or is_coco) and (count := count_slanted(labels.quads)):
         kept = "; the corners are kept as a segmentation" if is_coco else ""
         yield f"Boxes are upright in {format}: {counted(count, 'rotated box')} grew to fit{kept}."
     if format != "dota" and (count := np.count_nonzero(labels.difficulty)):

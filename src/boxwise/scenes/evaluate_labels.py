@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.core.formats import QUAD, XYWH
 from boxwise.labels.naming import has_order, number_like
-from boxwise.labels.table import Labels, corners
+from boxwise.labels.table import Labels, corners, count_slanted
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
 
@@ -41,6 +41,8 @@ def evaluate(
         truth_boxes, boxes, fmt = truth.quads, results.quads, QUAD
         if len(results) and _are_upright(boxes) and not _are_upright(truth_boxes):
             notes.append("The detections are all upright, and are scored against truths that are not.")
+        if "segmentation" in truth.unread and not _are_upright(boxes):
+            notes.append("The truth's upright bbox is scored, since not every segmentation is four corners.")
     if coco and (difficult := np.count_nonzero(truth.difficulty)):
         notes.append(f"Difficult truths counted like any other, since COCO knows only crowds: {difficult:,}.")
     if truth.scores is not None and len(truth):
@@ -86,12 +88,8 @@ def _check_classes(truth: Labels, results: Labels) -> None:
 
 
 def _are_upright(quads: np.ndarray) -> bool:
-    """Whether every edge runs along an axis. The first few rows mostly settle it."""
-    for part in quads[:100], quads:
-        edges = (part != np.roll(part, 2, axis=1)).reshape(-1, 2)
-        if (edges[:, 0] & edges[:, 1]).any():
-            return False
-    return True
+    """The first few rows mostly settle it."""
+    return not (count_slanted(quads[:100]) or count_slanted(quads))
 
 
 def _image_ranks(truth: Labels) -> np.ndarray:
