@@ -233,3 +233,9 @@ def test_rotated_results_against_a_truth_whose_corners_are_not_read(scores):
     truth["annotations"].append(row)
     save({"truth.json": json.dumps(truth)})
     assert "upright bbox is scored" in scores("truth.json", "results", "--protocol", "dota")["notes"][0]
+
+
+def test_the_plot_spares_a_labelled_image(command):
+    Image.new("L", (4, 4)).save("truth/a.png")
+    assert command("truth", "results", "--images", "truth", "--plot", "truth/a.png")[0] == 1
+    assert Image.open("truth/a.png").size == (4, 4)

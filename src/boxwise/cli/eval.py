@@ -14,8 +14,9 @@ from rich.table import Table
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import Format, From, Images, ImageSize, NamesFile, load, parse_size
 from boxwise.labels import FileError, read
-from boxwise.labels.files import check_output
+from boxwise.labels.files import check_output, stem
 from boxwise.labels.images import image_format, write_image
+from boxwise.labels.naming import base_name
 from boxwise.scenes import Evaluation, evaluate
 from boxwise.scenes.evaluation import protocol_of
 from boxwise.scenes.evaluation_plot import draw_curves
@@ -57,6 +58,8 @@ def eval(
     labels = load(truth, truth_format, names, images, size)
     if str(labels.format).endswith("-results") and len(labels):
         raise FileError(truth, "holds results; give the truth first and the results second")
+    if plot is not None and plot.exists() and stem(plot) in map(base_name, labels.images):
+        raise FileError(plot, "is named like a labelled image, which the plot could overwrite")
     name = protocol.value if protocol else "coco" if labels.format in ("coco", "yolo") else "dota"
     try:
         title = str(protocol_of(name, iou, max_detections))
