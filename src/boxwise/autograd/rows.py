@@ -10,6 +10,7 @@ from boxwise.autograd import primitives as torch_primitives
 from boxwise.autograd.registry import differentiable, kept_inputs, operator
 from boxwise.core.binding import Binder
 from boxwise.core.formats import OBB, QUAD
+from boxwise.devices import is_plain
 from boxwise.formulas import primitives
 from boxwise.formulas.rows import FORMULAS
 
@@ -34,6 +35,15 @@ def columns_of(rows: Tensor) -> tuple[Tensor, ...]:
     return columns + (torch.zeros_like(columns[0]),) * (8 - len(columns))
 
 
+def _pull_back(forward: Any, gradient: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    if torch.is_grad_enabled() or not is_plain(gradient):
+        return torch.func.vjp(forward, *inputs)[1](gradient)
+    # `torch.func` refuses to run under hooks on saved tensors, such as `save_on_cpu`.
+    with torch.enable_grad():
+        leaves = [each.detach().requires_grad_() for each in inputs]
+        return torch.autograd.grad(forward(*leaves), leaves, gradient, materialize_grads=True)
+
+
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     rows, anchors, sizes, name, width, size, numbers, options = kept_inputs(ctx)
     if name == "convert" and options[0] == QUAD and OBB <= options[1] < QUAD:
@@ -48,7 +58,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if anchors is not None:
         repeats = rows.shape[1] // max(anchors.shape[1], 1)
         each = anchors[:, :, None].expand(len(rows), -1, repeats, -1).flatten(1, 2)
-    of_rows, of_each = torch.func.vjp(forward, rows, each)[1](gradient)
+    of_rows, of_each = _pull_back(forward, gradient, rows, each)
     # A row that the loss leaves out gets no gradient, even if it is NaN.
     used = (gradient != 0).any(-1, keepdim=True)
     of_anchors = None
