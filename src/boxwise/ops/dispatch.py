@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.core.arrays import is_tensor
 from boxwise.devices import is_plain, launcher, run_on_tensors
 
 
@@ -15,6 +16,15 @@ from boxwise.devices import is_plain, launcher, run_on_tensors
 def _with_gradient(name: str) -> Callable[..., Any]:
     family, function = name.split(".")
     return getattr(importlib.import_module(f"boxwise.autograd.{family}"), function)
+
+
+def _refuse_tangents(forward_ad: Any, args: Any) -> None:
+    """PyTorch would take the tangent of an operator that has no forward rule to be zero."""
+    for value in args:
+        if type(value) is list:
+            _refuse_tangents(forward_ad, value)
+        elif is_tensor(value) and forward_ad.unpack_dual(value).tangent is not None:
+            raise RuntimeError("Boxwise has no forward-mode gradients (jvp, jacfwd); use backward or autograd.grad")
 
 
 def call(name: str, *args: Any) -> Any:
@@ -29,6 +39,8 @@ def call(name: str, *args: Any) -> Any:
     if not is_plain(first):
         import boxwise.autograd  # noqa: F401  (registers the operators)
 
+        if not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0:
+            _refuse_tangents(torch.autograd.forward_ad, args)
         return getattr(torch.ops.boxwise, name.split(".")[1])(*args)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
         return _with_gradient(name)(*args)
