@@ -102,6 +102,15 @@ def _each(convert: Restore, value: Any) -> Any:
     return convert(value)
 
 
+def _typed(name: str, value: Any) -> Any:
+    """Return the `BoundingBoxes` that gives an argument, which may be a list of levels, its format; or None."""
+    levels = value if type(value) in (list, tuple) else [value]
+    typed = [level for level in levels if _is_a(type(level), "torchvision.tv_tensors", "BoundingBoxes")]
+    if len(formats := sorted({level.format.name for level in typed})) > 1:
+        raise ValueError(f"{name} must have one format on every level, got {' and '.join(formats)}")
+    return typed[0] if typed else None
+
+
 def _take_bounding_boxes(given: dict[str, Any]) -> Restore:
     """Replace torchvision's tensors in `given` with plain ones, and let each `BoundingBoxes` name its format."""
     tv_tensors = sys.modules.get("torchvision.tv_tensors")
@@ -110,7 +119,7 @@ def _take_bounding_boxes(given: dict[str, Any]) -> Restore:
     from torchvision.transforms.v2.functional import convert_bounding_box_format as reformat
 
     names = [name for name in given if name in _BOXES]
-    typed = {name: given[name] for name in names if isinstance(given[name], tv_tensors.BoundingBoxes)}
+    typed = {name: boxes for name in names if (boxes := _typed(name, given[name])) is not None}
     key, in_place = "src" if "src" in given else "fmt", given.get("out") is not None
     formats = list(split_formats(given.get(key)))
     for name, value in given.items():
@@ -125,7 +134,8 @@ def _take_bounding_boxes(given: dict[str, Any]) -> Restore:
         if own == "XYWHR":  # no Boxwise format turns about a corner
             if in_place:
                 raise ValueError(f"out cannot be used with {name} in torchvision's XYWHR format; convert to CXCYWHR")
-            given[name], own = reformat(given[name], boxes.format, "CXCYWHR"), "CXCYWHR"
+            centred = functools.partial(reformat, old_format=boxes.format, new_format="CXCYWHR")
+            given[name], own = _each(centred, given[name]), "CXCYWHR"
         mixes = given.get("coder") == "midpoint" and name == "anchors"
         if formats[place] not in (None, _TORCHVISION_FORMATS[own]) and not mixes:
             raise ValueError(
