@@ -23,6 +23,8 @@ _NO_DEFAULT = {
 
 def format_of(name: str, boxes: Array, fmt: str | None) -> int:
     """Return the code of `fmt`, or of the default format, once it is known to fit the argument `name`."""
+    if boxes is None:
+        raise TypeError(f"{name} must be an array of boxes, got None")
     width = boxes.shape[-1] if boxes.ndim else 0
     if fmt is not None:
         code = choice("fmt", fmt, CODES)

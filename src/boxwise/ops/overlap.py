@@ -67,8 +67,9 @@ def iou_loss(
     pred, target, weight = as_arrays(pred=pred, target=target, weight=weight)
     logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
     choice("reduction", reduction, _REDUCTIONS)
+    how = pairing("pred", pred, "target", target, fmt)
     lead, xp = broadcast_shapes(pred=pred.shape[:-1], target=target.shape[:-1]), namespace(pred)
-    overlap = _overlap(pred, target, pairing("pred", pred, "target", target, fmt), mode, paired=True)
+    overlap = _overlap(pred, target, how, mode, paired=True)
     if weight is not None:
         if broadcast_shapes(weight=weight.shape, pred=lead) != lead:
             raise ValueError(f"weight must have shape {lead}, one for each pair, got {tuple(weight.shape)}")
