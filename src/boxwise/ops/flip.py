@@ -104,6 +104,13 @@ def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: An
         return images.shape[0] if images.ndim == 4 else 1
     if index is None and boxes.ndim == 3:
         return boxes.shape[0]
+    # Lists are measured as they are: `torch.compile` cannot trace their way into NumPy.
+    if (pairs := listed_sizes(sizes)) is not None:
+        if pairs[0] is not sizes:
+            return len(pairs)
+        sizes = None
+    if sizes is None and type(which) in (list, tuple):
+        return len(which)
     for name, value, rank in (("sizes", sizes, 2), ("which", which, 1)):
         if value is not None and (array := as_array(name, value)).ndim == rank:
             return array.shape[0]
