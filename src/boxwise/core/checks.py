@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -34,9 +35,17 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def is_symbolic(value: Any) -> bool:
+    """Tell whether `value` is a size that `torch.export` leaves open. Under `torch.compile` those pass for int."""
+    torch = sys.modules.get("torch")
+    return torch is not None and type(value) is torch.SymInt
+
+
 def whole(name: str, value: Any, low: int = 0) -> int:
     """Return `value` as an int of at least `low`."""
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
+        if is_symbolic(value):
+            return value
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if value < low:
         raise ValueError(f"{name} must be at least {low}, got {value!r}")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_tensor
-from boxwise.core.checks import real
+from boxwise.core.checks import is_symbolic, real
 
 _UNUSED = [0.0, 0.0]
 
@@ -14,12 +14,12 @@ def _is_pair(value: Any) -> bool:
 
 def _side(name: str, value: Any) -> Any:
     """A whole side stays as it is, so that a compiled program need not fix it."""
-    return value if type(value) is int and value >= 0 else real(name, value, 0)
+    return value if (type(value) is int and value >= 0) or is_symbolic(value) else real(name, value, 0)
 
 
 def listed_sizes(sizes: Any) -> list[Any] | None:
     """Return one pair or a list of them as a list of pairs, and an array as None."""
-    if _is_pair(sizes) and not hasattr(sizes[0], "shape"):
+    if _is_pair(sizes) and (type(sizes[0]) is int or not hasattr(sizes[0], "shape")):
         return [sizes]
     if isinstance(sizes, (tuple, list)) and sizes and all(_is_pair(pair) for pair in sizes):
         return list(sizes)

@@ -50,11 +50,11 @@ def propose(
     scores, deltas, anchors, counts = _joined(scores, deltas, anchors)
     on_envelope, least, xp = choice("nms_on", nms_on, _ON_ENVELOPE), real("min_size", min_size, 0), namespace(scores)
     dtype = working_dtype(deltas, anchors)
-    sizes, size = checked_sizes("image_sizes", image_sizes, scores, scores.shape[0], dtype)
+    sizes, _ = checked_sizes("image_sizes", image_sizes, scores, scores.shape[0], dtype)
     chosen, levels = call("propose.best_of_levels", scores, counts, whole("pre_nms", pre_nms))
     boxes = decode(
         dense(take_along(deltas, chosen), dtype), anchors[chosen],
-        weights=weights, coder=coder, clip_to=size if sizes is None else sizes, fmt=fmt,
+        weights=weights, coder=coder, clip_to=image_sizes if sizes is None else sizes, fmt=fmt,
     )  # fmt: skip
     name = split_formats(fmt)[0] or split_formats(fmt)[1] or "xyxy"
     code = CODES[name]

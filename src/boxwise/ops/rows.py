@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from boxwise.core.arrays import Array, dense, spread, working_dtype
+from boxwise.core.arrays import Array, dense, is_compiling, is_tensor, namespace, spread, working_dtype
 from boxwise.core.sizes import image_sizes
 from boxwise.ops.dispatch import call
 
@@ -41,4 +41,13 @@ def map_with_anchors(
 
 
 def _sizes(name: str, size: Any, model: Array, lead: tuple[int, ...], dtype: str) -> tuple[Array, list[float]]:
-    return _NO_SIZE if size is None else image_sizes(name, size, model, lead[0] if len(lead) > 1 else None, dtype)
+    if size is None:
+        return _NO_SIZE
+    batch = lead[0] if len(lead) > 1 else None
+    sizes, one_size = image_sizes(name, size, model, batch, dtype)
+    if sizes is not None or not is_tensor(model) or not is_compiling():
+        return sizes, one_size
+    # An operator's floats are constants of the graph, which would be compiled anew for each size of image.
+    torch, count = namespace(model), 1 if batch is None else batch
+    sides = [model.new_full((count,), side, dtype=getattr(torch, dtype)) for side in one_size]
+    return torch.stack(sides, 1), _NO_SIZE[1]
