@@ -88,6 +88,11 @@ def test_classes_batches_and_clipping(backend, rng):
         np.testing.assert_allclose(result, boxwise.clip(expected, sizes).reshape(2, 7, 12), atol=2e-5)
 
 
+def test_one_size_serves_every_image_of_a_batch(backend):
+    deltas, anchors = np.zeros((12, 1, 4), np.float32), np.float32([[1, 2, 30, 40]])
+    assert not backend.run(boxwise.decode, deltas, anchors, clip_to=(0, 0)).any()
+
+
 def test_only_growth_is_clamped_and_nan_shows(backend):
     deltas = np.float32([[0, 0, 1000, -20, 0], [0, 0, np.nan, 0, np.inf]])
     result = backend.run(boxwise.decode, deltas, np.float32([0, 0, 2, 2, 0]), fmt="obb")

@@ -58,7 +58,7 @@ def map_rows(
     if anchors is None:
         anchors = _NOTHING[rows.dtype]
     if sizes is None:
-        sizes = np.array(size, rows.dtype) if any(size) else _NOTHING[rows.dtype]
+        sizes = np.array(size, rows.dtype) if any(size) else _NOTHING[rows.dtype][..., :2]
     kernel = compiled(_map, (formula, FORMULAS[name]))
     repeats = count // max(anchors.shape[1], 1)
     arguments = (rows, anchors, sizes.reshape(-1, 1, 2), out, repeats, tuple(numbers), tuple(options))
