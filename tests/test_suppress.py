@@ -116,6 +116,8 @@ def hard_input(name, count):
     boxes, every = np.tile(np.float32([0, 0, 4, 4, 0]), (count, 1)), np.arange(count)
     if name == "coincident":
         return boxes, every[:1]
+    if name == "padding":
+        return 0 * boxes, every
     if name == "chain":
         boxes[:, 0] = 2 * every
         return boxes, every[::2]
@@ -130,7 +132,7 @@ def hard_input(name, count):
 
 
 @pytest.mark.parametrize("fmt", ["cxcywh", "obb", "quad"])
-@pytest.mark.parametrize("name", ["coincident", "chain", "one huge box", "scene"])
+@pytest.mark.parametrize("name", ["coincident", "padding", "chain", "one huge box", "scene"])
 def test_hard_inputs(backend, small_chunks, name, fmt):
     if backend.name == "torch" or (backend.interpreted and fmt != "cxcywh"):
         pytest.skip("the same kernels run in another case")

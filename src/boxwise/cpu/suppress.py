@@ -60,6 +60,8 @@ def rivals(
 ) -> int:
     """Take `place` out of the tree, and list the live boxes of its group that are near, with their IoU."""
     remove(tree, place)
+    if not shape.size(figure_at(tree.table, place)) > 0.0:  # padding often coincides, and none of it suppresses
+        return 0
     start, stop = (tree.spans[0, place], tree.spans[1, place]) if tree.spans.size else (0, len(order))
     count = search(tree, envelope_at(tree.table, place), start, stop, found)
     if len(groups):

@@ -101,6 +101,7 @@ def _compare(
         rank = start + row + tl.arange(0, _COMPARED)
         alive = tl.load(dead + rank, rank < count, 1) == 0
         envelope, figure = envelope_at(table, pitch, rank, alive), figure_at(table, pitch, tl.minimum(rank, count - 1))
+        alive &= shape.size(figure) > 0.0  # padding often coincides, and none of it is suppressed
         model = tl.zeros((_COMPARED,), tl.float32 if NARROW else tl.float64)
         for word in range(first, end, _KEPT_SLICES * WORD):
             k = word + tl.arange(0, WORD)
