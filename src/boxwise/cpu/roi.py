@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.core.strides import is_interleaved
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack
+from boxwise.cpu.roi_maps import Shape, map_strides, memory_of, new_maps, reformatted
 from boxwise.cpu.rows import read_row
 from boxwise.cpu.transpose import turn
 from boxwise.formulas import roi
@@ -21,7 +21,6 @@ from boxwise.formulas.overlap import apart
 from boxwise.formulas.primitives import Real, fma, like, maximum, minimum, where
 from boxwise.formulas.roi import Grid, Span
 
-Shape = tuple[int, int, int, int]
 Options = tuple[int, int, int]
 """The format of the boxes, the rule of sampling and the sampling ratio."""
 
@@ -29,9 +28,8 @@ Cursor = Any
 """A bin, as a count and as a row and column, and the row and column of the sample within it that comes next."""
 
 _CHANNELS, _BINS, _SAMPLES = 256, 32, 32  # at a time
-_TILE = 32
 _VECTOR = 8  # fewer channels than this do not repay a loop along them
-_PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MOVE_NS = 50, 12, 0.5, 1.0
+_PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MARK_NS = 50, 12, 0.5, 1.0
 _NONE = np.empty(0, np.int64)
 
 _bin_values, _pairs, _fours = on_stack(_BINS * _CHANNELS), on_stack(2, _SAMPLES), on_stack(4, _SAMPLES)
@@ -73,12 +71,6 @@ def _grid(plan: Any) -> Grid:
 
 def _span(plan: Any) -> Span:
     return plan.span[0], plan.span[1], plan.span[2], plan.span[3]
-
-
-def _strides(shape: Shape, interleaved: bool) -> tuple[int, int, int]:
-    """Steps from image to image, channel to channel and pixel to pixel."""
-    pixels = shape[2] * shape[3]
-    return shape[1] * pixels, 1 if interleaved else pixels, shape[1] if interleaved else 1
 
 
 def _cursor(cell: int, columns: int, model: Real) -> Cursor:
@@ -150,7 +142,7 @@ def _pool(
     """Average some runs of bins, counted through all RoIs."""
     zero, model = like(0.0, out[0]), plans[0].span[0]
     sums, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
-    image_step, channel_step, step = _strides(shape, interleaved)
+    image_step, channel_step, step = map_strides(shape, interleaved)
     steps, channels, cells = (channel_step, step, shape[3] * step), shape[1], out_shape[2] * out_shape[3]
     runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
@@ -189,8 +181,8 @@ def _pick(
     """Like `_pool`, copying the nearest pixel of any type into an `out` of zeros."""
     model = plans[0].span[0]
     samples, taps, weights = _pairs(model), _fours(np.int32(0)), _fours(model)
-    image_step, channel_step, step = _strides(shape, interleaved)
-    roi_step, out_channel_step, bin_step = _strides(out_shape, out_interleaved)
+    image_step, channel_step, step = map_strides(shape, interleaved)
+    roi_step, out_channel_step, bin_step = map_strides(out_shape, out_interleaved)
     cells = out_shape[2] * out_shape[3]
     runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
@@ -222,7 +214,7 @@ def _spread(
     """Add to some rows of pixels, counted through all images. A pixel's terms come in one order, whoever owns it."""
     zero, model = like(0.0, gradient[0]), plans[0].span[0]
     values, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
-    image_step, channel_step, step = _strides(shape, interleaved)
+    image_step, channel_step, step = map_strides(shape, interleaved)
     channels, columns, cells = shape[1], out_shape[3], out_shape[2] * out_shape[3]
     height, width = like(shape[2], model), like(shape[3], model)
     for k in range(len(plans)):
@@ -259,41 +251,6 @@ def _spread(
                         for c in range(wide if weight != 0.0 else 0):
                             place = np.uint64(pixel + c * channel_step)
                             target[place] = fma(weight, values[np.uint64(at + c)], target[place])
-
-
-def _transpose(start: int, stop: int, source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
-    """Turn some tiles of (N, rows, columns) into (N, columns, rows), going along the shorter axis first."""
-    down, across = (rows + _TILE - 1) // _TILE, (columns + _TILE - 1) // _TILE
-    for item in range(start, stop):
-        image, tile = item // (down * across) * rows * columns, item % (down * across)
-        a, b = (tile % down, tile // down) if down < across else (tile // across, tile % across)
-        a, b = a * _TILE, b * _TILE
-        high, wide = minimum(rows - a, _TILE), minimum(columns - b, _TILE)
-        turn(source, image + a * columns + b, columns, target, image + b * rows + a, rows, high, wide)
-
-
-def _new(allocate: Any, shape: Shape, dtype: np.dtype, interleaved: bool) -> np.ndarray:
-    if interleaved:
-        return allocate((shape[0], shape[2], shape[3], shape[1]), dtype).transpose(0, 3, 1, 2)
-    return allocate(shape, dtype)
-
-
-def _stored(maps: np.ndarray) -> tuple[np.ndarray, Shape, bool]:
-    """Maps as the kernels take them: their memory, their shape, and whether they are interleaved."""
-    if is_interleaved(maps):
-        return maps.transpose(0, 2, 3, 1).ravel(), maps.shape, True
-    return maps.ravel(), maps.shape, False
-
-
-def _reformatted(maps: np.ndarray, interleaved: bool) -> np.ndarray:
-    if is_interleaved(maps, interleaved) == interleaved or not maps.size:
-        return maps
-    memory, shape, _ = _stored(maps)
-    result = _new(np.empty, shape, maps.dtype, interleaved)
-    a, b = (shape[1], shape[2] * shape[3]) if interleaved else (shape[2] * shape[3], shape[1])
-    tiles = len(maps) * -(-a // _TILE) * -(-b // _TILE)
-    parallel(compiled(_transpose), tiles, _TILE * _TILE * _MOVE_NS, memory, result.ravel("K"), a, b)
-    return result
 
 
 @functools.cache
@@ -349,17 +306,17 @@ def pool_rois(
     plans = _plans(tuple([each.shape for each in maps]), boxes, index, levels, scales, canonical, size, how)
     shape = (len(boxes), maps[0].shape[1], size[0], size[1])
     nearest = how[1] <= roi.NEAREST_ZERO
-    out = _new(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
+    out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not out.size:
         return out
     items, memory = len(boxes) * -(-size[0] * size[1] // _BINS), out.ravel("K")
     for level, source in enumerate(maps):
         samples = _samples(plans, level, len(maps), size[0] * size[1], how[2])
         if _repays_interleaving(source.shape, samples):
-            source = _reformatted(source, True)
+            source = reformatted(source, True)
         cost = (samples / items + 1) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
         kernel = compiled(_pick if nearest else _pool)
-        parallel(kernel, items, cost, plans, level, *_stored(source), memory, shape, interleaved, how)
+        parallel(kernel, items, cost, plans, level, *memory_of(source), memory, shape, interleaved, how)
     return out
 
 
@@ -373,16 +330,16 @@ def pool_rois_backward(
     _, channels, rows, columns = gradient.shape
     shapes = tuple((images, channels, height, width) for height, width in zip(heights, widths, strict=True))
     plans = _plans(shapes, boxes, index, levels, scales, canonical, [rows, columns], how)
-    stored, results = _stored(gradient), []
+    stored, results = memory_of(gradient), []
     for level, shape in enumerate(shapes):
         samples = _samples(plans, level, len(shapes), rows * columns, how[2])
         along_channels = interleaved[level] or _repays_interleaving(shape, samples)
-        sums = _new(np.zeros, shape, gradient.dtype, along_channels)
+        sums = new_maps(np.zeros, shape, gradient.dtype, along_channels)
         if sums.size and samples:
             items = images * shape[2]
             cost = samples / items * (_SAMPLE_NS + 2 * _CHANNEL_NS * channels)
             parallel(compiled(_spread), items, cost, plans, level, sums.ravel("K"), shape, along_channels, *stored, how)
-        results.append(sums if along_channels == interleaved[level] else _reformatted(sums, False))
+        results.append(sums if along_channels == interleaved[level] else reformatted(sums, False))
     return results
 
 
@@ -393,5 +350,5 @@ def mask_rois(
     options = (fmt, roi.NEAREST_ZERO, 1)
     plans = _plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size, options)
     mask = np.empty((len(boxes), *size), bool)
-    parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MOVE_NS, plans, mask, height, width, fmt)
+    parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
     return mask
