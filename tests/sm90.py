@@ -68,7 +68,7 @@ def _resources(kernel):
 def main(folder, *flags):
     from triton.backends.compiler import GPUTarget
 
-    from boxwise.gpu.compiler import compiled
+    from boxwise.gpu.compiler import Kernel
 
     done = set()
     for variant, kinds, constants, warps in _recorded(folder):
@@ -76,7 +76,7 @@ def main(folder, *flags):
             continue
         done.add(variant)
         function, substitutes = variant
-        kernel = compiled(_named(*function), *((_named(*old), _named(*new)) for old, new in substitutes))
+        kernel = Kernel(_named(*function), tuple((_named(*old), _named(*new)) for old, new in substitutes))
         label = " ".join([".".join(function), *(new[1] or new[0].rpartition(".")[2] for _, new in substitutes)])
         print(label, kinds[0], dict(constants), end=" ", flush=True)
         binary = kernel.compile(kinds, dict(constants), warps, True, GPUTarget("cuda", 90, 32))

@@ -155,7 +155,7 @@ def test_default_layouts_and_unbatched_images(backend, rng):
 def test_pil_images_and_lists(rng):
     pixels = noise(rng, 5, 7)[0]
     image, boxes = flip(Image.fromarray(pixels), [[1, 2, 3, 4]])
-    assert_same(image, pixels[:, ::-1])
+    assert image == Image.fromarray(pixels[:, ::-1])
     assert boxes.tolist() == [[4, 2, 6, 4]]
 
 
@@ -292,7 +292,7 @@ IMAGES, BOXES = np.zeros((2, 4, 6, 3), np.uint8), np.zeros((2, 1, 4))
         ((IMAGES,), {"which": [0, 1]}, TypeError, "which must hold booleans"),
         ((IMAGES,), {"sizes": (6, 4)}, ValueError, r"within .*\(4, 6\), got \(6, 4\)"),
         ((IMAGES,), {"sizes": [[1, 2], [1.5, 2]]}, ValueError, "sizes must be whole"),
-        ((IMAGES,), {"sizes": (-1, 2)}, ValueError, "sizes must not be negative"),
+        ((IMAGES,), {"sizes": (-1, 2)}, ValueError, r"sizes must lie in \[0, inf\]"),
         ((IMAGES, None, [0]), {}, ValueError, "index must be None"),
         ((IMAGES, BOXES[0]), {}, ValueError, r"without an index, boxes must have shape \(2, N, D\)"),
         ((IMAGES, BOXES[0], [0, 1]), {}, ValueError, r"index must have shape \(1,\)"),

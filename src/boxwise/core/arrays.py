@@ -64,7 +64,10 @@ def as_array(name: str, value: Any) -> Array:
 
 def as_arrays(**named: Any) -> list[Array]:
     """Return the arguments as arrays of one kind on one device. The first is required; None stays None."""
-    arrays: list[Array] = []
+    arrays: list[Array] = list(named.values())
+    if _are_plain_tensors(arrays):
+        return arrays
+    arrays = []
     for name, value in named.items():
         if value is None and arrays:
             arrays.append(None)
@@ -74,6 +77,22 @@ def as_arrays(**named: Any) -> list[Array]:
             _check_together(next(iter(named)), arrays[0], name, array)
         arrays.append(array)
     return arrays
+
+
+def _are_plain_tensors(values: list[Any]) -> bool:
+    """The common case in few steps, since a GPU idles meanwhile."""
+    first, torch = values[0], sys.modules.get("torch")
+    if torch is None or type(first) is not torch.Tensor:
+        return False
+    device, strided = first.device, torch.strided
+    for value in values:
+        if value is None:
+            continue
+        if type(value) is not torch.Tensor or value.layout is not strided or value.is_complex():
+            return False
+        if value is not first and value.device != device:
+            return False
+    return True
 
 
 def _check_together(first_name: str, first: Array, name: str, array: Array) -> None:

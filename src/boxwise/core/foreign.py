@@ -43,11 +43,12 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
         @functools.wraps(function)
         def adapted(*args: P.args, **options: P.kwargs) -> R:
             value: Any
+            tensor = getattr(sys.modules.get("torch"), "Tensor", None)
             for value in (*args, *options.values()):
                 kind = type(value)
                 if (kind is list or kind is tuple) and value:
                     kind = type(value[0])
-                if kind not in _FAMILIAR and _is_foreign(kind):
+                if kind is not tensor and kind not in _FAMILIAR and _is_foreign(kind):
                     return _call(function, returns, args, options)
             return function(*args, **options)
 
@@ -65,8 +66,7 @@ def _speaks_dlpack(kind: type) -> bool:
 
 
 def _is_foreign(kind: type) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is not None and kind is torch.Tensor:
+    if issubclass(kind, tuple):  # such as torch.Size
         return False
     return (
         _is_a(kind, "torchvision.tv_tensors", "TVTensor") or _is_a(kind, "PIL.Image", "Image") or _speaks_dlpack(kind)

@@ -10,6 +10,7 @@ import inspect
 import math
 import subprocess
 import threading
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -21,6 +22,7 @@ from triton.compiler import ASTSource
 from boxwise.core.binding import Binder
 from boxwise.formulas import primitives
 from boxwise.gpu import primitives as gpu_primitives
+from boxwise.gpu.launch import launcher
 
 # A kernel's annotations are its signature. Compile-time constants come last, and are passed by keyword.
 Pointer = Any
@@ -90,67 +92,18 @@ def _binder(substitutes: tuple[tuple[Any, Any], ...], interpreted: bool) -> Bind
 
 
 class Kernel:
-    """A kernel, called as `kernel(grid, *arguments, warps=4, **constants)` on the current stream.
-
-    `grid` is a count of programs or a tuple of them; an empty grid launches nothing.
-    The first argument is a tensor, and its device is the one used.
-    """
+    """One function with its substitutes, and the way to compile each of its specialisations."""
 
     def __init__(self, function: Any, substitutes: tuple[tuple[Any, Any], ...]) -> None:
         self._function = function
         self._substitutes = substitutes
-        self._handles: dict[Any, Any] = {}
-
-    @functools.cached_property
-    def _parameters(self) -> dict[str, str]:
-        return dict(zip(inspect.signature(self._function).parameters, _annotations(self._function), strict=True))
-
-    @functools.cached_property
-    def _pointers(self) -> list[int]:
-        return [place for place, kind in enumerate(self._parameters.values()) if kind == "Pointer"]
-
-    @functools.cached_property
-    def _pointer_tuples(self) -> list[int]:
-        return [place for place, kind in enumerate(self._parameters.values()) if kind == "Pointers"]
-
-    def __call__(self, grid: int | tuple[int, ...], *args: Any, warps: int = 4, **constants: Any) -> None:
-        x, y, z = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
-        if not (x and y and z):
-            return
-        if INTERPRETED:
-            self._interpret((x, y, z), args, warps, constants)
-            return
-        device = args[0].get_device()
-        if device != torch._C._cuda_getDevice():
-            with torch.cuda.device(device):
-                self(grid, *args, warps=warps, **constants)
-            return
-        values, key, address_bits = list(args), [device, warps, *constants, *constants.values()], 0
-        for place in self._pointers:
-            tensor = args[place]
-            if tensor is None:
-                key.append(None)
-            else:
-                values[place] = address = tensor.data_ptr()
-                address_bits |= address
-                key.append(tensor.dtype)
-        for place in self._pointer_tuples:
-            values[place] = addresses = tuple([tensor.data_ptr() for tensor in args[place]])
-            for address in addresses:
-                address_bits |= address
-            key.append((args[place][0].dtype, len(addresses)))
-        aligned = address_bits % 16 == 0
-        handle = self._handles.get((aligned, *key))
-        if handle is None:
-            handle = self._handles[aligned, *key] = self._load(self._kinds(args), constants, warps, aligned)
-        run, function, metadata, filler = handle
-        stream = torch._C._cuda_getCurrentRawStream(device)
-        run(x, y, z, stream, function, metadata, None, None, None, *values, *filler)
+        self._loaded: list[Any] = []
+        self.parameters = dict(zip(inspect.signature(function).parameters, _annotations(function), strict=True))
 
     def _kinds(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Triton's name for the type of each run-time argument."""
         kinds: list[Any] = []
-        for annotation, value in zip(self._parameters.values(), args, strict=False):
+        for annotation, value in zip(self.parameters.values(), args, strict=False):
             if annotation == "Pointer":
                 kinds.append("constexpr" if value is None else "*" + _ELEMENTS[value.dtype])
             elif annotation == "Pointers":
@@ -163,8 +116,8 @@ class Kernel:
         self, kinds: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool, target: Any = None
     ) -> Any:
         """Compile one specialisation, for the current device or for a `GPUTarget` that need not be present."""
-        signature: dict[str, Any] = dict.fromkeys(self._parameters, "constexpr")
-        signature.update(zip(self._parameters, kinds, strict=False))
+        signature: dict[str, Any] = dict.fromkeys(self.parameters, "constexpr")
+        signature.update(zip(self.parameters, kinds, strict=False))
         fixed: dict[tuple[int, ...], Any] = {}
         for place, (name, kind) in enumerate(signature.items()):
             if isinstance(constants.get(name), tuple):  # given item by item, it can be unpacked with a star
@@ -172,9 +125,10 @@ class Kernel:
                 fixed |= {(place, item): value for item, value in enumerate(constants[name])}
             elif kind == "constexpr":
                 fixed[place,] = constants.get(name)
-        pointers: list[tuple[int, ...]] = [(place,) for place in self._pointers if kinds[place] != "constexpr"]
-        pointers += [(place, item) for place in self._pointer_tuples for item in range(len(kinds[place]))]
-        hints = {path: [["tt.divisibility", 16]] for path in pointers}
+        hints = {}
+        for place, kind in enumerate(kinds):
+            items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
+            hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
         with _compiling:
             function = _jit(_binder(self._substitutes, False).copy(self._function))
             source = ASTSource(function, signature, fixed, hints if aligned else {})
@@ -182,7 +136,8 @@ class Kernel:
             options = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
             return triton.compile(source, target, options)
 
-    def _load(self, kinds: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
+    def load(self, args: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
+        """Return the handle of a specialisation on the current device."""
         try:
             target = triton.runtime.driver.active.get_current_target()  # builds Triton's C driver at first use
         except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
@@ -190,12 +145,16 @@ class Kernel:
                 "Triton could not build its driver, which CUDA tensors need. Install a C compiler and Python's "
                 "headers (on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler."
             ) from error
-        kernel = self.compile(kinds, constants, warps, aligned, target)
+        kernel = self.compile(self._kinds(args), constants, warps, aligned, target)
         with _compiling:
             run = kernel.run
-        # The launcher takes a value for each constant, and ignores it.
-        filler = tuple(constants[name] for name in list(self._parameters)[len(kinds) :])
-        return run, kernel.function, kernel.packed_metadata, filler
+        self._loaded.append(kernel)  # the handle is valid only while this lives
+        return run, kernel.function, kernel.packed_metadata
+
+    def interpret(self, grid: int | tuple[int, ...], *args: Any, warps: int = 4, **constants: Any) -> None:
+        sides = (grid,) if isinstance(grid, int) else grid
+        if all(sides):
+            self._interpret(sides, args, warps, constants)
 
     def _interpret(self, grid: tuple[int, ...], args: tuple[Any, ...], warps: int, constants: dict[str, Any]) -> None:
         from boxwise.gpu import interpreter
@@ -206,12 +165,15 @@ class Kernel:
 
 
 @functools.cache
-def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Kernel:
-    """Return `function` as a kernel that compiles at its first call. It may call any plain function of the package.
+def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Callable[..., None]:
+    """Return `function` as `kernel(grid, *arguments, warps=4, **constants)`, which compiles at its first call.
 
-    Each substitute pairs a module or function with the one that takes its place.
+    It runs on the current stream of the first argument's device. `grid` is a count of programs or a tuple of them;
+    an empty grid launches nothing. The function may call any plain function of the package. Each substitute pairs
+    a module or function with the one that takes its place.
     """
-    return Kernel(function, substitutes)
+    kernel = Kernel(function, substitutes)
+    return kernel.interpret if INTERPRETED else launcher(kernel.parameters, kernel.load)
 
 
 def blocks(count: int, size: int) -> int:

@@ -82,10 +82,11 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
             A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b_width, WIDE=wide, MODE=mode, COLUMNS=_COLUMNS,
         )  # fmt: skip
     else:
+        each = _NEAR_COLUMNS // 2 if wide else _NEAR_COLUMNS  # two float64 columns a thread would spill
         compiled(_near_pairs, (shape, SHAPES[kind]))(
-            batch * blocks(columns, _NEAR_COLUMNS) * blocks(rows, WORD),
+            batch * blocks(columns, each) * blocks(rows, WORD),
             tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
-            batch * rows, batch * columns, rows, columns, warps=1, MODE=mode, COLUMNS=_NEAR_COLUMNS,
+            batch * rows, batch * columns, rows, columns, warps=1, MODE=mode, COLUMNS=each,
         )  # fmt: skip
     return out
 
