@@ -125,7 +125,7 @@ class Kernel:
                 fixed |= {(place, item): value for item, value in enumerate(constants[name])}
             elif kind == "constexpr":
                 fixed[place,] = constants.get(name)
-        hints = {}
+        hints: dict[tuple[int, ...], Any] = {}
         for place, kind in enumerate(kinds):
             items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
             hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
