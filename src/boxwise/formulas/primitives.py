@@ -33,6 +33,21 @@ def divide(a: Real, b: Real) -> Real:
     return a / b
 
 
+def reciprocal(a: Real) -> Real:
+    """The correctly rounded 1 / a if both are normal numbers; otherwise anything, even NaN."""
+    return 1.0 / a
+
+
+def negated(a: Real) -> Real:
+    """Minus `a`, at no cost. Where the sign of a zero matters, write `0.0 - a`."""
+    return -a
+
+
+def saturate(a: Real) -> Real:
+    """`a` clamped to [0, 1], and 0 for NaN."""
+    return minimum(maximum(a, 0.0), 1.0)
+
+
 def fma(a: Real, b: Real, c: Real) -> Real:
     """a × b + c, rounded once where the hardware can."""
     return a * b + c

@@ -22,15 +22,21 @@ def _through_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-# The interpreter has no libdevice.
+def _reciprocal(a: Any) -> Any:
+    return 1.0 / a
+
+
+# The interpreter has neither assembly nor libdevice.
 SUBSTITUTES = {
+    primitives.reciprocal: _reciprocal,
     primitives.libdevice: SimpleNamespace(
         exp=_through_numpy(np.exp),
         fma=_through_numpy(lambda a, b, c: a.astype(np.longdouble) * b + c),
+        saturatef=_through_numpy(lambda a: np.fmin(np.fmax(a, 0), 1)),
         atan2=_through_numpy(np.arctan2),
         popc=_through_numpy(lambda word: np.bitwise_count(word.view(np.uint32))),
         ffs=_through_numpy(lambda word: np.where(word == 0, 0, np.bitwise_count((word ^ (word - 1)).view(np.uint32)))),
-    )
+    ),
 }
 
 

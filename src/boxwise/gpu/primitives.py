@@ -31,6 +31,32 @@ def divide(a: Real, b: Real) -> Real:
     return quotient
 
 
+def rough_reciprocal(a: Real) -> Real:
+    return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [a], tl.float32, True, 1)
+
+
+def reciprocal(a: Real) -> Real:
+    """One Newton step rounds correctly. `divide` would also test for the cases that this need not serve."""
+    if a.dtype == tl.float32:
+        rough = rough_reciprocal(a)
+        result = fma(rough, fma(negated(a), rough, 1.0), rough)
+    else:
+        result = 1.0 / a
+    return result
+
+
+def negated(a: Real) -> Real:
+    return a * -1.0  # Triton's minus is a subtraction from zero, which costs an instruction
+
+
+def saturate(a: Real) -> Real:
+    if a.dtype == tl.float32:
+        result = libdevice.saturatef(a)  # free: it becomes part of the instruction that makes `a`
+    else:
+        result = tl.where(a > 0.0, tl.minimum(a, 1.0), 0.0)
+    return result
+
+
 def fma(a: Real, b: Real, c: Real) -> Real:
     model = a * b + c
     return libdevice.fma(like(a, model), like(b, model), like(c, model))

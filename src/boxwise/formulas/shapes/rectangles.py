@@ -1,19 +1,30 @@
 """Rotated rectangles, as centre, half sides, cosine and sine.
 
-Clamping a closed curve into a rectangle keeps exactly the area that the two share.
-So the overlap is the integral of clamp(x) d clamp(y) along the four edges of box A,
-taken in the frame of box B. There is no vertex list, no sort and no inside test:
+Clamping a closed curve into a rectangle keeps exactly the area that the two share. So the overlap is the area
+inside the outline of box A, once that is clamped into box B: the quadrilateral of the four clamped corners, plus
+what each clamped edge bulges beyond its chord. There is no vertex list, no sort and no inside test:
 a rounding error moves the answer a little and never changes its case.
 """
 
 from boxwise.formulas.boxes import NAN, Extent, Frame, Row, frame_of, half_reach, heading, is_finite
-from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, where
+from boxwise.formulas.primitives import (
+    Option,
+    Real,
+    absolute,
+    fma,
+    like,
+    maximum,
+    minimum,
+    negated,
+    reciprocal,
+    saturate,
+    where,
+)
 from boxwise.formulas.shape import Figure, Pulls, Triple
 from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign, within
 
 FIELDS, SOLID, WORTH_SKIPPING = 6, False, True
 
-TINY = 2.0**-60  # tilts parallel edges, so that nothing is divided by zero
 MARGIN = 1 + 2.0**-20  # covers the rounding of an envelope's reach
 
 
@@ -33,63 +44,66 @@ def clamp(value: Real, low: Real, high: Real) -> Real:
     return minimum(maximum(value, low), high)
 
 
-def pose(a: Figure, b: Figure) -> tuple[Real, Real, Real, Real]:
-    """Along B's axes: B's centre as seen from A's, and the cosine and sine of A's angle."""
-    dx, dy, a_cos, a_sin, b_cos, b_sin = b[0] - a[0], b[1] - a[1], a[4], a[5], b[4], b[5]
-    sin = a_sin * b_cos - a_cos * b_sin  # not fused, so that parallel boxes give exactly 0
-    cos = fma(a_cos, b_cos, a_sin * b_sin)
-    cos = where((sin == 0.0) & (cos > 0.0), 1.0, cos)
-    return fma(dx, b_cos, dy * b_sin), fma(dy, b_cos, -dx * b_sin), cos, sin
+def turn(a: Figure, b: Figure) -> tuple[Real, Real]:
+    """The cosine and sine of A's angle, measured from B's."""
+    sin = a[5] * b[4] - a[4] * b[5]  # not fused, so that parallel boxes give exactly 0
+    cos = fma(a[4], b[4], a[5] * b[5])
+    return where((sin == 0.0) & (cos > 0.0), 1.0, cos), sin
 
 
-def either(test: Flag, a: Figure, b: Figure) -> Figure:
-    return (
-        where(test, a[0], b[0]), where(test, a[1], b[1]), where(test, a[2], b[2]),
-        where(test, a[3], b[3]), where(test, a[4], b[4]), where(test, a[5], b[5]),
-    )  # fmt: skip
+def along_axes(x: Real, y: Real, cos: Real, sin: Real) -> tuple[Real, Real]:
+    return fma(x, cos, y * sin), fma(y, cos, negated(x * sin))
 
 
-def edge_integral(
-    x: Real, y: Real, dx: Real, per_dx: Real, per_dy: Real, half: Real, left: Real, right: Real, top: Real, bottom: Real
-) -> Real:
-    """Integrate clamp(x) dt along (x, y) + t · (dx, dy) for |t| ≤ half, while y lies in range. dy is positive."""
-    start = clamp((top - y) * per_dy, -half, half)
-    stop = clamp((bottom - y) * per_dy, -half, half)
-    # clamp(x) is flat, then a ramp, then flat: the same area as one step at the ramp's middle.
-    ends = clamp((left - x) * per_dx, start, stop) + clamp((right - x) * per_dx, start, stop)
-    origin = clamp(0.0, left, right)
-    before = clamp(fma(start, dx, x), left, right) - origin
-    after = clamp(fma(stop, dx, x), left, right) - origin
-    return fma(before, fma(0.5, ends, -start), after * fma(-0.5, ends, stop))
+def bulge(sides: Extent, per_dx: Real, per_dy: Real) -> Real:
+    """The area between a clamped edge and its chord, in units of |dx · dy| / 4. `sides` are seen from its start.
+
+    As the edge runs from 0 to 1, the clamped x moves between x0 and x1, and the clamped y between y0 and y1.
+    The area follows from how much of the one span comes before how much of the other.
+    """
+    x0, x1 = saturate(sides[0] * per_dx), saturate(sides[2] * per_dx)
+    y0, y1 = saturate(sides[1] * per_dy), saturate(sides[3] * per_dy)
+    a, b, c, d = y1 - x0, x0 - y0, x1 - y1, y0 - x1
+    return fma(a, absolute(a), fma(b, absolute(b), fma(c, absolute(c), d * absolute(d))))
+
+
+def clamped_span(half: Real, low: Real, high: Real) -> Real:
+    return clamp(half, low, high) - clamp(negated(half), low, high)
 
 
 def shared(a: Figure, b: Figure) -> Real:
-    # Walking the smaller box keeps a tiny box accurate inside a huge one.
+    # Walking the smaller box keeps a tiny box accurate inside a huge one. From here on, that one is A.
     swap = size(a) > size(b)
-    small, large = either(swap, b, a), either(swap, a, b)
-    aw, ah, bw, bh = small[2], small[3], large[2], large[3]
-    x, y, cos, sin = pose(small, large)
-    # A mirror image has the same overlap: take the one in which A's angle lies in the first quadrant.
-    x, c, s = where(cos * sin < 0.0, -x, x), absolute(cos), absolute(sin)
-    cos, sin = maximum(c, TINY), maximum(s, TINY)
-    per_both = divide(1.0, cos * sin)
-    per_cos, per_sin = per_both * sin, per_both * cos
+    aw, ah = where(swap, b[2], a[2]), where(swap, b[3], a[3])
+    bw, bh = where(swap, a[2], b[2]), where(swap, a[3], b[3])
+    cos, sin = turn(a, b)
+    sin = where(swap, negated(sin), sin)
+    # B's centre along its own axes, from A's. Both boxes are symmetric, so the sign does not matter.
+    x, y = along_axes(b[0] - a[0], b[1] - a[1], where(swap, a[4], b[4]), where(swap, a[5], b[5]))
+    left, top, right, bottom = x - bw, y - bh, x + bw, y + bh
 
-    # The two edges that run upwards are the other two, with B turned half way round A's centre.
-    left, right, top, bottom = x - bw, x + bw, y - bh, y + bh
-    along_w = edge_integral(ah * s, -ah * c, cos, per_cos, per_sin, aw, left, right, top, bottom)
-    along_w += edge_integral(ah * s, -ah * c, cos, per_cos, per_sin, aw, -right, -left, -bottom, -top)
-    along_h = edge_integral(aw * c, aw * s, -sin, -per_sin, per_cos, ah, left, right, top, bottom)
-    along_h += edge_integral(aw * c, aw * s, -sin, -per_sin, per_cos, ah, -right, -left, -bottom, -top)
-    area = fma(sin, along_w, cos * along_h)
+    # A's corners are ±p and ±q.
+    px, py = fma(aw, cos, negated(ah * sin)), fma(aw, sin, ah * cos)
+    qx, qy = fma(aw, cos, ah * sin), fma(aw, sin, negated(ah * cos))
+    twice = clamped_span(px, left, right) * clamped_span(qy, top, bottom)
+    twice = fma(clamped_span(py, top, bottom), clamped_span(qx, left, right), negated(twice))
+
+    # Two edges start at -p. The other two do as well, once B is turned half way round A's centre.
+    near, far = (px + left, py + top, px + right, py + bottom), (px - right, py - bottom, px - left, py - top)
+    tilt = 2.0 * cos * sin  # where it is 0 the bulges are finite nonsense, and count for nothing
+    per_w, per_h = reciprocal(aw * tilt), reciprocal(ah * tilt)
+    along_w = bulge(near, per_w * sin, per_w * cos) + bulge(far, per_w * sin, per_w * cos)
+    along_h = bulge(near, negated(per_h * cos), per_h * sin) + bulge(far, negated(per_h * cos), per_h * sin)
+    twice += fma(absolute(aw * tilt), aw * along_w, negated(absolute(ah * tilt) * (ah * along_h)))
 
     # A separating axis makes disjoint boxes exactly 0; containment makes a box's overlap with itself exact.
-    reach_x, reach_y = fma(aw, c, ah * s), fma(aw, s, ah * c)
+    c, s = absolute(cos), absolute(sin)
+    reach_x, reach_y = maximum(absolute(px), absolute(qx)), maximum(absolute(py), absolute(qy))
+    u, v = along_axes(x, y, cos, sin)
     inside = (absolute(x) + reach_x <= bw) & (absolute(y) + reach_y <= bh)
     meet = (absolute(x) - bw < reach_x) & (absolute(y) - bh < reach_y)
-    meet &= absolute(fma(x, c, y * s)) - aw < fma(bw, c, bh * s)
-    meet &= absolute(fma(y, c, -x * s)) - ah < fma(bw, s, bh * c)
-    return where(inside, minimum(size(a), size(b)), where(meet, area, 0.0))
+    meet &= (absolute(u) - aw < fma(bw, c, bh * s)) & (absolute(v) - ah < fma(bw, s, bh * c))
+    return where(inside, minimum(size(a), size(b)), where(meet, 0.5 * twice, 0.0))
 
 
 def reach(figure: Figure) -> tuple[Triple, Triple]:
@@ -131,7 +145,8 @@ def part_inside(distance: Real, half: Real, nx: Real, ny: Real, box: Extent) -> 
 def frame_slopes(a: Figure, b: Figure, pulls: Pulls) -> Frame:
     on_shared, on_size, on_low, on_high, on_centre, on_aspect = pulls
     aw, ah = a[2], a[3]
-    x, y, cos, sin = pose(a, b)
+    x, y = along_axes(b[0] - a[0], b[1] - a[1], b[4], b[5])
+    cos, sin = turn(a, b)
     box = (x - b[2], y - b[3], x + b[2], y + b[3])
     right, left = part_inside(aw, ah, cos, sin, box), part_inside(aw, ah, -cos, -sin, box)
     bottom, top = part_inside(ah, aw, -sin, cos, box), part_inside(ah, aw, sin, -cos, box)
