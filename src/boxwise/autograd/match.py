@@ -19,7 +19,7 @@ def assign(
     anchors: Tensor, truths: Tensor, valid: Tensor | None,
     anchor_fmt: int, truth_fmt: int, kind: int, wide: bool, low: float, high: float, least: float,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    shape = truths.shape[0], anchors.shape[1]
+    shape = *truths.shape[:-2], anchors.shape[-2]
     return anchors.new_empty(shape, dtype=torch.int64), anchors.new_empty(shape)
 
 

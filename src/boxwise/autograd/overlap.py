@@ -1,5 +1,6 @@
 """Overlap under autograd."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -11,19 +12,23 @@ from boxwise.formulas.overlap import IOF
 
 @operator
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
-    return a.new_empty((*a.shape[:2], b.shape[1]))
+    return a.new_empty((*a.shape[:-1], b.shape[-2]))
 
 
 @operator
 def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
-    return a.new_empty(a.shape[:2])
+    return a.new_empty(a.shape[:-1])
 
 
 def _backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
     a, b, a_fmt, b_fmt, kind, wide, mode = kept_inputs(ctx)
     shapes = a.shape, b.shape
-    if weights.ndim == 2:  # N pairs are N matrices of one entry
-        weights, a, b = weights[0, :, None, None], a[0, :, None], b[0, :, None]
+    if weights.ndim < a.ndim:  # N pairs are N matrices of one entry
+        batch, rows, columns = weights.numel(), 1, 1
+    else:
+        batch, (rows, columns) = math.prod(weights.shape[:-2]), weights.shape[-2:]
+    weights = weights.reshape(batch, rows, columns)
+    a, b = a.reshape(batch, rows, a.shape[-1]), b.reshape(batch, columns, b.shape[-1])
     of_a = of_b = None
     if ctx.needs_input_grad[0]:
         of_a = in_backward("gradient.iou_gradient", weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(shapes[0])

@@ -12,15 +12,15 @@ from boxwise.core.binding import Binder
 from boxwise.core.formats import OBB, QUAD
 from boxwise.devices import is_plain
 from boxwise.formulas import primitives
-from boxwise.formulas.rows import FORMULAS
+from boxwise.formulas.rows import FORMULAS, row_counts
 
 
 @operator
 def map_rows(
     rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
-    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+    name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],
 ) -> Tensor:  # fmt: skip
-    return rows.new_empty((*rows.shape[:2], width))
+    return rows.new_empty((*rows.shape[:-1], rows.shape[-1] // row_width * width))
 
 
 @functools.cache
@@ -45,27 +45,28 @@ def _pull_back(forward: Any, gradient: Tensor, *inputs: Tensor) -> tuple[Tensor,
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    rows, anchors, sizes, name, width, size, numbers, options = kept_inputs(ctx)
+    rows, anchors, sizes, name, row_width, width, size, numbers, options = kept_inputs(ctx)
     if name == "convert" and options[0] == QUAD and OBB <= options[1] < QUAD:
         raise RuntimeError("convert has no gradient from 'quad' to a rotated format; detach the boxes")
     limits = tuple(size) if sizes is None else sizes[:, None].unbind(-1)
+    shape, (batch, count, repeats) = rows.shape, row_counts(rows.shape, row_width)
+    each = rows = rows.reshape(batch, count, row_width)
+    if anchors is not None:
+        each_shape = *shape[:-1], repeats, anchors.shape[-1]
+        each = anchors[..., None, :].expand(each_shape).reshape(batch, count, anchors.shape[-1])
+    gradient = gradient.reshape(batch, count, width)
 
     def forward(rows: Tensor, anchors: Tensor) -> Tensor:
         result = in_torch(FORMULAS[name])(columns_of(rows), columns_of(anchors), limits, numbers, *options)
         return torch.stack(result[:width], -1)
 
-    each = rows
-    if anchors is not None:
-        repeats = rows.shape[1] // max(anchors.shape[1], 1)
-        each = anchors[:, :, None].expand(len(rows), -1, repeats, -1).flatten(1, 2)
     of_rows, of_each = _pull_back(forward, gradient, rows, each)
     # A row that the loss leaves out gets no gradient, even if it is NaN.
     used = (gradient != 0).any(-1, keepdim=True)
     of_anchors = None
     if ctx.needs_input_grad[1]:
-        of_each = torch.where(used, of_each, 0).unflatten(1, (anchors.shape[1], repeats))
-        of_anchors = of_each.sum(2).sum_to_size(anchors.shape)
-    return torch.where(used, of_rows, 0), of_anchors, *[None] * 6
+        of_anchors = torch.where(used, of_each, 0).reshape(each_shape).sum(-2).sum_to_size(anchors.shape)
+    return torch.where(used, of_rows, 0).reshape(shape), of_anchors, *[None] * 7
 
 
 map_rows = differentiable("rows.map_rows", map_rows, _backward)

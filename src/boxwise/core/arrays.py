@@ -11,6 +11,7 @@ Array = Any
 HALVES = ("float16", "bfloat16")
 
 _DTYPE_NAMES: dict[Any, str] = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
+_NUMPY_WORKING = {dtype: "float32" if dtype.char in "ef" else "float64" for dtype in _DTYPE_NAMES}
 
 
 def is_tensor(value: Any) -> bool:
@@ -46,6 +47,8 @@ def dtype_name(array: Array) -> str:
 
 def as_array(name: str, value: Any) -> Array:
     """Return a tensor as it is, and anything else as a NumPy array in native byte order."""
+    if type(value) is np.ndarray and value.dtype in _DTYPE_NAMES:
+        return value
     if is_tensor(value):
         if value.is_complex() or value.layout != namespace(value).strided:
             raise TypeError(f"{name} must be a dense tensor of real numbers, got {value.dtype}, {value.layout}")
@@ -64,33 +67,33 @@ def as_array(name: str, value: Any) -> Array:
 
 def as_arrays(**named: Any) -> list[Array]:
     """Return the arguments as arrays of one kind on one device. The first is required; None stays None."""
-    arrays: list[Array] = list(named.values())
-    if _are_plain_tensors(arrays):
+    arrays = list(named.values())
+    if _are_ready(arrays):
         return arrays
     arrays = []
     for name, value in named.items():
-        if value is None and arrays:
-            arrays.append(None)
-            continue
-        array = value if type(value) is np.ndarray and value.dtype in _DTYPE_NAMES else as_array(name, value)
-        if arrays and not (type(array) is type(arrays[0]) is np.ndarray):
-            _check_together(next(iter(named)), arrays[0], name, array)
-        arrays.append(array)
+        arrays.append(None if value is None and arrays else as_array(name, value))
+        if arrays[-1] is not None:
+            _check_together(next(iter(named)), arrays[0], name, arrays[-1])
     return arrays
 
 
-def _are_plain_tensors(values: list[Any]) -> bool:
-    """The common case in few steps, since a GPU idles meanwhile."""
-    first, torch = values[0], sys.modules.get("torch")
-    if torch is None or type(first) is not torch.Tensor:
+def _are_ready(values: list[Any]) -> bool:
+    """Recognise the common case in few steps: a small call is mostly checks."""
+    kind = type(values[0])
+    if kind is np.ndarray:
+        for value in values:
+            if value is not None and (type(value) is not kind or value.dtype not in _DTYPE_NAMES):
+                return False
+        return True
+    torch = sys.modules.get("torch")
+    if torch is None or kind is not torch.Tensor:
         return False
-    device, strided = first.device, torch.strided
+    device, strided = values[0].device, torch.strided
     for value in values:
-        if value is None:
-            continue
-        if type(value) is not torch.Tensor or value.layout is not strided or value.is_complex():
-            return False
-        if value is not first and value.device != device:
+        if value is not None and (
+            type(value) is not kind or value.layout is not strided or value.dtype.is_complex or value.device != device
+        ):
             return False
     return True
 
@@ -109,7 +112,7 @@ def cast(array: Array, dtype: str) -> Array:
     """Return `array` with the named element type, copying only if it must."""
     if type(array) is np.ndarray:
         return array.astype(dtype, copy=False)
-    target = getattr(namespace(array), dtype)
+    target = getattr(sys.modules["torch"], dtype)
     return array if array.dtype is target else array.to(target)
 
 
@@ -150,14 +153,18 @@ def take_along(array: Array, indices: Array) -> Array:
 def working_dtype(*arrays: Array) -> str:
     """Return the precision in which these boxes or scores are computed."""
     for array in arrays:
-        name = dtype_name(array)
-        if name == "float64" or (type(array) is np.ndarray and not name.startswith("float")):
+        if type(array) is np.ndarray:
+            if _NUMPY_WORKING[array.dtype] == "float64":
+                return "float64"
+        elif array.dtype is sys.modules["torch"].float64:
             return "float64"
     return "float32"
 
 
 def as_stored(result: Array, *inputs: Array) -> Array:
     """Return computed boxes in half precision if all `inputs` came in that one precision."""
+    if result.dtype is inputs[0].dtype:
+        return result
     name = dtype_name(inputs[0])
     if name in HALVES and all(array.dtype == inputs[0].dtype for array in inputs):
         return cast(result, name)
@@ -166,6 +173,8 @@ def as_stored(result: Array, *inputs: Array) -> Array:
 
 def as_indices(name: str, array: Array) -> Array:
     """Return an integer array as contiguous int64."""
+    if type(array) is not np.ndarray and array.dtype is sys.modules["torch"].int64:
+        return array.contiguous()
     if "int" not in dtype_name(array) and 0 not in array.shape:
         raise TypeError(f"{name} must hold integers, got {dtype_name(array)}")
     return dense(array, "int64")
@@ -173,9 +182,10 @@ def as_indices(name: str, array: Array) -> Array:
 
 def broadcast_shapes(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """Return the shape to which the leading axes of two named arguments broadcast."""
-    (first_name, first), (second_name, second) = shapes.items()
-    if first == second:
+    first, second = shapes.values()
+    if first == second or (len(second) < len(first) and first[len(first) - len(second) :] == second):
         return tuple(first)
+    first_name, second_name = shapes
     rank = max(len(first), len(second))
     pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
     if any(a != b and a != 1 and b != 1 for a, b in pairs):

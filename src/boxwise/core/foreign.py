@@ -17,7 +17,7 @@ from boxwise.core.formats import split_formats
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_FAMILIAR = {np.ndarray, str, int, float, bool, type(None), list, tuple}
+_FAMILIAR = {np.ndarray, str, int, float, bool, type(None)}
 _BOXES = ("boxes", "a", "b", "pred", "target", "anchors", "truths")
 _OPTIONS = ("size", "sizes", "clip_to", "image_sizes", "which", "colors", "labels", "weights", "scale", "output_size")
 _TORCHVISION_FORMATS = {
@@ -43,12 +43,8 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
         @functools.wraps(function)
         def adapted(*args: P.args, **options: P.kwargs) -> R:
             value: Any
-            tensor = getattr(sys.modules.get("torch"), "Tensor", None)
             for value in (*args, *options.values()):
-                kind = type(value)
-                if (kind is list or kind is tuple) and value:
-                    kind = type(value[0])
-                if kind is not tensor and kind not in _FAMILIAR and _is_foreign(kind):
+                if type(value) not in _FAMILIAR and _is_foreign(value):
                     return _call(function, returns, args, options)
             return function(*args, **options)
 
@@ -65,8 +61,13 @@ def _speaks_dlpack(kind: type) -> bool:
     return not _is_a(kind, "torch", "Tensor") and not issubclass(kind, np.ndarray) and hasattr(kind, "__dlpack__")
 
 
-def _is_foreign(kind: type) -> bool:
-    if issubclass(kind, tuple):  # such as torch.Size
+def _is_foreign(value: Any) -> bool:
+    """A list or a pair is judged by its first item."""
+    kind = type(value)
+    if (kind is list or kind is tuple) and value:
+        kind = type(value[0])
+    torch = sys.modules.get("torch")
+    if (torch is not None and kind is torch.Tensor) or kind in _FAMILIAR or issubclass(kind, (list, tuple)):
         return False
     return (
         _is_a(kind, "torchvision.tv_tensors", "TVTensor") or _is_a(kind, "PIL.Image", "Image") or _speaks_dlpack(kind)

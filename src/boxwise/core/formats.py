@@ -25,9 +25,10 @@ def format_of(name: str, boxes: Array, fmt: str | None) -> int:
     """Return the code of `fmt`, or of the default format, once it is known to fit the argument `name`."""
     if boxes is None:
         raise TypeError(f"{name} must be an array of boxes, got None")
-    width = boxes.shape[-1] if boxes.ndim else 0
+    shape = boxes.shape
+    width = shape[-1] if shape else 0
     if fmt is not None:
-        code = choice("fmt", fmt, CODES)
+        code = CODES[fmt] if type(fmt) is str and fmt in CODES else choice("fmt", fmt, CODES)
         if width != WIDTHS[code]:
             raise ValueError(f"{name} must have shape (..., {WIDTHS[code]}) for {fmt!r}, got {tuple(boxes.shape)}")
         return code
@@ -40,7 +41,7 @@ def format_of(name: str, boxes: Array, fmt: str | None) -> int:
 
 def split_formats(fmt: Formats) -> tuple[str | None, str | None]:
     """Return a format name for each of two sets of boxes."""
-    if not isinstance(fmt, (tuple, list)):
+    if type(fmt) is str or not isinstance(fmt, (tuple, list)):
         return fmt, fmt
     if len(fmt) != 2:
         raise ValueError(f"fmt must be one name or a pair of names, got {fmt!r}")

@@ -7,6 +7,7 @@ import numpy as np
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.overlap import PAIR_NS
+from boxwise.cpu.rows import as_images
 from boxwise.cpu.table import (
     LANES,
     TILE,
@@ -53,8 +54,8 @@ def _list_pairs(
 def overlapping_pairs(
     a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, min_iou: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(1, N, D) and (1, M, D') boxes to the rows, columns and values of their matrix above `min_iou`, in order."""
-    columns = b.shape[1]
+    """(N, D) and (M, D') boxes to the rows, columns and values of their matrix above `min_iou`, in order."""
+    a, b, columns = a[None], b[None], len(b)
     tree = build(b, np.arange(columns), np.empty(0, np.int64), b_fmt, kind, wide)
     kernel = compiled(_list_pairs, (shape, SHAPES[kind]))
     parts = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}
@@ -116,12 +117,16 @@ def assign(
     anchors: np.ndarray, truths: np.ndarray, valid: np.ndarray | None,
     anchor_fmt: int, truth_fmt: int, kind: int, wide: bool, low: float, high: float, least: float,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """(B or 1, N, D) anchors and (B, M, D') truths to (B, N) matches and IoUs. A `least` above 1 promotes none."""
+    """(N, D) or (..., N, D) anchors and (..., M, D') truths to (..., N) matches and IoUs.
+
+    A `least` above 1 promotes none.
+    """
+    lead, anchors, truths = truths.shape[:-2], as_images(anchors), as_images(truths)
     (batch, count, _), total = truths.shape, anchors.shape[1]
     table = tabulate(truths, truth_fmt, kind, wide)
     usable = ~np.isnan(table[0, :-1]).reshape(batch, count)
     if valid is not None:
-        usable &= valid
+        usable &= valid.reshape(batch, count)
     matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), anchors.dtype)
     tops, merging = np.zeros((batch, count), anchors.dtype), threading.Lock()
     kernel = compiled(_match, (shape, SHAPES[kind]))
@@ -135,4 +140,4 @@ def assign(
 
     for measuring in (True, False) if least <= 1 else (False,):
         parallel(match, batch * -(-total // TILE), min(total, TILE) * (20 + count * PAIR_NS[kind]), measuring)
-    return matches, best
+    return matches.reshape(*lead, total), best.reshape(*lead, total)

@@ -4,6 +4,7 @@ import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
+from boxwise.cpu.rows import as_images
 from boxwise.cpu.table import TILE, figure_at, fill_tile, new_run, new_tile, precision, read_figure, row_ratios
 from boxwise.formulas import shape
 from boxwise.formulas.overlap import CIOU, DIOU, GIOU, overlap, penalized
@@ -54,28 +55,31 @@ def _matrix(
 
 
 def iou_matrix(a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> np.ndarray:
-    """(B, N, D) and (B, M, D') boxes, read as the shape `kind`, to (B, N, M). `wide` computes in float64."""
-    batch, rows, columns = len(a), a.shape[1], b.shape[1]
-    out = np.empty((batch, rows, columns), a.dtype)
+    """(..., N, D) and (..., M, D') boxes, read as the shape `kind`, to (..., N, M). `wide` computes in float64."""
+    columns = b.shape[-2]
+    result = np.empty((*a.shape[:-1], columns), a.dtype)
+    a, b, out = as_images(a), as_images(b), as_images(result)
+    batch, rows, _ = a.shape
     if mode < GIOU:
         kernel = compiled(_matrix, (shape, SHAPES[kind]))
     else:
         kernel = compiled(_matrix, (shape, SHAPES[kind]), (_finish, _penalize))
     item_ns = 40 + min(columns, TILE) * PAIR_NS[kind]
     parallel(kernel, batch * -(-columns // TILE) * rows, item_ns, a, b, out, a_fmt, b_fmt, mode, precision(a, wide))
-    return out
+    return result
 
 
 def _paired(
     start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, a_fmt: int, b_fmt: int, mode: int, model: Real
 ) -> None:
     for i in range(start, stop):
-        out[0, i] = overlap(read_figure(a, 0, i, a_fmt, model), read_figure(b, 0, i, b_fmt, model), mode)
+        out[i] = overlap(read_figure(a, 0, i, a_fmt, model), read_figure(b, 0, i, b_fmt, model), mode)
 
 
 def iou_paired(a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> np.ndarray:
-    """(1, N, D) and (1, N, D') boxes to (1, N)."""
-    out = np.empty(a.shape[:2], a.dtype)
+    """(..., D) and (..., D') boxes to (...)."""
+    out = np.empty(a.shape[:-1], a.dtype)
+    arrays = a.reshape(1, -1, a.shape[-1]), b.reshape(1, -1, b.shape[-1]), out.reshape(-1)
     kernel = compiled(_paired, (shape, SHAPES[kind]))
-    parallel(kernel, a.shape[1], 40 * PAIR_NS[kind], a, b, out, a_fmt, b_fmt, mode, precision(a, wide))
+    parallel(kernel, out.size, 40 * PAIR_NS[kind], *arrays, a_fmt, b_fmt, mode, precision(a, wide))
     return out

@@ -1,5 +1,7 @@
 """Read and write boxes as rows, and apply a formula to each."""
 
+import math
+
 import numpy as np
 
 from boxwise.core.threads import parallel
@@ -7,10 +9,15 @@ from boxwise.cpu.compiler import compiled
 from boxwise.formulas.boxes import Row
 from boxwise.formulas.geometry import Numbers
 from boxwise.formulas.primitives import like
-from boxwise.formulas.rows import FORMULAS, formula
+from boxwise.formulas.rows import FORMULAS, formula, row_counts
 
 _ROW_NS = 15
 _NOTHING = {np.dtype(kind): np.zeros((1, 1, 4), kind) for kind in (np.float32, np.float64)}
+
+
+def as_images(boxes: np.ndarray) -> np.ndarray:
+    """Contiguous (..., N, D) boxes as (B, N, D), the one form that kernels are compiled for."""
+    return boxes[None] if boxes.ndim == 2 else boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
 
 
 def read_row(boxes: np.ndarray, image: int, i: int) -> Row:
@@ -47,20 +54,24 @@ def _map(
 
 def map_rows(
     rows: np.ndarray, anchors: np.ndarray | None, sizes: np.ndarray | None,
-    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+    name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],
 ) -> np.ndarray:  # fmt: skip
-    """Apply the formula `name` to (B, N, D) rows, giving (B, N, width).
+    """Apply the formula `name` to (B, ..., K · row_width) rows, giving (B, ..., K · width).
 
-    `anchors` are (B or 1, M, D'), each for N / M rows in turn. `sizes` are (B, 2); without them, `size` serves all.
+    `anchors` have the same leading axes, or all but the first; each serves K rows. `sizes` are (B, 2), or (1, 2) for
+    rows of one or two axes; without them, `size` serves all.
     """
-    batch, count, _ = rows.shape
-    out = np.empty((batch, count, width), rows.dtype)
-    if anchors is None:
-        anchors = _NOTHING[rows.dtype]
+    shape, dtype = rows.shape, rows.dtype
+    batch, count, repeats = row_counts(shape, row_width)
+    out = np.empty((*shape[:-1], repeats * width), dtype)
+    if not (batch and count):
+        return out
+    anchors = _NOTHING[dtype] if anchors is None else anchors.reshape(-1, count // repeats, anchors.shape[-1])
     if sizes is None:
-        sizes = np.array(size, rows.dtype) if any(size) else _NOTHING[rows.dtype][..., :2]
-    kernel = compiled(_map, (formula, FORMULAS[name]))
-    repeats = count // max(anchors.shape[1], 1)
-    arguments = (rows, anchors, sizes.reshape(-1, 1, 2), out, repeats, tuple(numbers), tuple(options))
-    parallel(kernel, batch * count, _ROW_NS, *arguments)
+        sizes = np.array(size, dtype) if any(size) else _NOTHING[dtype][..., :2]
+    parallel(
+        compiled(_map, (formula, FORMULAS[name])), batch * count, _ROW_NS,
+        rows.reshape(batch, count, row_width), anchors, sizes.reshape(-1, 1, 2), out.reshape(batch, count, width),
+        repeats, tuple(numbers), tuple(options),
+    )  # fmt: skip
     return out

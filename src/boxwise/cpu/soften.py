@@ -67,10 +67,10 @@ def soft_nms(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray | None,
     fmt: int, kind: int, wide: bool, method: int, sigma: float, threshold: float, min_score: float, max_keep: int,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """(1, N, D) boxes to the kept indices and their decayed scores."""
-    own_groups = NO_GROUPS if groups is None else groups[0]
-    order = ranked(boxes, scores[0], min_score)
-    tree, count, current = build(boxes, order, own_groups, fmt, kind, wide), len(order), scores[0, order]
+    """(N, D) boxes to the kept indices and their decayed scores."""
+    boxes, own_groups = boxes[None], NO_GROUPS if groups is None else groups
+    order = ranked(boxes, scores, min_score)
+    tree, count, current = build(boxes, order, own_groups, fmt, kind, wide), len(order), scores[order]
     kept, state = np.empty(count, np.int64), np.array([0, count], np.int64)
     scratch = np.empty((3, count), np.int64), np.empty(count + LANES, tree.table.dtype), current, current.copy()
     options = method, sigma, threshold, min_score, boxes.dtype.type(0)

@@ -170,6 +170,7 @@ def nms(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray | None,
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
 ) -> np.ndarray:  # fmt: skip
-    """`nms_padded` for a batch of one, cut to length."""
-    kept, counts = nms_padded(boxes, scores, groups, fmt, kind, wide, threshold, min_score, top_k, max_keep)
+    """`nms_padded` for (N, D) boxes, cut to length."""
+    batch = boxes[None], scores[None], None if groups is None else groups[None]
+    kept, counts = nms_padded(*batch, fmt, kind, wide, threshold, min_score, top_k, max_keep)
     return kept[0, : counts[0]]

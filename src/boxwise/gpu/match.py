@@ -1,5 +1,7 @@
 """Overlap without the matrix: the pairs that meet, and each anchor's best truth."""
 
+import math
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -66,7 +68,7 @@ def overlapping_pairs(
     a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, min_iou: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `boxwise.cpu.match.overlapping_pairs`."""
-    rows, columns = a.shape[1], b.shape[1]
+    rows, columns = a.shape[0], b.shape[0]
     ends = a.new_empty(rows, dtype=torch.int64)
     if not (rows and columns):
         return ends.new_empty(0), ends.new_empty(0), a.new_empty(0)
@@ -127,14 +129,14 @@ def assign(
     anchor_fmt: int, truth_fmt: int, kind: int, wide: bool, low: float, high: float, least: float,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.cpu.match.assign`."""
-    (batch, count, _), (images, total, width) = truths.shape, anchors.shape
-    table = tabulate(truths, truth_fmt, kind, wide)
-    results = anchors.new_empty((batch, total), dtype=torch.int64), anchors.new_empty((batch, total))
+    (*lead, count, _), (*own, total, width) = truths.shape, anchors.shape
+    batch, table = math.prod(lead), tabulate(truths, truth_fmt, kind, wide)
+    results = anchors.new_empty((*lead, total), dtype=torch.int64), anchors.new_empty((*lead, total))
     tops = anchors.new_zeros((batch, count)) if least <= 1 else None
     for outputs in (results,) if tops is None else ((None, None), results):
         compiled(_match, (shape, SHAPES[kind]))(
             batch * blocks(total, _ANCHORS), anchors, table, valid, tops, *outputs,
-            total, total if images > 1 else 0, count, batch * count, low, high, least,
+            total, total if own else 0, count, batch * count, low, high, least,
             FMT=anchor_fmt, WIDTH=width, WIDE=wide,
         )  # fmt: skip
     return results

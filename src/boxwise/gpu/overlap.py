@@ -1,5 +1,7 @@
 """Overlap of every pair, and of boxes that are paired already."""
 
+import math
+
 import triton.language as tl
 from torch import Tensor
 
@@ -72,8 +74,8 @@ def _near_pairs(
 
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     """See `boxwise.cpu.overlap.iou_matrix`."""
-    (batch, rows, a_width), (_, columns, b_width) = a.shape, b.shape
-    out = a.new_empty((batch, rows, columns))
+    (*lead, rows, a_width), (*_, columns, b_width) = a.shape, b.shape
+    batch, out = math.prod(lead), a.new_empty((*lead, rows, columns))
     strips, small = batch * blocks(columns, _COLUMNS), batch * rows * columns <= _ONE_LAUNCH_PAIRS
     if small or mode >= GIOU or not SHAPES[kind].WORTH_SKIPPING:
         depth = 1 if small else 16
@@ -106,10 +108,10 @@ def _paired(
 
 def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     """See `boxwise.cpu.overlap.iou_paired`."""
-    _, count, a_width = a.shape
-    out = a.new_empty((1, count))
+    *lead, a_width = a.shape
+    count, out = math.prod(lead), a.new_empty(lead)
     compiled(_paired, (shape, SHAPES[kind]))(
         blocks(count, _COLUMNS), a, b, out, count,
-        A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b.shape[2], WIDE=wide, MODE=mode,
+        A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b.shape[-1], WIDE=wide, MODE=mode,
     )  # fmt: skip
     return out

@@ -1,11 +1,12 @@
 """Read and write boxes as rows, and apply a formula to each."""
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas.boxes import Row
 from boxwise.formulas.primitives import like
-from boxwise.formulas.rows import FORMULAS, formula
+from boxwise.formulas.rows import FORMULAS, formula, row_counts
 from boxwise.gpu.compiler import Block, Float, Floats, Int, Pointer, blocks, compiled
 
 _ROWS = 256
@@ -55,16 +56,18 @@ def _map(
 
 def map_rows(
     rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
-    name: str, width: int, size: list[float], numbers: list[float], options: list[int],
+    name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],
 ) -> Tensor:  # fmt: skip
     """See `boxwise.cpu.rows.map_rows`."""
-    batch, count, row_width = rows.shape
-    out = rows.new_empty((batch, count, width))
-    images, anchor_count, anchor_width = (1, 1, 0) if anchors is None else anchors.shape
-    kernel = compiled(_map, (formula, FORMULAS[name]))
-    kernel(
+    shape = tuple(rows.shape)
+    batch, count, repeats = row_counts(shape, row_width)
+    out = torch.empty_like(rows) if width == row_width else rows.new_empty((*shape[:-1], repeats * width))
+    anchor_width = own_anchors = 0
+    if anchors is not None:
+        anchor_width, own_anchors = anchors.shape[-1], anchors.ndim == len(shape)
+    compiled(_map, (formula, FORMULAS[name]))(
         batch * blocks(count, _ROWS), rows, anchors, sizes, out,
-        count, anchor_count if images > 1 else 0, count // max(anchor_count, 1), *size, tuple(numbers),
+        count, count // repeats if own_anchors and count else 0, repeats, *size, tuple(numbers),
         OPTIONS=tuple(options), WIDTH=row_width, ANCHOR_WIDTH=anchor_width, OUT_WIDTH=width,
     )  # fmt: skip
     return out

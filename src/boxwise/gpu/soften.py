@@ -100,7 +100,7 @@ def soft_nms(
     fmt: int, kind: int, wide: bool, method: int, sigma: float, threshold: float, min_score: float, max_keep: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.cpu.soften.soft_nms`."""
-    count = boxes.shape[1]
+    count = boxes.shape[0]
     kept, kept_scores = boxes.new_empty(max_keep, dtype=torch.int64), scores.new_empty(max_keep)
     if not max_keep:
         return kept, kept_scores
@@ -111,7 +111,7 @@ def soft_nms(
     compiled(_begin)(leaves, score_keys(boxes, scores, min_score), order, *state, count)
     kept_count = kept.new_empty(1)
     compiled(_soften, (shape, SHAPES[kind]))(
-        1, table, nodes, order, None if groups is None else groups[0, order], *state, kept, kept_scores, kept_count,
+        1, table, nodes, order, None if groups is None else groups[order], *state, kept, kept_scores, kept_count,
         count, leaves, max_keep, sigma, threshold, min_score,
         warps=8, METHOD=method, NARROW=boxes.dtype is torch.float32,
     )  # fmt: skip

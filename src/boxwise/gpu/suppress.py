@@ -49,7 +49,7 @@ def _score_keys(
 def score_keys(boxes: Tensor, scores: Tensor, min_score: float, order: Tensor | None = None) -> Tensor:
     """Return the keys of (B, N) scores, and fill `order` with -1."""
     keys, total = torch.empty_like(scores), scores.numel()
-    compiled(_score_keys)(blocks(total, _BOXES), boxes, scores, keys, order, total, min_score, WIDTH=boxes.shape[2])
+    compiled(_score_keys)(blocks(total, _BOXES), boxes, scores, keys, order, total, min_score, WIDTH=boxes.shape[-1])
     return keys
 
 
@@ -215,5 +215,5 @@ def nms(
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.cpu.suppress.nms`."""
-    kept, counts = nms_padded(boxes, scores, groups, fmt, kind, wide, threshold, min_score, top_k, max_keep)
+    kept, counts = nms_padded(boxes[None], scores[None], groups, fmt, kind, wide, threshold, min_score, top_k, max_keep)
     return kept[0, : counts.item()]

@@ -94,9 +94,10 @@ def new_table(boxes: Tensor, kind: int, wide: bool, columns: int) -> Tensor:
 
 
 def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool) -> Tensor:
-    """The table of (B, N, D) boxes, image after image."""
-    batch, count, width = boxes.shape
-    table = new_table(boxes, kind, wide, batch * count)
+    """The table of (..., D) boxes."""
+    width = boxes.shape[-1]
+    count = boxes.numel() // width
+    table = new_table(boxes, kind, wide, count)
     kernel = compiled(_tabulate, (shape, SHAPES[kind]))
-    kernel(blocks(batch * count, _BOXES), boxes, table, batch * count, FMT=fmt, WIDTH=width, WIDE=wide)
+    kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=width, WIDE=wide)
     return table

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from boxwise.core.arrays import Array, as_arrays, as_stored, broadcast_shapes
+from boxwise.core.arrays import Array, as_arrays, as_stored
 from boxwise.core.checks import choice, real
 from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
@@ -39,8 +39,8 @@ def encode(
     boxes, anchors = as_arrays(boxes=boxes, anchors=anchors)
     code = format_of("boxes", boxes, split_formats(fmt)[0])
     options, count = _options(code, anchors, coder, edge_swap, angle_rule, fmt)
-    lead = broadcast_shapes(boxes=boxes.shape[:-1], anchors=anchors.shape[:-1])
-    deltas = map_with_anchors("encode", boxes, anchors, lead, WIDTHS[code], count, _weights(weights, count), options)
+    numbers = _weights(weights, count)
+    deltas = map_with_anchors("encode", "boxes", boxes, anchors, WIDTHS[code], count, numbers, options)
     return as_stored(deltas, boxes, anchors)
 
 
@@ -69,10 +69,10 @@ def decode(
     options, count = _options(code, anchors, coder, edge_swap, angle_rule, fmt)
     if deltas.ndim == 0 or deltas.shape[-1] % count:
         raise ValueError(f"deltas must have shape (..., K·{count}) for K classes, got {tuple(deltas.shape)}")
-    lead = broadcast_shapes(deltas=deltas.shape[:-1], anchors=anchors.shape[:-1])
-    numbers = [1 / weight for weight in _weights(weights, count)] + [real("max_log_scale", max_log_scale)]
+    numbers = [1.0] * 6 if weights is None else [1 / weight for weight in _weights(weights, count)]
+    numbers.append(real("max_log_scale", max_log_scale))
     options.append(int(clip_to is not None))
-    boxes = map_with_anchors("decode", deltas, anchors, lead, count, WIDTHS[code], numbers, options, clip_to)
+    boxes = map_with_anchors("decode", "deltas", deltas, anchors, count, WIDTHS[code], numbers, options, clip_to)
     return as_stored(boxes, deltas, anchors)
 
 
@@ -85,13 +85,15 @@ def _options(
     anchor_code = format_of(
         "anchors", anchors, None if kind == MIDPOINT and type(fmt) is str else split_formats(fmt)[1]
     )
-    came = f"got boxes in {NAMES[code]!r} and anchors in {NAMES[anchor_code]!r}"
-    if max(code, anchor_code) >= BOX3D:
-        raise ValueError(f"fmt must name upright or rotated rectangles, {came}")
-    if kind == MIDPOINT and not anchor_code < OBB <= code:
-        raise ValueError(f"coder 'midpoint' needs rotated boxes and upright anchors, as in fmt='obb'; {came}")
-    if code < OBB <= anchor_code:
-        raise ValueError(f"fmt must give rotated boxes for rotated anchors, {came}")
+    needs = None
+    if code >= BOX3D or anchor_code >= BOX3D:
+        needs = "fmt must name upright or rotated rectangles,"
+    elif kind == MIDPOINT and not anchor_code < OBB <= code:
+        needs = "coder 'midpoint' needs rotated boxes and upright anchors, as in fmt='obb';"
+    elif code < OBB <= anchor_code:
+        needs = "fmt must give rotated boxes for rotated anchors,"
+    if needs is not None:
+        raise ValueError(f"{needs} got boxes in {NAMES[code]!r} and anchors in {NAMES[anchor_code]!r}")
     options = [code, anchor_code, kind, int(bool(edge_swap)), choice("angle_rule", angle_rule, _RULES)]
     return options, 6 if kind == MIDPOINT else WIDTHS[code]
 

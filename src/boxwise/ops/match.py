@@ -7,7 +7,7 @@ from boxwise.core.checks import real
 from boxwise.core.foreign import public
 from boxwise.core.formats import Formats
 from boxwise.ops.dispatch import call
-from boxwise.ops.overlap import as_batch, pairing
+from boxwise.ops.overlap import pairing
 
 _NO_PROMOTION = 2.0
 
@@ -35,7 +35,7 @@ def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats 
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"a and b must have shapes (N, D) and (M, D), got {tuple(a.shape)} and {tuple(b.shape)}")
     least = real("min_iou", min_iou, 0, 1)
-    return Pairs(*call("match.overlapping_pairs", dense(a, dtype)[None], dense(b, dtype)[None], *how, least))
+    return Pairs(*call("match.overlapping_pairs", dense(a, dtype), dense(b, dtype), *how, least))
 
 
 @public()
@@ -69,12 +69,13 @@ def assign(
         real("high", high, low, 1),
         _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1),
     )
-    lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
     if valid is not None and (valid.shape != truths.shape[:-1] or dtype_name(valid) != "bool"):
         came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
         raise ValueError(f"valid must be bool of shape {tuple(truths.shape[:-1])}, one for each truth, got {came}")
-    anchors, truths = as_batch(anchors, () if anchors.ndim == 2 else lead, dtype), as_batch(truths, lead, dtype)
+    if anchors.ndim > 2:  # anchors that all images share are read in place
+        lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
+        anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
+        truths = spread(truths, (*lead, *truths.shape[-2:]), dtype)
     if valid is not None:
-        valid = spread(valid, (*lead, truths.shape[1]), "bool").reshape(truths.shape[:2])
-    matches, best = call("match.assign", anchors, truths, valid, *how, *limits)
-    return Assignment(matches.reshape(*lead, anchors.shape[1]), best.reshape(*lead, anchors.shape[1]))
+        valid = spread(valid, truths.shape[:-1], "bool")
+    return Assignment(*call("match.assign", dense(anchors, dtype), dense(truths, dtype), valid, *how, *limits))

@@ -1,13 +1,11 @@
 """How much boxes overlap."""
 
-import math
-
-from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, namespace, spread, working_dtype
+from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
 from boxwise.core.checks import choice, positive
 from boxwise.core.foreign import public
 from boxwise.core.formats import Formats, format_of, split_formats
 from boxwise.formulas.overlap import MODES
-from boxwise.formulas.shapes import SOLIDS, common_shape, needs_float64
+from boxwise.formulas.shapes import PAIRINGS, SOLIDS
 from boxwise.ops.dispatch import call
 
 _FORMS = {"linear": False, "log": True}
@@ -20,8 +18,7 @@ Pairing = tuple[int, int, int, bool]
 def pairing(a_name: str, a: Array, b_name: str, b: Array, fmt: Formats) -> Pairing:
     """Check two sets of boxes against `fmt`, and say how the kernels are to pair them."""
     first, second = split_formats(fmt)
-    a_fmt, b_fmt = format_of(a_name, a, first), format_of(b_name, b, second)
-    return a_fmt, b_fmt, common_shape(a_fmt, b_fmt), needs_float64(a_fmt, b_fmt)
+    return PAIRINGS[format_of(a_name, a, first)][format_of(b_name, b, second)]
 
 
 @public()
@@ -85,19 +82,13 @@ def iou_loss(
 def _overlap(a: Array, b: Array, how: Pairing, mode: str, paired: bool) -> Array:
     code, dtype = choice("mode", mode, MODES), working_dtype(a, b)
     if paired:
-        lead = broadcast_shapes(a=a.shape[:-1], b=b.shape[:-1])
-        a, b = (spread(x, (*lead, x.shape[-1]), dtype).reshape(1, math.prod(lead), x.shape[-1]) for x in (a, b))
-        return call("overlap.iou_paired", a, b, *how, code).reshape(lead)
-    if a.ndim < 2 or b.ndim < 2:
-        raise ValueError(
-            f"a and b must have shapes (..., N, D) and (..., M, D), got {tuple(a.shape)}, {tuple(b.shape)}"
-        )
-    lead = broadcast_shapes(a=a.shape[:-2], b=b.shape[:-2])
-    a, b = as_batch(a, lead, dtype), as_batch(b, lead, dtype)
-    return call("overlap.iou_matrix", a, b, *how, code).reshape(*lead, a.shape[1], b.shape[1])
-
-
-def as_batch(boxes: Array, lead: tuple[int, ...], dtype: str) -> Array:
-    """Return (..., N, D) boxes broadcast to the leading axes `lead`, and those flattened into one."""
-    tail = boxes.shape[-2:]
-    return spread(boxes, (*lead, *tail), dtype).reshape(math.prod(lead), *tail)
+        if a.shape != b.shape:
+            lead = broadcast_shapes(a=a.shape[:-1], b=b.shape[:-1])
+            a, b = spread(a, (*lead, a.shape[-1]), dtype), spread(b, (*lead, b.shape[-1]), dtype)
+    elif a.ndim != 2 or b.ndim != 2:
+        if a.ndim < 2 or b.ndim < 2:
+            came = f"{tuple(a.shape)}, {tuple(b.shape)}"
+            raise ValueError(f"a and b must have shapes (..., N, D) and (..., M, D), got {came}")
+        lead = broadcast_shapes(a=a.shape[:-2], b=b.shape[:-2])
+        a, b = spread(a, (*lead, *a.shape[-2:]), dtype), spread(b, (*lead, *b.shape[-2:]), dtype)
+    return call("overlap.iou_paired" if paired else "overlap.iou_matrix", dense(a, dtype), dense(b, dtype), *how, code)

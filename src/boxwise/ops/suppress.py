@@ -7,7 +7,7 @@ from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, 
 from boxwise.core.checks import choice, positive, real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
-from boxwise.formulas.shapes import common_shape, needs_float64
+from boxwise.formulas.shapes import PAIRINGS
 from boxwise.formulas.suppress import METHODS
 from boxwise.ops.dispatch import call
 
@@ -43,7 +43,7 @@ def nms(
     NaN scores and boxes that are not finite are dropped first. On the GPU this waits once, for the count.
     """
     boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=False)
-    total = boxes.shape[1]
+    total = boxes.shape[0]
     limits = _limits(iou_threshold, min_score, top_k, total)
     return call(
         "suppress.nms", detached(boxes), detached(scores), groups, *how, *limits, _at_most("max_keep", max_keep, total)
@@ -95,7 +95,7 @@ def soft_nms(
         positive("sigma", sigma),
         real("iou_threshold", iou_threshold, 0, 1),
         real("min_score", min_score, 0),
-        _at_most("max_keep", max_keep, candidates[0].shape[1]),
+        _at_most("max_keep", max_keep, candidates[0].shape[0]),
     )
     indices, final = call("soften.soft_nms", *candidates, *options)
     return Rescored(indices, as_stored(final, as_arrays(scores=scores)[0]))
@@ -104,25 +104,21 @@ def soft_nms(
 def _candidates(
     boxes: Array, scores: Array, groups: Array, fmt: str | None, batched: bool
 ) -> tuple[Array, Array, Array, int, int, bool]:
-    """Return boxes (B, N, D), scores and groups (B, N), then the format, the shape and whether to use float64."""
+    """Return boxes, scores and groups, then the format, the shape and whether to use float64."""
     boxes, scores, groups = as_arrays(boxes=boxes, scores=scores, groups=groups)
-    code, lead = format_of("boxes", boxes, fmt), boxes.shape[:-1]
+    code, lead = format_of("boxes", boxes, fmt), tuple(boxes.shape)[:-1]
     if len(lead) != 1 + batched:
         allowed = "(B, N, D); for one image use nms" if batched else "(N, D); for a batch use nms_padded"
         raise ValueError(f"boxes must have shape {allowed}. Got {tuple(boxes.shape)}")
     if not is_compiling() and lead[-1] > _MAX_BOXES:
         raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
-    for name, values in (("scores", scores), ("groups", groups)):
-        if values is None and name == "groups":
-            continue
-        if values is None or values.shape != lead:
-            came = None if values is None else tuple(values.shape)
-            raise ValueError(f"{name} must have shape {tuple(lead)}, one for each box, got {came}")
+    if scores is None or scores.shape != lead or (groups is not None and groups.shape != lead):
+        name, values = ("scores", scores) if scores is None or scores.shape != lead else ("groups", groups)
+        came = None if values is None else tuple(values.shape)
+        raise ValueError(f"{name} must have shape {lead}, one for each box, got {came}")
     boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, working_dtype(scores))
     groups = None if groups is None else as_indices("groups", groups)
-    if not batched:
-        boxes, scores, groups = boxes[None], scores[None], None if groups is None else groups[None]
-    return boxes, scores, groups, code, common_shape(code, code), needs_float64(code, code)
+    return boxes, scores, groups, code, *PAIRINGS[code][code][2:]
 
 
 def _limits(iou_threshold: float, min_score: float | None, top_k: int | None, total: int) -> tuple[float, float, int]:

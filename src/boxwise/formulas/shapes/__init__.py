@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from boxwise.core.formats import OBB, QUAD, XYWH
+from boxwise.core.formats import CODES, OBB, QUAD, XYWH
 from boxwise.formulas.shapes import quads, rectangles, solids, upright
 
 SHAPES: tuple[ModuleType, ...] = (upright, rectangles, quads, solids)
@@ -23,3 +23,7 @@ def needs_float64(a_fmt: int, b_fmt: int) -> bool:
     if QUAD in (a_fmt, b_fmt):
         return True
     return (a_fmt < XYWH) != (b_fmt < XYWH) or (a_fmt == XYWH) != (b_fmt == XYWH)
+
+
+PAIRINGS = [[(a, b, common_shape(a, b), needs_float64(a, b)) for b in CODES.values()] for a in CODES.values()]
+"""For two formats: both of them, their common shape, and whether to compute in float64."""
