@@ -1,12 +1,25 @@
-"""Run the workloads through the public API: check each result, then time it, its peers and its floor."""
+"""Run the workloads through the public API: check each result, then time it, its peers and its floor.
+
+`python -m benchmarks.report` prints the tables again, and draws a chart, from the files that --json writes.
+"""
 
 import argparse
 import importlib
+import importlib.metadata
 import json
 import os
+import sys
+import traceback
 from pathlib import Path
 
-FAMILIES = ("overlap", "suppress", "coding", "propose", "roi", "flip", "draw", "evaluate", "detector")
+from benchmarks import tables
+
+FAMILIES = (
+    "overlap", "suppress", "coding", "propose", "roi", "flip", "draw", "evaluate", "detector",
+    "small", "threads", "startup", "accuracy", "sweep",
+)  # fmt: skip
+CPU_ONLY = ("evaluate", "small", "threads")
+PEERS = ("torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco")
 
 
 def arguments():
@@ -14,8 +27,9 @@ def arguments():
     parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"any of {', '.join(FAMILIES)}; default: all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="for Boxwise and its peers alike; default: 1")
-    parser.add_argument("-k", default="", metavar="TEXT", help="only rows whose name holds this")
-    parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each call")
+    parser.add_argument("-k", action="append", metavar="TEXT", help="only rows whose name holds this; may be repeated")
+    parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each call; default: 0.3")
+    parser.add_argument("--largest", type=int, default=10**6, metavar="BOXES", help="where the sweep ends")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
     if unknown := set(options.families) - set(FAMILIES):
@@ -23,45 +37,63 @@ def arguments():
     return options
 
 
-def line(result):
-    def cost(name, micros):
-        memory = result.get("megabytes", {}).get(name)
-        return f"{micros:,.{0 if micros >= 100 else 1}f}" + (f" ({memory:,.0f} MB)" if memory and memory >= 1 else "")
-
-    ours, floor, target = result["boxwise"], result["floor"], result["target"]
-    peers = "; ".join(f"{name} {cost(name, micros)}, {micros / ours:.1f}×" for name, micros in result["peers"].items())
-    verdict = target and f"{cost('', target)}: " + ("met" if ours <= target else f"missed, {ours / target:.2f}×")
-    cells = result["name"], cost("boxwise", ours), peers, cost("", floor) if floor else "", verdict or ""
-    return f"| {' | '.join(cells)} |"
-
-
-def main():
-    options = arguments()
+def set_up(threads):
+    """Give every library the same threads, and describe the machine and the versions."""
     for variable in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):  # peers read these on import
-        os.environ[variable] = str(options.threads)
+        os.environ[variable] = str(threads)
     import torch
 
     import boxwise
-    from benchmarks.harness import measure, optional
+    from benchmarks.harness import optional
     from boxwise.cli.info import describe
 
-    boxwise.set_num_threads(options.threads)
-    torch.set_num_threads(options.threads)
+    boxwise.set_num_threads(threads)
+    torch.set_num_threads(threads)
     if cv2 := optional("cv2"):
-        cv2.setNumThreads(options.threads)
-    setup = describe()
-    print("; ".join(f"{name}: {value}" for name, value in setup.items()), end="\n\n")
-    print(f"| Workload on {options.device}, µs | Boxwise | Peers | Floor | Target |\n|---|---|---|---|---|")
-    results = []
+        cv2.setNumThreads(threads)
+    return describe() | {peer: found.version for peer in PEERS for found in importlib.metadata.distributions(name=peer)}
+
+
+def rows(family, options):
+    """A row has a `name`, and a `measure(device, seconds)` that gives what its family's table shows."""
+    if options.device == "cuda" and family in CPU_ONLY:
+        return []
+    limits = {"largest": options.largest} if family == "sweep" else {}
+    every = importlib.import_module(f"benchmarks.{family}").rows(options.device, **limits)
+    return (row for row in every if any(text in row.name for text in options.k or [""]))
+
+
+def results(options, failed):
+    """Measure each row. One that raises is added to `failed`, and the others go on."""
     for family in options.families or FAMILIES:
-        for row in importlib.import_module(f"benchmarks.{family}").rows(options.device):
-            if options.k in row.name:
-                results.append(measure(row, options.device, options.seconds))
-                print(line(results[-1]), flush=True)
+        for row in rows(family, options):
+            try:
+                yield {"family": family, "name": row.name, **row.measure(options.device, options.seconds)}
+            except Exception:
+                traceback.print_exc()
+                failed.append(row.name)
+
+
+def saved(results, path, run):
+    """Pass the results on, and keep them all in the file, so that a run that is cut short leaves what it measured."""
+    partial = path.with_name(path.name + ".partial")
+    for result in results:
+        run["rows"].append(result)
+        partial.write_text(json.dumps(run))
+        partial.replace(path)
+        yield result
+
+
+def main():
+    options, failed = arguments(), []
+    setup = set_up(options.threads)
+    measured = results(options, failed)
     if options.json:
-        partial = options.json.with_name(options.json.name + ".partial")
-        partial.write_text(json.dumps({"device": options.device, "setup": setup, "rows": results}, indent=1))
-        partial.replace(options.json)
+        measured = saved(measured, options.json, {"device": options.device, "setup": setup, "rows": []})
+    for line in tables.lines(options.device, setup, measured):
+        print(line, flush=True)
+    if failed:
+        sys.exit("\n  ".join(["These rows failed:", *failed]))
 
 
 if __name__ == "__main__":

@@ -147,8 +147,6 @@ def _coco_rows(folder, images, peers, sources):
 
 
 def rows(device):
-    if device != "cpu":
-        return
     fast, slow = {}, {}
     if hotcoco := optional("hotcoco"):
         fast["hotcoco"] = hotcoco.COCO, hotcoco.COCOeval

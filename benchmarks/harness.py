@@ -1,28 +1,34 @@
-"""What a benchmark row is, and how it is timed."""
+"""What a benchmark row is, and how it is measured."""
 
+import functools
 import importlib
-import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from benchmarks.memory import peak_megabytes
+from benchmarks.timing import interleaved
+
 
 @dataclass(frozen=True)
 class Target:
-    """A time in µs, a multiple of the floor, or a speed-up over the best peer (or over the one named)."""
+    """A time in µs, a multiple of the floor, or a speed-up over the best peer (or over the one named).
+
+    `megabytes` also limits the peak memory.
+    """
 
     micros: float | None = None
     floors: float | None = None
     speedup: float | None = None
     peer: str | None = None
+    megabytes: float | None = None
 
     def allowed(self, floor, peers):
         """The longest time that meets the target, or None if its peer did not run."""
         if self.speedup is None:
-            return self.micros or self.floors * floor
+            return self.floors * floor if self.floors else self.micros
         times = [micros for name, micros in peers.items() if self.peer in (None, name)]
         return min(times) / self.speedup if times else None
 
@@ -38,7 +44,37 @@ class Row:
     floor: Callable | None = None
     target: Target | None = None
 
+    def measure(self, device, seconds):
+        self.check(self.ours())
+        peers = {name: peer for name, peer in self.peers.items() if peer is not None}
+        calls = {"boxwise": self.ours, **peers}
+        times = interleaved(calls | ({"floor": self.floor} if self.floor else {}), device, seconds)
+        ours, floor = times.pop("boxwise"), times.pop("floor", None)
+        return {
+            "boxwise": ours,
+            "peers": times,
+            "floor": floor,
+            "megabytes": {name: peak_megabytes(call, device) for name, call in calls.items()},
+            "target": self.target and self.target.allowed(floor, times),
+            "target_megabytes": self.target and self.target.megabytes,
+        }
 
+
+@dataclass(frozen=True)
+class _Deferred:
+    name: str
+    make: Callable
+
+    def measure(self, device, seconds):
+        return self.make().measure(device, seconds)
+
+
+def deferred(make):
+    """Put off `make(name, ...)`, which returns a row of that name, until the row is measured."""
+    return lambda name, *args, **options: _Deferred(name, functools.partial(make, name, *args, **options))
+
+
+@functools.cache
 def optional(module):
     """The module, or None if it is not installed."""
     try:
@@ -54,40 +90,3 @@ def put(array, device):
 
 def get(result):
     return result if isinstance(result, np.ndarray) else result.numpy(force=True)
-
-
-def median_micros(function, device, seconds):
-    """Wall time of a call, synchronised and with its allocations: the median of at least three, after one more."""
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    function()
-    wait()
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        started = time.perf_counter()
-        function()
-        wait()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times) * 1e6
-
-
-def peak_megabytes(function):
-    """The most GPU memory that a call holds, its result included."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    function()
-    return (torch.cuda.max_memory_allocated() - before) / 1e6
-
-
-def measure(row, device, seconds):
-    row.check(row.ours())
-    peers = {name: peer for name, peer in row.peers.items() if peer is not None}
-    result = {
-        "name": row.name,
-        "boxwise": median_micros(row.ours, device, seconds),
-        "peers": {name: median_micros(peer, device, seconds) for name, peer in peers.items()},
-        "floor": row.floor and median_micros(row.floor, device, seconds),
-    }
-    result["target"] = row.target and row.target.allowed(result["floor"], result["peers"])
-    if device == "cuda":
-        result["megabytes"] = {name: peak_megabytes(call) for name, call in {"boxwise": row.ours, **peers}.items()}
-    return result

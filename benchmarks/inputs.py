@@ -1,11 +1,14 @@
 """Seeded float32 workloads. Rotated boxes are in the format `obb`."""
 
+import math
 import os
 from pathlib import Path
 
 import numpy as np
 
 import boxwise
+
+KINDS = {"obb": "rotated", "xyxy": "upright", "quad": "quad"}
 
 
 def scatter(count, span, seed=0):
@@ -24,11 +27,31 @@ def mixed_sizes(count, span, seed=0):
 def clusters(count, span, seed=0):
     """Twenty jittered copies of each box of a `scatter`, and uniform scores."""
     rng = np.random.default_rng(seed + 1)
-    boxes = np.repeat(scatter(count // 20, span, seed), 20, axis=0)
+    boxes = np.repeat(scatter(-(-count // 20), span, seed), 20, axis=0)[:count]
     boxes[:, :2] += rng.normal(0, 4, (count, 2))
     boxes[:, 2:4] *= np.exp(rng.normal(0, 0.1, (count, 2)))
     boxes[:, 4] += rng.normal(0, 0.1, count)
     return boxes, rng.random(count, np.float32)
+
+
+def coincident(count):
+    return np.repeat(scatter(1, 1024), count, 0)
+
+
+def all_kept(count):
+    """A grid of boxes that touch their neighbours, with an IoU below 0.2."""
+    boxes, across = scatter(count, 1), math.isqrt(count - 1) + 1
+    boxes[:, 1], boxes[:, 0] = np.multiply(np.divmod(np.arange(count), across), 38)
+    boxes[:, 2:4] = 40, 30
+    return boxes
+
+
+def tiled(boxes, count):
+    """The first `count` boxes of a square mosaic of one scene."""
+    copies = -(-count // len(boxes))
+    shifts = np.zeros((copies, 1, 5), np.float32)
+    shifts[:, 0, 1], shifts[:, 0, 0] = np.divmod(np.arange(copies), math.isqrt(copies - 1) + 1)
+    return (boxes[:count] + shifts * np.ceil(boxes[:, :2].max())).reshape(-1, 5)[:count]
 
 
 def anchors():
@@ -55,6 +78,13 @@ def harbour():
 def upright(boxes):
     """The same centres and sides with no turn, as `xyxy`."""
     return boxwise.convert(boxes[..., :4], "cxcywh", "xyxy")
+
+
+def as_format(boxes, fmt):
+    """The boxes as one of `KINDS`."""
+    if fmt == "quad":
+        return boxwise.convert(boxes, "obb", "quad")
+    return upright(boxes) if fmt == "xyxy" else boxes
 
 
 def in_degrees(boxes):

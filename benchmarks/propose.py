@@ -7,12 +7,13 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 import boxwise
-from benchmarks.harness import Row, Target, put
+from benchmarks.harness import Row, Target, deferred, put
 
 SIZE, STRIDES, BATCH = (800, 1216), (4, 8, 16, 32, 64), 2
 
 
-def _row(device, pre_nms):
+@deferred
+def _row(name, device, pre_nms):
     """Faster R-CNN's pyramid, with distinct random scores so that both sides have one right answer."""
     grids = [torch.empty(1, 1, -(-SIZE[0] // stride), -(-SIZE[1] // stride)) for stride in STRIDES]
     generator = AnchorGenerator([(8 * stride,) for stride in STRIDES], [(0.5, 1.0, 2.0)] * len(STRIDES))
@@ -37,7 +38,7 @@ def _row(device, pre_nms):
             torch.testing.assert_close(torch.as_tensor(boxes), expected, atol=1e-2, rtol=0)
 
     return Row(
-        f"propose {pre_nms:,} of {BATCH} × {len(anchors):,} anchors",
+        name,
         lambda: boxwise.propose(*levels, SIZE, pre_nms=pre_nms, max_keep=pre_nms, min_size=network.min_size),
         check,
         {"torchvision RPN": theirs},
@@ -46,5 +47,5 @@ def _row(device, pre_nms):
 
 
 def rows(device):
-    yield _row(device, 2000)
-    yield _row(device, 1000)
+    for pre_nms in 2000, 1000:
+        yield _row(f"propose {pre_nms:,} of {BATCH} × 242,991 anchors", device, pre_nms)

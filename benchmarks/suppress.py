@@ -1,14 +1,25 @@
 """Greedy and soft suppression."""
 
+from functools import partial
+
 import numpy as np
-import torch
-import torchvision
 
 import boxwise
-from benchmarks import inputs
-from benchmarks.harness import Row, Target, get, optional, put
+from benchmarks import inputs, peers
+from benchmarks.harness import Row, Target, deferred, get, put
 
 THRESHOLD = 0.3
+PEER_BOXES = {"cpu": 10_000, "cuda": 100_000}  # beyond which the peers take too much time or memory
+TARGETS = {
+    ("cuda", "obb", 2000): Target(micros=180),
+    ("cuda", "obb", 10_000): Target(micros=450),
+    ("cuda", "obb", 100_000): Target(micros=5000, megabytes=100),
+    ("cuda", "xyxy", 2000): Target(micros=160),
+    ("cuda", "xyxy", 10_000): Target(micros=350),
+    ("cuda", "xyxy", 100_000): Target(micros=4000),
+    ("cpu", "obb", 10_000): Target(speedup=8),
+    ("cpu", "xyxy", 10_000): Target(speedup=5),
+}
 
 
 def _check(boxes, scores, groups, fmt):
@@ -25,43 +36,23 @@ def _check(boxes, scores, groups, fmt):
     return check
 
 
-def _cpu_peers(boxes, scores, fmt):
-    powerboxes, cv2, lsnms = optional("powerboxes"), optional("cv2"), optional("lsnms")
-    wide, wide_scores = boxes.astype(np.float64), scores.astype(np.float64)
-    if fmt == "xyxy":
-        moved = wide - wide.min()  # lsnms refuses negative coordinates
-        return {
-            "powerboxes R-tree": powerboxes and (lambda: powerboxes.rtree_nms(wide, wide_scores, THRESHOLD, 0.0)),
-            "lsnms": lsnms and (lambda: lsnms.nms(moved, wide_scores, THRESHOLD)),
-        }
-    degrees = inputs.in_degrees(wide)
-    rectangles = [((x, y), (w, h), angle) for x, y, w, h, angle in degrees.tolist()]
-    return {
-        "powerboxes R-tree": powerboxes
-        and (lambda: powerboxes.rtree_rotated_nms(degrees, wide_scores, THRESHOLD, 0.0)),
-        "OpenCV": cv2 and (lambda: cv2.dnn.NMSBoxesRotated(rectangles, scores, 0.0, THRESHOLD)),
-    }
-
-
-def _nms(name, boxes, scores, device, fmt, target=None, groups=None):
-    boxes = inputs.upright(boxes) if fmt == "xyxy" else boxes
-    ours = put(boxes, device), put(scores, device)
-    own_groups = None if groups is None else put(groups, device)
-    peers = _cpu_peers(boxes, scores, fmt) if device == "cpu" and groups is None and len(boxes) <= 10_000 else {}
-    if fmt == "xyxy" and len(boxes) <= (100_000 if device == "cuda" else 10_000):
-        tensors = [torch.as_tensor(array) for array in (*ours, own_groups) if array is not None]
-        peer = torchvision.ops.nms if groups is None else torchvision.ops.batched_nms
-        peers["torchvision"] = lambda: peer(*tensors, THRESHOLD)
+@deferred
+def _nms(name, make, device, fmt, target, group_count):
+    boxes, scores = make()
+    boxes = inputs.as_format(boxes, fmt)
+    groups = np.random.default_rng(0).integers(0, group_count, len(boxes)) if group_count else None
+    ours, own_groups = (put(boxes, device), put(scores, device)), put(groups, device) if group_count else None
     return Row(
-        f"{'upright' if fmt == 'xyxy' else 'rotated'} NMS, {name}",
+        name,
         lambda: boxwise.nms(*ours, THRESHOLD, groups=own_groups, fmt=fmt),
         _check(boxes, scores, groups, fmt),
-        peers,
+        peers.ready(peers.nms(*ours, THRESHOLD, own_groups, fmt)) if len(boxes) <= PEER_BOXES[device] else {},
         target=target,
     )
 
 
-def _soft(device, max_keep):
+@deferred
+def _soft(name, device, max_keep):
     boxes, scores = inputs.clusters(2000, 1024)
     ours = put(boxes, device), put(scores, device)
 
@@ -71,28 +62,26 @@ def _soft(device, max_keep):
         np.testing.assert_allclose(final, scores[kept] * np.exp(-(earlier**2).sum(0) / 0.5), rtol=1e-4)
         assert (np.diff(final) <= 0).all()
 
-    name = f"rotated soft NMS, clusters(2,000, 1024), max_keep {max_keep}"
     return Row(name, lambda: boxwise.soft_nms(*ours, max_keep=max_keep, fmt="obb"), check)
 
 
-def rows(device):
-    sizes = [(2000, 1024), (10_000, 1024), (100_000, 8000)]
-    for fmt, gpu_micros, cpu_speedup in [("obb", (180, 450, 5000), 8), ("xyxy", (160, 350, 4000), 5)]:
-        for (count, span), micros in zip(sizes, gpu_micros, strict=True):
-            target = (
-                Target(micros=micros) if device == "cuda" else Target(speedup=cpu_speedup) if count == 10_000 else None
-            )
-            yield _nms(f"clusters({count:,}, {span})", *inputs.clusters(count, span), device, fmt, target)
-        groups = np.random.default_rng(0).integers(0, 80, 10_000)
-        yield _nms("clusters(10,000, 1024) in 80 groups", *inputs.clusters(10_000, 1024), device, fmt, groups=groups)
+def _scored(boxes):
+    return lambda: (boxes, np.random.default_rng(0).random(len(boxes), np.float32))
 
-    scores = inputs.clusters(100_000, 1024)[1]
-    if device == "cpu":
-        yield _nms("10 boxes", inputs.scatter(10, 200), scores[:10], device, "obb", Target(micros=15))
-    yield _nms("clusters(1,000,000, 25000)", *inputs.clusters(1_000_000, 25_000), device, "obb")
-    yield _nms("20,000 of mixed sizes", inputs.mixed_sizes(20_000, 4000), scores[:20_000], device, "obb")
-    yield _nms("100,000 coincident", np.repeat(inputs.scatter(1, 1024), 100_000, 0), scores, device, "obb")
+
+def rows(device):
+    def row(name, make, fmt="obb", target=None, group_count=0):
+        return _nms(f"{inputs.KINDS[fmt]} NMS, {name}", make, device, fmt, target, group_count)
+
+    for fmt in "obb", "xyxy":
+        for count, span in [*((count, 1024) for count in (300, 1000, 2000, 5000, 10_000)), (100_000, 8000)]:
+            target = TARGETS.get((device, fmt, count))
+            yield row(f"clusters({count:,}, {span})", partial(inputs.clusters, count, span), fmt, target)
+        yield row("clusters(10,000, 1024) in 80 groups", partial(inputs.clusters, 10_000, 1024), fmt, group_count=80)
+    yield row("clusters(1,000,000, 25000)", partial(inputs.clusters, 1_000_000, 25_000))
+    yield row("20,000 of mixed sizes", _scored(inputs.mixed_sizes(20_000, 4000)))
+    yield row("100,000 coincident", _scored(inputs.coincident(100_000)))
     if (harbour := inputs.harbour()) is not None:
-        yield _nms("DOTA P0706", harbour, scores[: len(harbour)], device, "obb")
-    yield _soft(device, 100)
-    yield _soft(device, None)
+        yield row("DOTA P0706", _scored(harbour))
+    for max_keep in 100, None:
+        yield _soft(f"rotated soft NMS, clusters(2,000, 1024), max_keep {max_keep}", device, max_keep)

@@ -1,0 +1,73 @@
+"""The benchmark runner's own logic. Nothing here depends on how long a call takes."""
+
+import json
+
+import numpy as np
+import pytest
+
+import boxwise
+from benchmarks import checks, cliffs, inputs, layouts, report, small, sweep, tables, timing
+from benchmarks.calls import CALLS
+from benchmarks.harness import Row, Target, deferred
+
+
+def point(count, micros, **peers):
+    return {"count": count, "units": count, "boxwise": micros, "peers": peers}
+
+
+def test_every_public_function_has_a_small_row():
+    assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}
+    assert set(CALLS) == {row.name.partition(",")[0] for row in small.rows("cpu")}
+
+
+def test_calls_take_turns():
+    order = []
+    timing.in_turns({name: lambda name=name: order.append(name) for name in "ab"}, "cpu", 0, {"a": 3, "b": 2})
+    assert "".join(order) == "ababa"
+
+
+def test_a_deferred_row_is_made_and_checked_only_when_measured():
+    row = deferred(lambda name: Row(name, lambda: 1, lambda result: pytest.fail("wrong")))("row")
+    assert row.name == "row"
+    with pytest.raises(pytest.fail.Exception, match="wrong"):
+        row.measure("cpu", 0)
+
+
+def test_the_report_judges_time_and_memory_by_the_latest_file(tmp_path, capsys):
+    row = Row("row", int, int, {"peer": int, "absent": None}, target=Target(micros=10, megabytes=100))
+    result = {"family": "suppress", "name": "row", **row.measure("cpu", 0), "peers": {"peer": 40}}
+    for micros in 5, 20:
+        rows = [result | {"boxwise": micros, "megabytes": {"boxwise": 7, "peer": None}}]
+        (tmp_path / f"{micros}.json").write_text(json.dumps({"device": "cpu", "setup": {}, "rows": rows}))
+    report.main([str(tmp_path / "5.json"), str(tmp_path / "20.json")])
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| row")]
+    assert lines == ["| row | 20.0 (7 MB) | peer 40.0, 2.0× |  | 10.0: missed, 2.00×; 100 MB: met |"]
+
+
+def test_the_sweep_names_jumps_and_faster_peers():
+    points = [point(10, 20, peer=10), point(100, 100, peer=500), point(1000, 3000)]
+    assert cliffs.jumps(points) == [(1000, 3, None)]
+    assert cliffs.faster_peers(points) == [(10, 2, "peer")]
+    series = {"family": "sweep", "name": "NMS", "unit": "a box", "sizes": [10, 100, 1000, 10_000], "points": points}
+    lines = list(tables.lines("cpu", {}, [series]))
+    assert "| NMS | 20.0† | 100 | 3,000↑ |  |" in lines
+    assert {"- NMS: peer at 10 (2.0×)", "- NMS, the time for a box: 3.0× at 1,000"} <= set(lines)
+
+
+def test_a_series_runs_and_checks_each_size():
+    series = next(iter(sweep.rows("cpu", largest=30)))
+    assert [point["count"] for point in series.measure("cpu", 0)["points"]] == [10, 30]
+
+
+@pytest.mark.parametrize("layout", list(filter(layouts.exists, layouts.LAYOUTS)))
+def test_layouts_come_in_any_size(layout):
+    for count in 10, 1001:
+        assert (layouts.boxes(layout, count).shape, layouts.boxes(layout, count).dtype) == ((count, 5), np.float32)
+
+
+@pytest.mark.parametrize("kept", [[0, 1, 2], [0], [2, 0]], ids=["too many", "too few", "out of order"])
+def test_the_sampled_check_refuses_a_wrong_suppression(kept):
+    boxes, scores = inputs.all_kept(2)[[0, 0, 1]], np.float32([3, 2, 1])
+    checks.nms(boxes, scores, 0.3, None, "obb", np.array([0, 2]))
+    with pytest.raises(AssertionError):
+        checks.nms(boxes, scores, 0.3, None, "obb", np.array(kept))
