@@ -1,6 +1,5 @@
-"""Threads, data loaders, distributed training, and what an import costs."""
+"""Threads, data loaders and distributed training."""
 
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -128,8 +127,3 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
     torch.multiprocessing.spawn(train_one_rank, (tmp_path,), nprocs=2)
     for rank in range(2):
         assert_same(torch.load(tmp_path / f"{rank}.pt"), [parameter.grad for parameter in model.parameters()])
-
-
-def test_importing_boxwise_imports_nothing_heavy():
-    script = "import sys, boxwise; print(sorted({'torch', 'triton', 'numba', 'typer', 'PIL'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

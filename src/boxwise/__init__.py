@@ -1,15 +1,19 @@
 """Exact, fast box operators for object detection: upright and rotated, on CPU and GPU."""
 
-from boxwise.core.threads import get_num_threads, set_num_threads
-from boxwise.ops.coding import decode, encode
-from boxwise.ops.draw import draw
-from boxwise.ops.flip import flip, random_flip
-from boxwise.ops.geometry import area, clip, convert, normalize_angle
-from boxwise.ops.match import assign, overlapping_pairs
-from boxwise.ops.overlap import iou, iou3d, iou_loss
-from boxwise.ops.propose import propose
-from boxwise.ops.roi import roi_align, roi_sample
-from boxwise.ops.suppress import nms, nms_padded, soft_nms
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from boxwise.core.threads import get_num_threads, set_num_threads
+    from boxwise.ops.coding import decode, encode
+    from boxwise.ops.draw import draw
+    from boxwise.ops.flip import flip, random_flip
+    from boxwise.ops.geometry import area, clip, convert, normalize_angle
+    from boxwise.ops.match import assign, overlapping_pairs
+    from boxwise.ops.overlap import iou, iou3d, iou_loss
+    from boxwise.ops.propose import propose
+    from boxwise.ops.roi import roi_align, roi_sample
+    from boxwise.ops.suppress import nms, nms_padded, soft_nms
 
 __version__ = "0.1.0"
 
@@ -37,3 +41,30 @@ __all__ = [
     "set_num_threads",
     "soft_nms",
 ]
+
+_HOMES = {
+    "core.threads": ("get_num_threads", "set_num_threads"),
+    "ops.coding": ("decode", "encode"),
+    "ops.draw": ("draw",),
+    "ops.flip": ("flip", "random_flip"),
+    "ops.geometry": ("area", "clip", "convert", "normalize_angle"),
+    "ops.match": ("assign", "overlapping_pairs"),
+    "ops.overlap": ("iou", "iou3d", "iou_loss"),
+    "ops.propose": ("propose",),
+    "ops.roi": ("roi_align", "roi_sample"),
+    "ops.suppress": ("nms", "nms_padded", "soft_nms"),
+}
+
+if not TYPE_CHECKING:  # a checker would take any misspelt name to exist
+
+    def __getattr__(name: str) -> object:
+        """Import a function at its first use."""
+        for home, names in _HOMES.items():
+            if name in names:
+                function = globals()[name] = getattr(import_module(f"boxwise.{home}"), name)
+                return function
+        raise AttributeError(f"module 'boxwise' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,6 +13,11 @@ from boxwise.core.binding import Binder
 from boxwise.cpu import primitives as cpu_primitives
 from boxwise.formulas import primitives
 
+try:
+    from boxwise.cpu.shortcuts import HELPER_OPTIONS, KERNEL_OPTIONS, load_quickly
+except ImportError:  # a Numba that is laid out differently
+    HELPER_OPTIONS, KERNEL_OPTIONS, load_quickly = {}, {}, lambda kernel: kernel
+
 # Kernels allocate nothing, so they need no reference counts, which would keep loops from vectorising.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -34,7 +39,8 @@ def _with_narrow_literals(function: FunctionType) -> FunctionType:
 
 
 def _inline(function: FunctionType) -> Any:
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(_with_narrow_literals(function))
+    twin = _with_narrow_literals(function)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **HELPER_OPTIONS)(twin)
 
 
 @functools.cache
@@ -64,6 +70,6 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
     variant = [stand_in.__name__.rpartition(".")[2] for _, stand_in in substitutes]
     twin.__qualname__ = "_".join([function.__name__, *variant, _source_digest()])
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(twin)
+        return load_quickly(numba.njit(nogil=True, cache=True, **_OPTIONS, **KERNEL_OPTIONS)(twin))
     except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(nogil=True, **_OPTIONS)(twin)
+        return numba.njit(nogil=True, **_OPTIONS, **KERNEL_OPTIONS)(twin)

@@ -1,0 +1,93 @@
+"""Spare Numba work that these kernels do not need, when it compiles one and when it loads one.
+
+This leans on Numba's internals. Where they are not as expected, Numba's own way is taken: slower, with the same result.
+"""
+
+import gc
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
+
+_UNEXPECTED = (AttributeError, TypeError)
+# Passes for closures, `with`, array expressions and Numba's own inlining.
+_IDLE_PASSES = {"inline_closure_likes", "with_lifting", "nopython_rewrites", "inline_inlinables", "inline_overloads"}
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """Code that is only ever inlined: it needs no optimiser and no machine code of its own."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        passes, builder = self._codegen._function_pass_manager(opt=1)
+        for function in module.functions:
+            if not function.is_declaration:
+                passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _KernelCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._arguments = arguments
+
+    def define_pipelines(self) -> list[Any]:
+        pipelines = super().define_pipelines()
+        for pipeline in pipelines:
+            pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _IDLE_PASSES]
+        return pipelines
+
+    def compile_extra(self, function: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # compiling makes millions of objects, and frees few
+        try:
+            with suppress(*_UNEXPECTED):
+                return self._compile_quickly(function)
+            return Compiler(*self._arguments).compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _compile_quickly(self, function: Any) -> Any:
+        return super().compile_extra(function)
+
+
+class _HelperCompiler(_KernelCompiler):
+    def _compile_quickly(self, function: Any) -> Any:
+        state = self.state
+        entry_point: Any = [].copy  # never called: any unique builtin serves as its key
+        state.library = _HelperLibrary(state.targetctx.codegen(), function.__qualname__)
+        state.flags = state.flags.copy()
+        state.flags.no_compile = True
+        result = super()._compile_quickly(function)
+        state.targetctx.insert_user_function(entry_point, result.fndesc, [result.library])
+        return result._replace(entry_point=entry_point)
+
+
+class _Cache(FunctionCache):
+    """Loads machine code without first importing all that Numba can compile, SciPy included."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(*_UNEXPECTED):
+            rtsys.initialize(context)
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
+        return super().load_overload(signature, context)
+
+
+def load_quickly(kernel: Any) -> Any:
+    if type(getattr(kernel, "_cache", None)) is FunctionCache:
+        kernel._cache.__class__ = _Cache
+    return kernel
+
+
+KERNEL_OPTIONS: dict[str, Any] = {"pipeline_class": _KernelCompiler}
+HELPER_OPTIONS: dict[str, Any] = {"pipeline_class": _HelperCompiler}
