@@ -121,11 +121,12 @@ def roi_backward(layout, count, device):
 
 
 def draw(layout, count, device):
-    frames = layouts.on_image(layout, count, SIDE)
-    image, boxes = put(np.zeros((3, SIDE, SIDE), np.uint8), device), put(frames, device)
+    """On an image in the usual layout of its kind of array."""
+    frames, shape = layouts.on_image(layout, count, SIDE), (SIDE, SIDE, 3) if device == "cpu" else (3, SIDE, SIDE)
+    image, boxes = put(np.ones(shape, np.uint8), device), put(frames, device)
     return Case(
-        partial(boxwise.draw, image, boxes, colors=RED, layout="channels_first", fmt="obb"),
-        lambda picture: checks.draw(frames, get(picture[0]) > 0),
+        partial(boxwise.draw, image, boxes, colors=RED, fmt="obb"),
+        lambda picture: checks.draw(frames, get(picture[..., 0] if device == "cpu" else picture[0]) == RED[0]),
         peers.draw(image, boxes, RED),
         lambda picture: count,
     )

@@ -12,12 +12,12 @@ class Finding(NamedTuple):
     peer: str | None = None
 
 
-def faster_peers(points, only=None):
+def faster_peers(points):
     return [
         Finding(point["count"], point["boxwise"] / micros, peer)
         for point in points
         for peer, micros in point["peers"].items()
-        if micros < point["boxwise"] and only in (None, peer)
+        if micros < point["boxwise"]
     ]
 
 

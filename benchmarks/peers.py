@@ -147,20 +147,23 @@ def decode(deltas, anchors, fmt):
 
 
 def draw(image, boxes, color):
-    """Outlines, one pixel wide, of `obb` boxes on a copy of a (3, H, W) image."""
+    """Outlines, one pixel wide, of `obb` boxes on a copy of an (H, W, 3) array or a (3, H, W) tensor."""
+    on_cpu = isinstance(image, np.ndarray)
+
+    def planes():
+        return image.transpose(2, 0, 1).copy() if on_cpu else image
 
     def with_opencv():
         polygons = list(boxwise.convert(boxes, "obb", "quad").round().astype(np.int32).reshape(-1, 4, 2))
-        woven = np.ascontiguousarray(image.transpose(1, 2, 0))
-        return lambda: cv2.polylines(woven.copy(), polygons, True, color, 1)
+        return lambda: cv2.polylines(image.copy(), polygons, True, color, 1)
 
     def with_powerboxes():
         colors = np.tile(np.uint8(color), (len(boxes), 1))
-        return partial(powerboxes.draw_rotated_boxes, image, _degrees(boxes), colors, 1)
+        return partial(powerboxes.draw_rotated_boxes, planes(), _degrees(boxes), colors, 1)
 
     def with_torchvision():
-        planes, quads = _tensors(image, boxwise.convert(boxes, "obb", "quad"))
-        return partial(torchvision.utils.draw_bounding_boxes, planes, quads, colors=color)
+        tensors = _tensors(planes(), boxwise.convert(boxes, "obb", "quad"))
+        return partial(torchvision.utils.draw_bounding_boxes, *tensors, colors=color)
 
-    on_cpu = {"OpenCV": cv2 and with_opencv, "powerboxes": powerboxes and with_powerboxes}
-    return _present(on_cpu if isinstance(image, np.ndarray) else {}) | {"torchvision": with_torchvision}
+    others = {"OpenCV": cv2 and with_opencv, "powerboxes": powerboxes and with_powerboxes} if on_cpu else {}
+    return _present(others | {"torchvision": with_torchvision})

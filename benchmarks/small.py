@@ -72,7 +72,7 @@ def _rotated(name, x, function, check):
         "iou": peers.iou(x.boxes, x.others, "obb"),
         "nms": peers.nms(x.boxes, x.scores, THRESHOLD, None, "obb"),
         "decode": peers.decode(x.deltas, x.boxes, "obb"),
-        "draw": peers.draw(x.picture.transpose(2, 0, 1).copy(), x.boxes, RED),
+        "draw": peers.draw(x.picture, x.boxes, RED),
     }
     return Row(name, partial(CALLS[function], x), check, peers.ready(others.get(function, {})), target=TARGET)
 

@@ -11,7 +11,7 @@ from benchmarks.timing import in_turns, once
 SIZES = [10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000]
 SHARE = 1 / 30  # of --seconds, for each call at each size
 SLOW = 50_000  # µs; a longer call is timed only once, unless there is something to report
-OUR_LIMIT, PEER_LIMIT = {"cpu": 8e6, "cuda": 2e6}, {"cpu": 1e5, "cuda": 2e4}  # µs, for the time expected at a size
+OUR_LIMIT, PEER_LIMIT = {"cpu": 5e6, "cuda": 2e6}, {"cpu": 1e5, "cuda": 2e4}  # µs, for the time expected at a size
 
 
 def _expected(times):
@@ -29,25 +29,38 @@ def _too_slow(peer, points, device):
     return _expected(times) > PEER_LIMIT[device] and times[-1] > 2 * points[-1]["boxwise"]
 
 
+def _first_time(peer, device):
+    """None if the peer fails, as powerboxes does on some boxes."""
+    try:
+        return once(peer, device)[0]
+    except KeyboardInterrupt:
+        raise
+    except BaseException:  # a panic in Rust is no `Exception`
+        return None
+
+
 def _point(count, case, points, device, seconds):
     peers = {name: prepare() for name, prepare in case.peers.items() if not _too_slow(name, points, device)}
     micros, result = once(case.ours, device)
     case.check(result)
     units = case.units(result)
     del result
+    times = {"boxwise": micros} | {name: _first_time(peer, device) for name, peer in peers.items()}
+    failed = [name for name in peers if times[name] is None]
+    peers = {name: peer for name, peer in peers.items() if name not in failed}
     calls = {"boxwise": case.ours, **peers}
-    times = {"boxwise": micros} | {name: once(peer, device)[0] for name, peer in peers.items()}
 
     def improved(names, seconds):
         rounds = {name: 3 if times[name] < seconds * 1e6 else 1 for name in names}
         for name, micros in in_turns({name: calls[name] for name in names}, device, seconds, rounds).items():
             times[name] = min(times[name], micros)
         others = {name: times[name] for name in peers}
-        return {"count": count, "units": units, "boxwise": times["boxwise"], "peers": others}
+        return {"count": count, "units": units, "boxwise": times["boxwise"], "peers": others, "failed": failed}
 
     point = improved([name for name in calls if times[name] < SLOW or not points], seconds)
     faster = [found.peer for found in cliffs.faster_peers([point])]
-    if faster or cliffs.jumps([*points[-1:], point]):  # noise or a compilation would not come again
+    # Noise or a compilation would not come again.
+    if cliffs.jumps([*points[-1:], point]) or (faster and point["boxwise"] < 10 * SLOW):
         point = improved(["boxwise", *faster], 2 * seconds)
     return point
 

@@ -72,22 +72,28 @@ def _sweep(result, device):
     return {f"Boxes on {device}, µs": result["name"], **cells}
 
 
+def _sizes(findings):
+    return ", ".join(f"{found.count:,} ({found.ratio:.1f}×)" for found in findings)
+
+
 def _sweep_notes(results):
-    faster = [
-        f"- {result['name']}: {peer} at "
-        + ", ".join(f"{found.count:,} ({found.ratio:.1f}×)" for found in cliffs.faster_peers(result["points"], peer))
-        for result in results
-        for peer in sorted({found.peer for found in cliffs.faster_peers(result["points"])})
-    ]
-    jumps = [
-        f"- {result['name']}, the time for {result['unit']}: "
-        + ", ".join(f"{found.ratio:.1f}× at {found.count:,}" for found in cliffs.jumps(result["points"]))
-        for result in results
-        if cliffs.jumps(result["points"])
-    ]
+    faster, jumps = [], []
+    for result in results:
+        by_peer = {}
+        for found in cliffs.faster_peers(result["points"]):
+            by_peer.setdefault(found.peer, []).append(found)
+        if by_peer:
+            faster.append(
+                f"- {result['name']}: " + "; ".join(f"{peer} at {_sizes(at)}" for peer, at in by_peer.items())
+            )
+        if steps := cliffs.jumps(result["points"]):
+            jumps.append(f"- {result['name']}, the time for {result['unit']}: at {_sizes(steps)}")
     peers = sorted({peer for result in results for point in result["points"] for peer in point["peers"]})
     yield from ("", "A series ends where the next size would take too much time or memory.")
     yield f"Peers, each until it gets slow: {', '.join(peers) or 'none'}."
+    for result in results:
+        for point in result["points"]:
+            yield from (f"{peer} failed on {result['name']}, at {point['count']:,}." for peer in point["failed"])
     yield from ("", "† A peer is faster, by this factor:", "", *(faster or ["- nowhere"]))
     yield from ("", f"↑ A unit of work takes over {cliffs.JUMP} times as long as at the size before:", "")
     yield from jumps or ["- nowhere"]

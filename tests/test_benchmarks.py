@@ -8,11 +8,12 @@ import pytest
 import boxwise
 from benchmarks import checks, cliffs, inputs, layouts, report, small, sweep, tables, timing
 from benchmarks.calls import CALLS
+from benchmarks.cases import Case
 from benchmarks.harness import Row, Target, deferred
 
 
 def point(count, micros, **peers):
-    return {"count": count, "units": count, "boxwise": micros, "peers": peers}
+    return {"count": count, "units": count, "boxwise": micros, "peers": peers, "failed": []}
 
 
 def test_every_public_function_has_a_small_row():
@@ -51,12 +52,18 @@ def test_the_sweep_names_jumps_and_faster_peers():
     series = {"family": "sweep", "name": "NMS", "unit": "a box", "sizes": [10, 100, 1000, 10_000], "points": points}
     lines = list(tables.lines("cpu", {}, [series]))
     assert "| NMS | 20.0† | 100 | 3,000↑ |  |" in lines
-    assert {"- NMS: peer at 10 (2.0×)", "- NMS, the time for a box: 3.0× at 1,000"} <= set(lines)
+    assert {"- NMS: peer at 10 (2.0×)", "- NMS, the time for a box: at 1,000 (3.0×)"} <= set(lines)
 
 
-def test_a_series_runs_and_checks_each_size():
-    series = next(iter(sweep.rows("cpu", largest=30)))
-    assert [point["count"] for point in series.measure("cpu", 0)["points"]] == [10, 30]
+def test_a_series_checks_each_size_and_drops_a_peer_that_fails():
+    checked = []
+
+    def case(count):
+        return Case(lambda: count, checked.append, {"peer": lambda: lambda: 1 / (count - 30)}, int)
+
+    points = sweep.Series("series", "a box", case, [10, 30, 100, 300], largest=100).measure("cpu", 0)["points"]
+    assert checked == [10, 30, 100]
+    assert [(list(point["peers"]), point["failed"]) for point in points] == [(["peer"], []), ([], ["peer"]), ([], [])]
 
 
 @pytest.mark.parametrize("layout", list(filter(layouts.exists, layouts.LAYOUTS)))

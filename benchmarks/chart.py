@@ -1,0 +1,86 @@
+"""The README's chart: how many times faster Boxwise is than the fastest peer of the same run."""
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+WORKLOADS = {
+    "cuda": {
+        "upright IoU, scatter(8192, 1024)²": "IoU, 8192² pairs",
+        "upright NMS, clusters(2,000, 1024)": "NMS, 2,000 boxes",
+        "upright NMS, clusters(100,000, 8000)": "NMS, 100,000 boxes",
+        "propose 2,000 of 2 × 242,991 anchors": "RPN proposals",
+        "upright RoIAlign forward, NCHW": "RoIAlign",
+        "upright RoIAlign backward": "RoIAlign backward",
+        "decode 8 × 196,416 rotated boxes": "rotated decode",
+        "Faster R-CNN R50-FPN, 2 images, inference, float32": "whole Faster R-CNN",
+    },
+    "cpu": {
+        "rotated IoU, scatter(1000, 50)²": "rotated IoU, dense",
+        "rotated IoU, scatter(1000, 1024)²": "rotated IoU, sparse",
+        "rotated NMS, clusters(10,000, 1024)": "rotated NMS, 10,000 boxes",
+        "upright NMS, clusters(10,000, 1024)": "NMS, 10,000 boxes",
+        "upright RoIAlign forward, NCHW": "RoIAlign",
+        "upright RoIAlign backward": "RoIAlign backward",
+        "decode 8 × 196,416 rotated boxes": "rotated decode",
+        "draw 500 rotated boxes": "draw 500 rotated boxes",
+    },
+}
+INK, BAR = "#7d8590", "#2f81f7"  # on no background, these read on white and on black
+STYLE = {
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 10,
+    "text.color": INK,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "boxwise",  # so that the same figures give the same file
+}
+
+
+def _duration(micros):
+    return f"{float(f'{micros:.3g}'):g} µs" if micros < 1000 else f"{float(f'{micros / 1000:.3g}'):g} ms"
+
+
+def _hardware(device, setup):
+    name = setup["gpu back end" if device == "cuda" else "cpu back end"].removeprefix("works on ")
+    return name if device == "cuda" else f"{name}, {setup['threads']} thread" + "s" * (setup["threads"] != "1")
+
+
+def _bars(device, runs):
+    """The hardware, and for each workload that ran beside a peer its label, Boxwise's time, and the best peer's."""
+    found, hardware = {}, set()
+    for _, setup, results in (run for run in runs if run[0] == device):
+        for result in results:
+            if result["name"] in WORKLOADS[device] and result.get("peers"):
+                found[result["name"]] = result["boxwise"], *min(result["peers"].items(), key=lambda peer: peer[1])
+                hardware.add(_hardware(device, setup))
+    if len(hardware) > 1:
+        raise SystemExit(f"The files mix figures from {' and '.join(sorted(hardware))}.")
+    return "".join(hardware), [(label, *found[name]) for name, label in WORKLOADS[device].items() if name in found]
+
+
+def _panel(axes, hardware, bars, most):
+    for y, (label, ours, peer, theirs) in enumerate(bars):
+        gain = theirs / ours
+        axes.text(0, y - 0.2, label, fontweight="bold", va="center")
+        axes.text(most, y - 0.2, f"{_duration(ours)}; {peer} {_duration(theirs)}", ha="right", va="center", size=9)
+        axes.barh(y + 0.2, gain, 0.32, color=BAR)
+        axes.text(
+            gain + most / 80, y + 0.23, f"{gain:.{0 if gain >= 10 else 1}f}×", color=BAR, fontweight="bold", va="center"
+        )
+    axes.set_title(hardware, loc="left", fontweight="bold", size=12)
+    axes.set(xlim=(0, most), ylim=(max(map(len, WORKLOADS.values())) - 0.5, -0.5))
+    axes.set_axis_off()
+
+
+def draw(runs, path):
+    """`runs` are as `report.merged` gives them."""
+    panels = [(hardware, bars) for hardware, bars in (_bars(device, runs) for device in WORKLOADS) if bars]
+    if not panels:
+        raise SystemExit("The files hold none of the chart's workloads beside a peer.")
+    most = 1.12 * max(theirs / ours for _, bars in panels for _, ours, _, theirs in bars)
+    with mpl.rc_context(STYLE):
+        figure = Figure((5.2 * len(panels), 4.4))
+        figure.subplots_adjust(0.01, 0.07, 0.99, 0.92, wspace=0.1)
+        for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+            _panel(axes, *panel, most)
+        figure.text(0.01, 0.015, "Bars: the fastest peer's time over Boxwise's. Times: Boxwise; that peer.", size=9)
+        figure.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)
