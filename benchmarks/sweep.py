@@ -11,7 +11,8 @@ from benchmarks.timing import in_turns, once
 SIZES = [10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000]
 SHARE = 1 / 30  # of --seconds, for each call at each size
 SLOW = 50_000  # µs; a longer call is timed only once, unless there is something to report
-OUR_LIMIT, PEER_LIMIT = {"cpu": 5e6, "cuda": 2e6}, {"cpu": 1e5, "cuda": 2e4}  # µs, for the time expected at a size
+OUR_LIMIT = {"cpu": 2.5e6, "cuda": 3e5}  # µs; a series ends with a call that takes longer
+PEER_LIMIT = {"cpu": 1e5, "cuda": 2e4}  # µs, for the time that a peer is expected to take
 
 
 def _expected(times):
@@ -78,9 +79,9 @@ class Series:
     def measure(self, device, seconds):
         points = []
         for count in itertools.takewhile(lambda count: count <= self.largest, self.sizes):
-            if points and _expected([point["boxwise"] for point in points]) > OUR_LIMIT[device]:
-                break
             points.append(_point(count, self.case(count), points, device, seconds * SHARE))
+            if points[-1]["boxwise"] > OUR_LIMIT[device]:
+                break
         return {"unit": self.unit, "sizes": self.sizes, "points": points}
 
 
