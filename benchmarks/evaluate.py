@@ -1,7 +1,6 @@
 """Evaluation, from files and from memory. CPU only.
 
-The rows "from files" are mostly reading. For COCO that makes a Python object of every number, which hotcoco does not;
-the row "already read" shows the scoring alone.
+The rows "from files" are mostly reading; the row "already read" shows the scoring alone.
 """
 
 import contextlib

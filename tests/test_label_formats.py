@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import FORMATS, FileError, Labels, read, write
+from boxwise.labels import FORMATS, FileError, Labels, coco, read, write
 from boxwise.labels.files import MAX_NESTING
 from tests.vectors import data_file
 
@@ -116,6 +116,28 @@ def test_results_with_more_keys_read_like_plain_ones():
     plain, other = (read(put({"a.json": json.dumps(results)})) for results in (RESULTS, more))
     assert rows(plain) == rows(other)
     assert (plain.unread, other.unread) == ((), ("time",))
+
+
+@pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": 2}])
+@pytest.mark.parametrize("name", ["b", "b},{c"])
+def test_results_read_the_same_in_pieces(name, layout, monkeypatch):
+    results = [*RESULTS, *({"image_id": k, "category_id": 1, "bbox": [0, 0, 1, 2], "score": 1} for k in (name, 1, 7))]
+    whole = read(put({"a.json": json.dumps([entry | {"time": 0} for entry in results])}))
+    monkeypatch.setattr(coco, "_PIECE", 1)
+    text = json.dumps(results, **layout)
+    pieces = read(put({"a.json": text}))
+    assert (coco._plain_results(text) is not None) == (name == "b")
+    assert rows(pieces) == rows(whole)
+    assert (pieces.image_ids, pieces.class_ids) == ([7, name, 1], [1, 2, 5])
+    assert pieces.scores.tolist() == [entry["score"] for entry in results]
+    for broken in text[:-1], text[:-1] + ",]", text + "," + text[1:]:
+        with pytest.raises(FileError, match="not JSON"):
+            read(put({"a.json": broken}))
+
+
+def test_the_shortest_results_fit():
+    text = json.dumps([{"image_id": 1, "category_id": 1, "bbox": [0] * 4, "score": 1}] * 200, separators=(",", ":"))
+    assert len(read(put({"a.json": text}))) == 200
 
 
 def test_results_are_numbered_as_the_truth():

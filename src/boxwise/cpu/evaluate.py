@@ -17,7 +17,6 @@ from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES, UPRIGHT
 
 _WORD = 64
-_EVERY_LANE = ~np.int64(0)  # not a literal, for which Numba would compile `_claim` once more
 _new_counts = on_stack(_WORD)
 
 
@@ -124,9 +123,9 @@ def _greedy(
             for lane in range(len(thresholds)):
                 reached |= int(values[k] >= thresholds[lane]) << lane
             offers[k], offers[count + k] = reached & ~taken[place] & counted[place], reached & ~taken[place]
-        # A truth that does not count is matched only where none that does is to be had.
-        hits[i] = _claim(_EVERY_LANE, count, found, values, offers, picks, taken, crowds)
-        matched[i] = hits[i] | _claim(~hits[i], count, found, values, offers[count:], picks, taken, crowds)
+        for turn in range(2):  # a truth that does not count is matched only where none that does is to be had
+            hits[i] = matched[i]
+            matched[i] |= _claim(~matched[i], count, found, values, offers[turn * count :], picks, taken, crowds)
 
 
 def greedy_matches(

@@ -5,8 +5,9 @@ import functools
 import itertools
 import json
 import operator
+import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from boxwise.ops.geometry import area as quad_area
 
 _REQUIRED: Any = object()
 _READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "score"}
+_BETWEEN_ENTRIES = re.compile(r"\}[ \t\r\n]*,[ \t\r\n]*\{")
+_PIECE = 1 << 17  # characters
+_SHORTEST_RESULT = '{"image_id":1,"category_id":1,"bbox":[0,0,0,0],"score":1}'
 
 
 class _Entries:
@@ -97,35 +101,17 @@ class _Entries:
         return names
 
 
-class _PlainResults(_Entries):
-    """Results with just the usual keys, whose types the decoder has checked."""
+class _Ids:
+    """Numbers ids in the order in which they are first seen."""
 
-    def __init__(self, path: Path, entries: list[Any]) -> None:
-        self.path, self.name, self.entries = path, "results", entries
-        self.keys = {"image_id", "category_id", "bbox", "score"}
+    def __init__(self) -> None:
+        self._codes: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
 
-    def values(self, key: str, default: Any = _REQUIRED) -> list[Any]:
-        return list(map(operator.attrgetter(key), self.entries))
+    def codes(self, ids: list[Any]) -> np.ndarray:
+        return np.fromiter(map(self._codes.__getitem__, ids), np.int64, len(ids))
 
-    def ids(self, key: str, text: bool) -> list[Any]:
-        return self.values(key)
-
-    def numbers(self, key: str, default: Any = _REQUIRED) -> np.ndarray:
-        array = np.fromiter(map(operator.attrgetter(key), self.entries), np.float64, len(self.entries))
-        return array if (np.abs(array) <= MAX_COORDINATE).all() else super().numbers(key)
-
-    def boxes(self) -> np.ndarray:
-        array = np.fromiter(itertools.chain.from_iterable(self.values("bbox")), np.float64, 4 * len(self.entries))
-        return array.reshape(-1, 4) if (np.abs(array) <= MAX_COORDINATE).all() else super().boxes()
-
-
-@functools.cache
-def _plain_decoder() -> Any:
-    import msgspec
-
-    fields = {"image_id": int | str, "category_id": int, "bbox": tuple[float, float, float, float], "score": float}
-    result = msgspec.defstruct("Result", list(fields.items()), gc=False, forbid_unknown_fields=True)
-    return msgspec.json.Decoder(list[result])  # type: ignore[valid-type]
+    def all(self) -> list[Any]:
+        return list(self._codes)
 
 
 def _floats(values: list[Any]) -> np.ndarray | None:
@@ -197,43 +183,94 @@ def _annotations(path: Path, document: dict[str, Any]) -> Labels:
     )
 
 
-def _results(rows: _Entries) -> Labels:
-    images, classes = rows.ids("image_id", text=True), rows.ids("category_id", text=False)
-    image_ids, class_ids = list(dict.fromkeys(images)), sorted(set(classes))
-    if not all(str(name).isprintable() for name in image_ids):
-        raise rows.blame("image_id", images, lambda name: str(name).isprintable(), "free of control characters")
-    quads, xywh, unread = _shapes(rows)
+def _results(
+    image_ids: list[Any], image_index: np.ndarray, class_ids: list[int], class_index: np.ndarray, **columns: Any
+) -> Labels:
+    """The ids come in the order in which they are first seen, and classes are then sorted."""
+    order = sorted(range(len(class_ids)), key=class_ids.__getitem__)
     return Labels(
-        quads=quads,
-        xywh=xywh,
-        image_index=rows.positions("image_id", images, image_ids, "images"),
-        class_index=rows.positions("category_id", classes, class_ids, "categories"),
-        scores=rows.numbers("score"),
+        image_index=image_index,
+        class_index=np.argsort(order)[class_index],
         images=[without_extension(clean_name(str(name), "image_id")) for name in image_ids],
         image_ids=image_ids,
-        classes=list(map(str, class_ids)),
-        class_ids=class_ids,
+        classes=[str(class_ids[at]) for at in order],
+        class_ids=[class_ids[at] for at in order],
         format="coco-results",
-        unread=tuple(sorted(unread)),
+        **columns,
     )
+
+
+def _printable(name: int | str) -> bool:
+    return str(name).isprintable()
+
+
+def _any_results(rows: _Entries) -> Labels:
+    names, images, classes = rows.ids("image_id", text=True), _Ids(), _Ids()
+    image_index, class_index = images.codes(names), classes.codes(rows.ids("category_id", text=False))
+    if not all(map(_printable, images.all())):
+        raise rows.blame("image_id", names, _printable, "free of control characters")
+    quads, xywh, unread = _shapes(rows)
+    columns = {"quads": quads, "xywh": xywh, "scores": rows.numbers("score"), "unread": tuple(sorted(unread))}
+    return _results(images.all(), image_index, classes.all(), class_index, **columns)
+
+
+@functools.cache
+def _plain_decoder() -> Any:
+    import msgspec
+
+    fields = {"image_id": int | str, "category_id": int, "bbox": tuple[float, float, float, float], "score": float}
+    result = msgspec.defstruct("Result", list(fields.items()), gc=False, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(list[result])  # type: ignore[valid-type]
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Cut a list of objects into short lists. A cut that is not between two entries leaves a piece that is not JSON."""
+    opening, start = "", 0
+    while cut := _BETWEEN_ENTRIES.search(text, start + _PIECE):
+        yield f"{opening}{text[start : cut.start() + 1]}]"
+        opening, start = "[", cut.end() - 1
+    yield opening + text[start:]
+
+
+def _plain_results(text: str) -> Labels | None:
+    """Read sound results with just the usual keys, or return None.
+
+    A piece's objects stay in the processor's cache until they are columns, and the next piece reuses their memory.
+    """
+    images, classes, room, end = _Ids(), _Ids(), len(text) // len(_SHORTEST_RESULT), 0
+    image_index, class_index = np.empty((2, room), np.int64)
+    quads, xywh, scores = np.empty((room, 8)), np.empty((room, 4)), np.empty(room)
+    for piece in _pieces(text):
+        try:
+            rows = _plain_decoder().decode(piece)
+        except ValueError:
+            return None
+        own = slice(end, end := end + len(rows))
+        image_index[own] = images.codes([row.image_id for row in rows])
+        class_index[own] = classes.codes([row.category_id for row in rows])
+        numbers = itertools.chain.from_iterable([row.bbox for row in rows])
+        xywh[own] = np.fromiter(numbers, np.float64, 4 * len(rows)).reshape(-1, 4)
+        scores[own] = [row.score for row in rows]
+        if max(np.abs(xywh[own]).max(initial=0), np.abs(scores[own]).max(initial=0)) > MAX_COORDINATE:
+            return None
+        quads[own] = corners(xywh[own])
+    if not all(map(_printable, images.all())):
+        return None
+    columns = {"quads": quads[:end], "xywh": xywh[:end], "scores": scores[:end]}
+    return _results(images.all(), image_index[:end], classes.all(), class_index[:end], **columns)
 
 
 @collector_paused()
 def read(path: Path) -> Labels:
     """Read annotations, which are a JSON object, or results, which are a list."""
     text = read_text(path)
-    if text[:4096].lstrip().startswith("["):
-        try:  # a third of the time that `json` takes; that reads all else, and explains what is wrong
-            entries = _plain_decoder().decode(text)
-        except ValueError:
-            pass
-        else:
-            return _results(_PlainResults(path, entries))
-    document = parse_json(path, text)
+    if text[:4096].lstrip().startswith("[") and (results := _plain_results(text)) is not None:
+        return results
+    document = parse_json(path, text)  # slower, but reads all else, and explains what is wrong
     if isinstance(document, dict):
         return _annotations(path, document)
     if isinstance(document, list):
-        return _results(_Entries(path, "results", document))
+        return _any_results(_Entries(path, "results", document))
     raise FileError(path, f"expected COCO annotations or a list of results, got {reprlib.repr(document)}")
 
 

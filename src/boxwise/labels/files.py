@@ -71,8 +71,12 @@ def _nesting(text: str) -> int:
 
 def parse_json(path: Path, text: str) -> Any:
     """Return the value in the text of a JSON file. An empty file is an empty list."""
+    import msgspec
+
     if _nesting(text) > MAX_NESTING:
         raise FileError(path, f"nested deeper than the limit of {MAX_NESTING} levels")
+    with contextlib.suppress(ValueError):  # quicker; `json` also reads NaN, and says where the text goes wrong
+        return msgspec.json.decode(text)
     try:
         return json.loads(text) if text and not text.isspace() else []
     except json.JSONDecodeError as error:
