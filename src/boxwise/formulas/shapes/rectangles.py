@@ -55,14 +55,14 @@ def along_axes(x: Real, y: Real, cos: Real, sin: Real) -> tuple[Real, Real]:
     return fma(x, cos, y * sin), fma(y, cos, negated(x * sin))
 
 
-def bulge(sides: Extent, per_dx: Real, per_dy: Real) -> Real:
-    """The area between a clamped edge and its chord, in units of |dx · dy| / 4. `sides` are seen from its start.
+def bulge(x: Real, y: Real, per_dx: Real, per_dy: Real, box: Extent) -> Real:
+    """The area between a clamped edge and its chord, in units of |dx · dy| / 4. It runs from (-x, -y) by (dx, dy).
 
     As the edge runs from 0 to 1, the clamped x moves between x0 and x1, and the clamped y between y0 and y1.
     The area follows from how much of the one span comes before how much of the other.
     """
-    x0, x1 = saturate(sides[0] * per_dx), saturate(sides[2] * per_dx)
-    y0, y1 = saturate(sides[1] * per_dy), saturate(sides[3] * per_dy)
+    x0, x1 = saturate(fma(box[0], per_dx, x * per_dx)), saturate(fma(box[2], per_dx, x * per_dx))
+    y0, y1 = saturate(fma(box[1], per_dy, y * per_dy)), saturate(fma(box[3], per_dy, y * per_dy))
     a, b, c, d = y1 - x0, x0 - y0, x1 - y1, y0 - x1
     return fma(a, absolute(a), fma(b, absolute(b), fma(c, absolute(c), d * absolute(d))))
 
@@ -89,20 +89,23 @@ def shared(a: Figure, b: Figure) -> Real:
     twice = fma(clamped_span(py, top, bottom), clamped_span(qx, left, right), negated(twice))
 
     # Two edges start at -p. The other two do as well, once B is turned half way round A's centre.
-    near, far = (px + left, py + top, px + right, py + bottom), (px - right, py - bottom, px - left, py - top)
+    box, turned = (left, top, right, bottom), (negated(right), negated(bottom), negated(left), negated(top))
     tilt = 2.0 * cos * sin  # where it is 0 the bulges are finite nonsense, and count for nothing
     per_w, per_h = reciprocal(aw * tilt), reciprocal(ah * tilt)
-    along_w = bulge(near, per_w * sin, per_w * cos) + bulge(far, per_w * sin, per_w * cos)
-    along_h = bulge(near, negated(per_h * cos), per_h * sin) + bulge(far, negated(per_h * cos), per_h * sin)
-    twice += fma(absolute(aw * tilt), aw * along_w, negated(absolute(ah * tilt) * (ah * along_h)))
+    per_dx, per_dy = per_w * sin, per_w * cos
+    along_w = bulge(px, py, per_dx, per_dy, box) + bulge(px, py, per_dx, per_dy, turned)
+    per_dx, per_dy = negated(per_h * cos), per_h * sin
+    along_h = bulge(px, py, per_dx, per_dy, box) + bulge(px, py, per_dx, per_dy, turned)
+    twice = fma(absolute(aw * tilt), aw * along_w, fma(absolute(ah * tilt), negated(ah * along_h), twice))
 
     # A separating axis makes disjoint boxes exactly 0; containment makes a box's overlap with itself exact.
     c, s = absolute(cos), absolute(sin)
     reach_x, reach_y = maximum(absolute(px), absolute(qx)), maximum(absolute(py), absolute(qy))
     u, v = along_axes(x, y, cos, sin)
-    inside = (absolute(x) + reach_x <= bw) & (absolute(y) + reach_y <= bh)
-    meet = (absolute(x) - bw < reach_x) & (absolute(y) - bh < reach_y)
-    meet &= (absolute(u) - aw < fma(bw, c, bh * s)) & (absolute(v) - ah < fma(bw, s, bh * c))
+    x, y = absolute(x) - bw, absolute(y) - bh
+    u, v = absolute(u) - aw - fma(bw, c, bh * s), absolute(v) - ah - fma(bw, s, bh * c)
+    inside = maximum(x + reach_x, y + reach_y) <= 0.0
+    meet = maximum(maximum(x - reach_x, y - reach_y), maximum(u, v)) < 0.0
     return where(inside, minimum(size(a), size(b)), where(meet, 0.5 * twice, 0.0))
 
 
