@@ -9,7 +9,7 @@ from boxwise.formulas.primitives import like
 from boxwise.formulas.rows import FORMULAS, formula, row_counts
 from boxwise.gpu.compiler import Block, Float, Floats, Int, Pointer, blocks, compiled
 
-_ROWS = 256
+_ROWS = 128
 
 
 def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
@@ -26,9 +26,15 @@ def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
 
 
 def write_row(boxes: Pointer, i: Block, mask: Block, row: Row, WIDTH: tl.constexpr) -> None:
-    """Store the first WIDTH numbers of `row`."""
-    for column in tl.static_range(WIDTH):
-        tl.store(boxes + i * WIDTH + column, row[column], mask)
+    """Store the first WIDTH numbers of `row`. As one tile, so that neighbouring threads write neighbouring numbers."""
+    if WIDTH == 1:
+        tl.store(boxes + i, row[0], mask)
+    else:
+        even = tl.join(tl.join(row[0], row[4]), tl.join(row[2], row[6]))
+        odd = tl.join(tl.join(row[1], row[5]), tl.join(row[3], row[7]))
+        column = tl.arange(0, 8)[None, :]
+        tile = tl.reshape(tl.join(even, odd), (i.shape[0], 8))
+        tl.store(boxes + i[:, None] * WIDTH + column, tile, mask[:, None] & (column < WIDTH))
 
 
 def _map(
