@@ -50,7 +50,7 @@ def launcher(side: str, name: str) -> Callable[..., Any]:
 def run_on_tensors(name: str, *args: Any) -> Any:
     """Run "family.function" on the device of the first argument. Results are new tensors, or None."""
     first = args[0][0] if type(args[0]) is list else args[0]
-    if first.is_cuda or runs_on_gpu(first):
+    if runs_on_gpu(first):
         return launcher("gpu", name)(*args)
     if not first.is_cpu:
         _warn_of_copies(first.device.type)

@@ -120,7 +120,8 @@ def dense(array: Array, dtype: str) -> Array:
     """Return `array` C-contiguous and with the named element type, copying only if it must."""
     if type(array) is np.ndarray:
         return np.asarray(array, dtype, "C")
-    return cast(array, dtype).contiguous()
+    target = getattr(sys.modules["torch"], dtype)
+    return (array if array.dtype is target else array.to(target)).contiguous()
 
 
 def detached(array: Array) -> Array:

@@ -43,8 +43,9 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
         @functools.wraps(function)
         def adapted(*args: P.args, **options: P.kwargs) -> R:
             value: Any
+            tensor = getattr(sys.modules.get("torch"), "Tensor", None)
             for value in (*args, *options.values()):
-                if type(value) not in _FAMILIAR and _is_foreign(value):
+                if type(value) is not tensor and type(value) not in _FAMILIAR and _is_foreign(value, tensor):
                     return _call(function, returns, args, options)
             return function(*args, **options)
 
@@ -61,13 +62,12 @@ def _speaks_dlpack(kind: type) -> bool:
     return not _is_a(kind, "torch", "Tensor") and not issubclass(kind, np.ndarray) and hasattr(kind, "__dlpack__")
 
 
-def _is_foreign(value: Any) -> bool:
+def _is_foreign(value: Any, tensor: type | None) -> bool:
     """A list or a pair is judged by its first item."""
     kind = type(value)
     if (kind is list or kind is tuple) and value:
         kind = type(value[0])
-    torch = sys.modules.get("torch")
-    if (torch is not None and kind is torch.Tensor) or kind in _FAMILIAR or issubclass(kind, (list, tuple)):
+    if kind is tensor or kind in _FAMILIAR or issubclass(kind, (list, tuple)):
         return False
     return (
         _is_a(kind, "torchvision.tv_tensors", "TVTensor") or _is_a(kind, "PIL.Image", "Image") or _speaks_dlpack(kind)

@@ -44,4 +44,4 @@ def call(name: str, *args: Any) -> Any:
         return getattr(torch.ops.boxwise, name.split(".")[1])(*args)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
         return _with_gradient(name)(*args)
-    return run_on_tensors(name, *args)
+    return launcher("gpu", name)(*args) if first.is_cuda else run_on_tensors(name, *args)

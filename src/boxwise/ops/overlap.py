@@ -1,5 +1,7 @@
 """How much boxes overlap."""
 
+import numpy as np
+
 from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
 from boxwise.core.checks import choice, positive
 from boxwise.core.foreign import public
@@ -76,6 +78,8 @@ def iou_loss(
         loss = loss * cast(weight, working_dtype(pred, target))
     if reduction == "none":
         return loss
+    if type(pred) is np.ndarray:  # `mean` alone takes as long as the rest of a small call
+        return np.add.reduce(loss, None) / (max(loss.size, 1) if reduction == "mean" else 1)
     return loss.mean() if reduction == "mean" and 0 not in lead else loss.sum()
 
 

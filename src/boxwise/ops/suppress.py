@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, detached, is_compiling, working_dtype
 from boxwise.core.checks import choice, positive, real, whole
 from boxwise.core.foreign import public
@@ -110,7 +112,7 @@ def _candidates(
     if len(lead) != 1 + batched:
         allowed = "(B, N, D); for one image use nms" if batched else "(N, D); for a batch use nms_padded"
         raise ValueError(f"boxes must have shape {allowed}. Got {tuple(boxes.shape)}")
-    if not is_compiling() and lead[-1] > _MAX_BOXES:
+    if (type(boxes) is np.ndarray or not is_compiling()) and lead[-1] > _MAX_BOXES:
         raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
     if scores is None or scores.shape != lead or (groups is not None and groups.shape != lead):
         name, values = ("scores", scores) if scores is None or scores.shape != lead else ("groups", groups)
