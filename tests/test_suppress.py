@@ -17,7 +17,7 @@ def small_chunks(monkeypatch):
     suppress = pytest.importorskip("boxwise.gpu.suppress")
     if not torch.cuda.is_available():
         monkeypatch.setattr(suppress, "_CHUNK", 256)
-    monkeypatch.setattr(suppress, "_COUNTED_PAIRS", 0)
+    monkeypatch.setattr("boxwise.gpu.ranking._COUNTED_PAIRS", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,19 @@ def test_a_crowd_across_chunks(backend, rng, small_chunks, group_count):
     overlaps = boxwise.iou(boxes, boxes, fmt=fmt)
     expected = reference.greedy(overlaps, scores, np.float32(0.2), groups)
     assert backend.run(boxwise.nms, boxes, scores, 0.2, groups=groups, fmt=fmt).tolist() == expected
+
+
+@pytest.mark.parametrize("group_count", [None, 3])
+def test_kept_boxes_suppress_through_the_tree(triton, rng, small_chunks, monkeypatch, group_count):
+    monkeypatch.setattr("boxwise.gpu.suppress._TREE_FROM", 0)
+    batch, count = (1, 290) if triton.interpreted else (2, 9000)
+    boxes, scores = (part.reshape(batch, count, *part.shape[1:]) for part in scene(4, batch * count, "xyxy", span=40))
+    boxes *= 1 if triton.interpreted else rng.choice([1, 30], (batch, count, 1))
+    scores, groups = np.nan_to_num(scores), group_count and rng.integers(0, group_count, (batch, count))
+    expected = boxwise.nms_padded(boxes, scores, 0.2, count, groups=groups)
+    result = triton.run(boxwise.nms_padded, boxes, scores, 0.2, count, groups=groups)
+    for part, wanted in zip(result, expected, strict=True):
+        np.testing.assert_array_equal(part, wanted)
 
 
 def test_scores_that_differ_only_in_float64(backend):

@@ -7,61 +7,40 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import Extent
 from boxwise.formulas.match import BACKGROUND, promotes, verdict
-from boxwise.formulas.overlap import IOU, apart, ratio
+from boxwise.formulas.overlap import IOU, ratio
 from boxwise.formulas.primitives import like
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import exceeds
 from boxwise.gpu.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
-from boxwise.gpu.table import WORD, envelope_at, figure_at, near_bits, read_figure, tabulate
-from boxwise.gpu.tree import arranged, level_above
+from boxwise.gpu.table import WORD, as_word, figure_at, near_bits, read_figure, tabulate
+from boxwise.gpu.tree import Arguments, build, search
 
 _ANCHORS = 128
 
 
-def _word(flags: Block) -> Block:
-    return tl.sum(tl.where(flags, 1 << tl.arange(0, WORD), 0))
-
-
-def _near(envelope: Extent, table: Pointer, count: Int, first: Int) -> Block:
-    """A bit for each column from `first` that meets one envelope."""
-    j = first + tl.arange(0, WORD)
-    return _word((j < count) & ~apart(envelope_at(table, count, j, j < count), envelope))
+def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
+    figure, table, pitch, min_iou, model, cells, values, end, first_cell = arguments
+    iou = ratio(figure, figure_at(table, pitch, j), IOU)
+    wanted = near & exceeds(iou, min_iou, model)
+    at = end - count - tl.cumsum(wanted.to(tl.int32), 0)
+    tl.store(cells + at, first_cell + j, wanted & (at >= 0))
+    tl.store(values + at, iou, wanted & (at >= 0))
+    return count + tl.sum(wanted.to(tl.int32))
 
 
 def _list_pairs(
-    a: Pointer, table: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
-    ends: Pointer, cells: Pointer, values: Pointer, rows: Int, columns: Int, min_iou: Float, NARROW: tl.constexpr,
+    table: Pointer, envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
+    ends: Pointer, cells: Pointer, values: Pointer, rows: Int, columns: Int, min_iou: Float,
 ) -> None:  # fmt: skip
-    """One warp searches for one row. With no `cells` it counts its pairs; with them it lists those, up to its end."""
+    """One warp lists the pairs of one row, back from its end, and leaves their count there. An end of 0 only counts."""
     i = tl.program_id(0).to(tl.int64)
-    figure = figure_at(a, rows, i)
-    envelope, model = shape.envelope(figure), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
-    leaf_count, count = tl.cdiv(columns, WORD), tl.zeros((), tl.int64)
-    branch_count = tl.cdiv(leaf_count, WORD)
-    for top in range(0, tl.where(shape.size(figure) > 0.0, branch_count, 0), WORD):
-        near_branches = _near(envelope, branches, branch_count, top)
-        while near_branches != 0:
-            first = (top + lowest_bit(near_branches)) * WORD
-            near_branches &= near_branches - 1
-            near_leaves = _near(envelope, leaves, leaf_count, first)
-            while near_leaves != 0:
-                leaf = (first + lowest_bit(near_leaves)) * WORD
-                near_leaves &= near_leaves - 1
-                near = _near(envelope, table, columns, leaf)
-                if near != 0:
-                    j = tl.minimum(leaf + tl.arange(0, WORD), columns - 1)
-                    iou = ratio(figure, figure_at(table, columns, j), IOU)
-                    wanted = ((near >> tl.arange(0, WORD)) & 1 != 0) & exceeds(iou, min_iou, model)
-                    if cells is not None:
-                        at = tl.load(ends + i) - count - tl.cumsum(wanted.to(tl.int32), 0)
-                        tl.store(cells + at, i * columns + tl.load(order + j), wanted)
-                        tl.store(values + at, iou, wanted)
-                    count += tl.sum(wanted.to(tl.int32))
-    if cells is None:
-        tl.store(ends + i, count)
+    figure, model = figure_at(table, rows + columns, columns + i), tl.zeros((WORD,), values.dtype.element_ty)
+    if shape.size(figure) > 0.0:
+        arguments = figure, table, rows + columns, min_iou, model, cells, values, tl.load(ends + i), i * columns
+        tree = envelopes, leaves, branches, order
+        tl.store(ends + i, search(tree, columns, shape.envelope(figure), -1, _list_leaf, arguments))
 
 
 def overlapping_pairs(
@@ -69,17 +48,15 @@ def overlapping_pairs(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `boxwise.cpu.match.overlapping_pairs`."""
     rows, columns = a.shape[0], b.shape[0]
-    ends = a.new_empty(rows, dtype=torch.int64)
+    ends = a.new_zeros(rows, dtype=torch.int64)
     if not (rows and columns):
         return ends.new_empty(0), ends.new_empty(0), a.new_empty(0)
-    table, order = arranged(tabulate(b, b_fmt, kind, wide), WORD)
-    leaves = level_above(table, WORD)
-    inputs = tabulate(a, a_fmt, kind, wide), table, leaves, level_above(leaves, WORD), order, ends
-    kernel, narrow = compiled(_list_pairs, (shape, SHAPES[kind])), a.dtype is torch.float32
-    kernel(rows, *inputs, None, None, rows, columns, min_iou, warps=1, NARROW=narrow)
+    table, kernel = tabulate(b, b_fmt, kind, wide, a, a_fmt), compiled(_list_pairs, (shape, SHAPES[kind]))
+    tree = build(table[:, :columns])
+    kernel(rows, table, *tree, ends, ends.new_empty(0), a.new_empty(0), rows, columns, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])
     cells, values = ends.new_empty(count), a.new_empty(count)
-    kernel(rows if count else 0, *inputs, cells, values, rows, columns, min_iou, warps=1, NARROW=narrow)
+    kernel(rows if count else 0, table, *tree, ends, cells, values, rows, columns, min_iou, warps=1)
     cells, moved = cells.sort()
     return cells // columns, cells % columns, values[moved]
 
@@ -92,7 +69,8 @@ def _match(
     """Each thread owns an anchor. With no `matches` this only raises `tops`, each truth's best IoU."""
     per_image = tl.cdiv(total, _ANCHORS).to(tl.int32)
     image = (tl.program_id(0) // per_image).to(tl.int64)
-    i = (tl.program_id(0) % per_image).to(tl.int64) * _ANCHORS + tl.arange(0, _ANCHORS)
+    # A pyramid's last anchors are its largest. They meet most truths, and so must not start last.
+    i = (per_image - 1 - tl.program_id(0) % per_image).to(tl.int64) * _ANCHORS + tl.arange(0, _ANCHORS)
     anchor = read_figure(anchors, image * anchors_an_image + i, i < total, FMT, WIDTH, WIDE)
     own_best = (0.0 * shape.size(anchor)).to(anchors.dtype.element_ty)
     winner, promoted = tl.full((_ANCHORS,), BACKGROUND, tl.int64), tl.zeros((_ANCHORS,), tl.int1)
@@ -104,7 +82,7 @@ def _match(
         usable = (k < truths) & (left == left)
         if valid is not None:
             usable &= tl.load(valid + image * truths + k, k < truths, 0) != 0
-        usable_bits = _word(usable)
+        usable_bits = as_word(usable)
         fallback = tl.where((fallback < 0) & (usable_bits != 0), first + lowest_bit(usable_bits), fallback)
         bits = near_bits(shape.envelope(anchor), table, pitch, first, truths) & usable_bits
         bits = tl.where(shape.size(anchor) > 0.0, bits, 0)

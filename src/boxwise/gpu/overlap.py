@@ -40,7 +40,7 @@ def _every_pair(
 
 
 def _near_pairs(
-    a: Pointer, b: Pointer, out: Pointer, a_pitch: Int, b_pitch: Int, rows: Int, columns: Int,
+    table: Pointer, out: Pointer, pitch: Int, first_b: Int, rows: Int, columns: Int,
     MODE: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each thread owns a column, notes its near rows as the bits of a word, and visits only those."""
@@ -48,10 +48,9 @@ def _near_pairs(
     j += tl.arange(0, COLUMNS)
     mine = j < columns
     depth = tl.minimum(rows - first, WORD).to(tl.int32)
-    a += image * rows + first
-    b += image * columns
+    a, b = table + (image * rows + first), table + (first_b + image * columns)
     out += (image * rows + first) * columns + j
-    bits = tl.where(mine, near_bits(envelope_at(b, b_pitch, j, mine), a, a_pitch, 0, depth), 0)
+    bits = tl.where(mine, near_bits(envelope_at(b, pitch, j, mine), a, pitch, 0, depth), 0)
     most = tl.max(count_bits(bits))
     if most < tl.minimum(_DENSE_FROM, depth):
         zeros = out
@@ -60,15 +59,15 @@ def _near_pairs(
             zeros += columns
         tl.debug_barrier()
         if most > 0:
-            column = figure_at(b, b_pitch, tl.minimum(j, columns - 1))
+            column = figure_at(b, pitch, tl.minimum(j, columns - 1))
             for _ in range(most):
                 k = tl.maximum(lowest_bit(bits), 0)
-                tl.store(out + k * columns, ratio(figure_at(a, a_pitch, k), column, MODE), bits != 0)
+                tl.store(out + k * columns, ratio(figure_at(a, pitch, k), column, MODE), bits != 0)
                 bits &= bits - 1
     else:
-        column = figure_at(b, b_pitch, tl.minimum(j, columns - 1))
+        column = figure_at(b, pitch, tl.minimum(j, columns - 1))
         for i in range(depth):
-            tl.store(out, ratio(figure_at(a, a_pitch, i), column, MODE), mine)
+            tl.store(out, ratio(figure_at(a, pitch, i), column, MODE), mine)
             out += columns
 
 
@@ -87,8 +86,8 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
         each = _NEAR_COLUMNS // 2 if wide else _NEAR_COLUMNS  # two float64 columns a thread would spill
         compiled(_near_pairs, (shape, SHAPES[kind]))(
             batch * blocks(columns, each) * blocks(rows, WORD),
-            tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide), out,
-            batch * rows, batch * columns, rows, columns, warps=1, MODE=mode, COLUMNS=each,
+            tabulate(a, a_fmt, kind, wide, b, b_fmt), out,
+            batch * (rows + columns), batch * rows, rows, columns, warps=1, MODE=mode, COLUMNS=each,
         )  # fmt: skip
     return out
 

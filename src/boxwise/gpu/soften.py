@@ -15,9 +15,9 @@ from boxwise.formulas.primitives import like
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import decayed
 from boxwise.gpu.compiler import Block, Float, Int, Pointer, compiled
-from boxwise.gpu.suppress import score_keys
+from boxwise.gpu.ranking import score_keys
 from boxwise.gpu.table import envelope_at, figure_at, tabulate
-from boxwise.gpu.tree import arranged, level_above
+from boxwise.gpu.tree import arrangement, level_above
 
 _LEAF = 256
 _NOBODY = 2**63 - 1
@@ -104,7 +104,9 @@ def soft_nms(
     kept, kept_scores = boxes.new_empty(max_keep, dtype=torch.int64), scores.new_empty(max_keep)
     if not max_keep:
         return kept, kept_scores
-    table, order = arranged(tabulate(boxes, fmt, kind, wide), _LEAF)
+    table = tabulate(boxes, fmt, kind, wide)
+    order = arrangement(table, _LEAF)
+    table = table.index_select(1, order)
     nodes = level_above(table, _LEAF)
     leaves = nodes.shape[1]
     state = scores.new_empty(count), scores.new_empty(leaves), kept.new_empty(leaves)

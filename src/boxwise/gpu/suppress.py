@@ -2,7 +2,10 @@
 
 Boxes go in score order, a chunk at a time. One launch compares a chunk with the boxes kept so far, and with itself
 into a bit matrix. The next finds the one fixed point of "kept = no kept, better neighbour", which is the greedy answer.
-The matrix has a chunk's size, so memory grows only in step with the boxes.
+The matrix has a chunk's size, so memory grows only in step with the boxes. Where very many may be kept, a third
+launch lets the chunk's kept boxes suppress the later ones that a tree finds near them, and none is compared again.
+
+`live` has, for each rank still to come, the index of its box or -1. The ranks of kept boxes move in from its front.
 """
 
 import torch
@@ -10,82 +13,25 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import NAN
-from boxwise.formulas.overlap import IOU, apart, ratio
+from boxwise.formulas.overlap import IOU, ratio
 from boxwise.formulas.shapes import SHAPES
-from boxwise.formulas.suppress import exceeds, takes_part
+from boxwise.formulas.suppress import exceeds
 from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
-from boxwise.gpu.rows import read_row
-from boxwise.gpu.table import WORD, across, down, envelope_at, figure_at, new_table, pack, put_figure, read_figure
+from boxwise.gpu.ranking import ranked
+from boxwise.gpu.table import WORD, envelope_at, figure_at, pack, pack_near
+from boxwise.gpu.tree import Arguments, build, search
 
-_BOXES = 128
 _COMPARED = 32  # one warp, so that threads wait only for their neighbours
 _CHUNK = 2048
 _STEP = 256  # boxes that settle together
 _KEPT_SLICES = 64  # programs that share the kept boxes, for each block of a chunk
-_COUNTED_PAIRS = 1 << 28  # up to here, counting the better boxes is quicker than sorting
-_RANKED, _RIVALS = 16, 512
-
-
-def _image_and_boxes(count: Int, SIZE: tl.constexpr) -> tuple[Int, Block]:
-    per_image = tl.cdiv(count, SIZE).to(tl.int32)
-    first = (tl.program_id(0) % per_image).to(tl.int64) * SIZE
-    return (tl.program_id(0) // per_image).to(tl.int64), first + tl.arange(0, SIZE)
-
-
-def _score_keys(
-    boxes: Pointer, scores: Pointer, keys: Pointer, order: Pointer, total: Int, min_score: Float, WIDTH: tl.constexpr
-) -> None:
-    """A key sorts the best box first, and is NaN for one that takes no part."""
-    i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
-    score = tl.load(scores + i, i < total, 0.0)
-    wanted = takes_part(read_row(boxes, i, i < total, WIDTH), score, min_score)
-    tl.store(keys + i, tl.where(wanted, 0.0 - score, NAN), i < total)
-    if order is not None:
-        tl.store(order + i, -1, i < total)
-
-
-def score_keys(boxes: Tensor, scores: Tensor, min_score: float, order: Tensor | None = None) -> Tensor:
-    """Return the keys of (B, N) scores, and fill `order` with -1."""
-    keys, total = torch.empty_like(scores), scores.numel()
-    compiled(_score_keys)(blocks(total, _BOXES), boxes, scores, keys, order, total, min_score, WIDTH=boxes.shape[-1])
-    return keys
-
-
-def _count_better(keys: Pointer, order: Pointer, total: Int32) -> None:
-    image, i = _image_and_boxes(total, _RANKED)
-    i = i.to(tl.int32)
-    keys += image * total
-    key = tl.load(keys + i, i < total, NAN)[:, None]
-    better = tl.zeros((_RANKED, _RIVALS), tl.int32)
-    for first in range(0, total, _RIVALS):
-        j = first + tl.arange(0, _RIVALS)[None, :]
-        other = tl.load(keys + j, j < total, NAN)
-        better += tl.where(j < i[:, None], other <= key, other < key).to(tl.int32)
-    tl.store(order + image * total + tl.sum(better, 1)[:, None], i[:, None], key == key)
-
-
-def _tabulate_ranked(
-    boxes: Pointer, keys: Pointer, order: Pointer, groups: Pointer, table: Pointer, ranked_groups: Pointer,
-    dead: Pointer, kept: Pointer, counts: Pointer, total: Int, count: Int, pitch: Int, max_keep: Int,
-    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr,
-) -> None:  # fmt: skip
-    """Put the first `count` boxes of each image into the table in score order, and clear the results."""
-    image, rank = _image_and_boxes(tl.maximum(count, max_keep), _BOXES)
-    tl.store(kept + image * max_keep + rank, -1, rank < max_keep)
-    tl.store(counts + image + 0 * rank, 0, rank == 0)
-    mine, place = rank < count, image * count + rank
-    i = tl.load(order + image * total + rank, mine, -1)
-    key = tl.load(keys + image * total + i, i >= 0, NAN)
-    put_figure(table, pitch, place, mine, read_figure(boxes, image * total + i, key == key, FMT, WIDTH, WIDE))
-    tl.store(dead + place, key != key, mine)
-    if groups is not None:
-        tl.store(ranked_groups + place, tl.load(groups + image * total + i, i >= 0, 0), mine)
+_TREE_FROM = 1 << 15  # boxes that may be kept; with fewer, comparing with them all is quicker
+_SEARCHERS, _FIRST_SHARE = 4, 0x11111111  # warps that search for one box, and the leaves of the first
 
 
 def _compare(
-    table: Pointer, groups: Pointer, dead: Pointer, matrix: Pointer, kept_ranks: Pointer, counts: Pointer,
+    table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer, counts: Pointer,
     pitch: Int, count: Int, start: Int, chunk: Int32, slots: Int32, max_keep: Int, threshold: Float,
     NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -93,59 +39,57 @@ def _compare(
     tiles, words = chunk // _COMPARED, chunk // WORD
     slot, strip = tl.program_id(0) % slots, tl.program_id(0) // slots
     image, row = (strip // tiles).to(tl.int64), strip % tiles * _COMPARED
-    so_far, against_kept = tl.load(counts + image), slot >= words
+    so_far, against_kept = tl.load(counts + image, start > 0, 0), slot >= words
     first = tl.where(against_kept, (slot - words) * WORD, start + slot * WORD)
     end = tl.where(against_kept, so_far, tl.minimum(first + WORD, tl.minimum(start + row + _COMPARED, count)))
     if (first < end) & (so_far < max_keep) & (start + row < count):
-        table, dead, kept_ranks = table + image * count, dead + image * count, kept_ranks + image * count
+        table, live = table + image * count, live + image * count
         rank = start + row + tl.arange(0, _COMPARED)
-        alive = tl.load(dead + rank, rank < count, 1) == 0
+        alive = tl.load(live + rank, rank < count, -1) >= 0
         envelope, figure = envelope_at(table, pitch, rank, alive), figure_at(table, pitch, tl.minimum(rank, count - 1))
         alive &= shape.size(figure) > 0.0  # padding often coincides, and none of it is suppressed
         model = tl.zeros((_COMPARED,), tl.float32 if NARROW else tl.float64)
         for word in range(first, end, _KEPT_SLICES * WORD):
             k = word + tl.arange(0, WORD)
-            others = tl.where(against_kept, tl.load(kept_ranks + k, against_kept & (k < end), 0), k)
-            skipped = apart(down(envelope_at(table, pitch, others, k < end)), across(envelope))
+            others = tl.where(against_kept, tl.load(live + k, against_kept & (k < end), 0), k)
+            bits = pack_near(envelope_at(table, pitch, others, k < end), envelope)
             if groups is not None:
                 own_group = tl.load(groups + image * count + rank, alive, 0)
-                skipped |= tl.load(groups + image * count + others, k < end, 0)[:, None] != own_group[None, :]
+                bits &= pack(tl.load(groups + image * count + others, k < end, 0)[:, None] == own_group[None, :])
             better = tl.minimum(tl.maximum(tl.where(against_kept, end, tl.minimum(rank, end)) - word, 0), WORD)
-            bits = tl.where(alive, ~pack(skipped) & ((1 << better) - 1).to(tl.int32), 0)
+            bits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0)
             hits = tl.zeros((_COMPARED,), tl.int32)
             for _ in range(tl.max(count_bits(bits))):
                 at = word + tl.maximum(lowest_bit(bits), 0)
-                other = tl.where(against_kept, tl.load(kept_ranks + at, against_kept, 0), at)
+                other = tl.where(against_kept, tl.load(live + at, against_kept, 0), at)
                 wins = exceeds(ratio(figure_at(table, pitch, other), figure, IOU), threshold, model)
                 hits |= tl.where(wins, bits & -bits, 0)
                 bits = tl.where(wins & against_kept, 0, bits & (bits - 1))
             if against_kept:
-                tl.store(dead + rank, 1, hits != 0)
+                tl.store(live + rank, -1, hits != 0)
                 alive &= hits == 0
             else:
                 tl.store(matrix + (image * (words + 1) + slot) * chunk + (rank - start), hits)
 
 
 def _settle(
-    dead: Pointer, matrix: Pointer, order: Pointer, kept_ranks: Pointer, kept: Pointer, counts: Pointer,
-    total: Int, count: Int, start: Int, chunk: Int32, max_keep: Int,
+    live: Pointer, matrix: Pointer, kept: Pointer, counts: Pointer,
+    count: Int, start: Int, chunk: Int32, max_keep: Int, padded_to: Int,
 ) -> None:  # fmt: skip
     """One program an image. The last row of its matrix holds the chunk's kept boxes as bits."""
     image = tl.program_id(0).to(tl.int64)
     chunk = tl.multiple_of(chunk // _STEP * _STEP, _STEP)
     matrix += image * (chunk // WORD + 1) * chunk
-    kept_bits = matrix + chunk // WORD * chunk
-    so_far = tl.load(counts + image)
+    kept_bits, live, kept = matrix + chunk // WORD * chunk, live + image * count, kept + image * max_keep
+    so_far = tl.load(counts + image, start > 0, 0)
     size = tl.where(so_far < max_keep, tl.minimum(count - start, chunk), 0).to(tl.int32)
     word, own_word = tl.arange(0, _CHUNK // WORD)[:, None], tl.arange(0, _STEP // WORD)[:, None]
     for first in range(0, size, _STEP):
         column = first + tl.arange(0, _STEP)
         rank, settled = start + column, word < first // WORD
         earlier = tl.load(matrix + word * chunk + column[None, :], settled, 0) & tl.load(kept_bits + word, settled, 0)
-        free = (tl.load(dead + image * count + rank, rank < count, 1) == 0) & (
-            tl.max((earlier != 0).to(tl.int32), 0) == 0
-        )
-        index = tl.load(order + image * total + rank, rank < count, 0)
+        index = tl.load(live + rank, rank < count, -1)
+        free = (index >= 0) & (tl.max((earlier != 0).to(tl.int32), 0) == 0)
         rivals = tl.load(matrix + (first // WORD + own_word) * chunk + column[None, :])
         rivals = tl.where(first + own_word * WORD <= column[None, :], rivals, 0)  # the rest was never written
 
@@ -157,15 +101,69 @@ def _settle(
             changed = tl.max((previous != bits).to(tl.int32))
         tl.store(kept_bits + first // WORD + tl.arange(0, _STEP // WORD), bits)
         position = so_far + tl.cumsum(keep.to(tl.int32), 0) - 1
-        tl.store(kept_ranks + image * count + position, rank, keep)
-        tl.store(kept + image * max_keep + position, index, keep & (position < max_keep))
+        tl.store(live + position, rank, keep)
+        tl.store(kept + position, index, keep & (position < max_keep))
         so_far += tl.sum(count_bits(bits))
         tl.debug_barrier()
+    tl.debug_barrier()
     tl.store(counts + image, tl.minimum(so_far, max_keep))
+    for spare in range(so_far, padded_to, _CHUNK):
+        place = spare + tl.arange(0, _CHUNK)
+        tl.store(kept + place, -1, place < padded_to)
 
 
 def _as_words(flags: Block) -> Block:
     return tl.sum(tl.reshape(flags.to(tl.int32) << (tl.arange(0, _STEP) % WORD), (_STEP // WORD, WORD)), 1)
+
+
+def _suppress_leaf(ranks: Block, near: Block, total: Int, arguments: Arguments) -> Int:
+    figure, table, live, groups, own, count, end, threshold, model = arguments
+    near &= tl.load(live + ranks, near & (ranks >= end), -1) >= 0
+    if groups is not None:
+        near &= tl.load(groups + ranks, near, 0) == tl.load(groups + own)
+    if tl.max(near.to(tl.int32)) != 0:
+        wins = exceeds(ratio(figure, figure_at(table, count, ranks), IOU), threshold, model)
+        tl.store(live + ranks, -1, near & wins)
+    return total
+
+
+def _suppress_later(
+    table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer,
+    envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
+    count: Int, start: Int, threshold: Float, NARROW: tl.constexpr,
+) -> None:  # fmt: skip
+    """A program has one box of a whole, settled chunk, and a share of the tree."""
+    column, share = tl.program_id(0) // _SEARCHERS, _FIRST_SHARE << tl.program_id(0) % _SEARCHERS
+    is_kept = tl.load(matrix + _CHUNK // WORD * _CHUNK + column // WORD) >> column % WORD & 1
+    figure, model = figure_at(table, count, start + column), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
+    if (is_kept != 0) & (shape.size(figure) > 0.0):
+        arguments = figure, table, live, groups, start + column, count, start + _CHUNK, threshold, model
+        search((envelopes, leaves, branches, order), count, shape.envelope(figure), share, _suppress_leaf, arguments)
+
+
+def _greedy(
+    boxes: Tensor, scores: Tensor, groups: Tensor | None, batch: int, count: int,
+    fmt: int, kind: int, wide: bool, threshold: float, min_score: float, max_keep: int, padded: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
+    table, live, groups = ranked(boxes, scores, groups, batch, count, fmt, kind, wide, min_score)
+    tree = build(table) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
+    chunk, narrow = min(blocks(count, _STEP) * _STEP, _CHUNK), boxes.dtype is torch.float32
+    matrix, counts = live.new_empty(batch * (chunk // WORD + 1) * chunk), live.new_empty(batch, dtype=torch.int64)
+    kept = counts.new_empty((batch, max_keep) if padded else max_keep)
+    compare, settle = compiled(_compare, (shape, SHAPES[kind])), compiled(_settle)
+    for start in range(0, count, chunk):
+        slots, last = chunk // WORD + (0 if tree else min(start // WORD, _KEPT_SLICES)), start + chunk >= count
+        compare(
+            batch * chunk // _COMPARED * slots, table, groups, live, matrix, counts,
+            batch * count, count, start, chunk, slots, max_keep, threshold, warps=1, NARROW=narrow,
+        )  # fmt: skip
+        settle(batch, live, matrix, kept, counts, count, start, chunk, max_keep, max_keep * (padded and last), warps=8)
+        if tree and not last:
+            compiled(_suppress_later, (shape, SHAPES[kind]))(
+                chunk * _SEARCHERS, table, groups, live, matrix, *tree, count, start, threshold, warps=1, NARROW=narrow
+            )
+    return kept, counts
 
 
 def nms_padded(
@@ -173,41 +171,15 @@ def nms_padded(
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.cpu.suppress.nms_padded`."""
-    batch, total, width = boxes.shape
-    count = min(total, top_k)
-    if not (count and max_keep):
+    batch, total, _ = boxes.shape
+    count, options = min(total, top_k), (fmt, kind, wide, threshold, min_score, max_keep, True)
+    if not (batch and count and max_keep):
         return boxes.new_full((batch, max_keep), -1, dtype=torch.int64), boxes.new_zeros(batch, dtype=torch.int64)
-    if batch * total * total <= _COUNTED_PAIRS:
-        order = boxes.new_empty((batch, total), dtype=torch.int64)
-        keys = score_keys(boxes, scores, min_score, order)
-        compiled(_count_better)(batch * blocks(total, _RANKED), keys, order, total)
-    else:
-        keys = score_keys(boxes, scores, min_score)
-        order = keys.sort(dim=1, stable=True).indices
-
-    kept, counts = order.new_empty((batch, max_keep)), order.new_empty(batch)
-    table, ranked_groups = new_table(boxes, kind, wide, batch * count), None
-    if groups is not None:
-        ranked_groups = order.new_empty(batch * count)
-    dead = boxes.new_empty(batch * count, dtype=torch.int32)
-    compiled(_tabulate_ranked, (shape, SHAPES[kind]))(
-        batch * blocks(max(count, max_keep), _BOXES),
-        boxes, keys, order, groups, table, ranked_groups, dead, kept, counts,
-        total, count, batch * count, max_keep, FMT=fmt, WIDTH=width, WIDE=wide,
-    )  # fmt: skip
-
-    chunk = min(blocks(count, _STEP) * _STEP, _CHUNK)
-    matrix, kept_ranks = dead.new_empty((batch, chunk // WORD + 1, chunk)), dead.new_empty(batch * count)
-    compare, settle = compiled(_compare, (shape, SHAPES[kind])), compiled(_settle)
-    for start in range(0, count, chunk):
-        slots = chunk // WORD + min(start // WORD, _KEPT_SLICES)
-        compare(
-            batch * chunk // _COMPARED * slots, table, ranked_groups, dead, matrix, kept_ranks, counts,
-            batch * count, count, start, chunk, slots, max_keep, threshold,
-            warps=1, NARROW=boxes.dtype is torch.float32,
-        )  # fmt: skip
-        settle(batch, dead, matrix, order, kept_ranks, kept, counts, total, count, start, chunk, max_keep, warps=8)
-    return kept, counts
+    if batch == 1 or min(count, max_keep) <= _TREE_FROM:
+        return _greedy(boxes, scores, groups, batch, count, *options)
+    images = zip(boxes, scores, [None] * batch if groups is None else groups, strict=True)
+    kept, counts = zip(*(_greedy(*image, 1, count, *options) for image in images), strict=True)
+    return torch.cat(kept), torch.cat(counts)
 
 
 def nms(
@@ -215,5 +187,8 @@ def nms(
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.cpu.suppress.nms`."""
-    kept, counts = nms_padded(boxes[None], scores[None], groups, fmt, kind, wide, threshold, min_score, top_k, max_keep)
-    return kept[0, : counts.item()]
+    count = min(boxes.shape[0], top_k)
+    if not (count and max_keep):
+        return boxes.new_empty(0, dtype=torch.int64)
+    kept, counts = _greedy(boxes, scores, groups, 1, count, fmt, kind, wide, threshold, min_score, max_keep, False)
+    return kept[: counts.item()]

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import Extent, wide_row
-from boxwise.formulas.overlap import apart
 from boxwise.formulas.primitives import like
 from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES
@@ -60,18 +59,24 @@ def figure_at(table: Pointer, pitch: Int, j: Block) -> Figure:
     return figure
 
 
-def down(envelope: Extent) -> Extent:
-    """A block of envelopes as a column, to meet a row of others."""
-    return envelope[0][:, None], envelope[1][:, None], envelope[2][:, None], envelope[3][:, None]
-
-
-def across(envelope: Extent) -> Extent:
-    return envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
-
-
 def pack(flags: Block) -> Block:
     """(WORD, N) flags to N words."""
     return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
+
+
+def pack_near(others: Extent, envelope: Extent) -> Block:
+    """For each of a block of envelopes, a word with a bit for each of WORD others that is not `apart` from it.
+
+    The compiler makes twice the code of four comparisons as of this one.
+    """
+    across = tl.maximum(others[0][:, None] - envelope[2][None, :], envelope[0][None, :] - others[2][:, None])
+    down = tl.maximum(others[1][:, None] - envelope[3][None, :], envelope[1][None, :] - others[3][:, None])
+    return ~pack(tl.maximum(across, down) > 0.0)
+
+
+def as_word(flags: Block) -> Block:
+    """WORD flags to one word."""
+    return tl.sum(tl.where(flags, 1 << tl.arange(0, WORD), 0))
 
 
 def near_bits(envelope: Extent, table: Pointer, pitch: Int, first: Int, end: Int) -> Block:
@@ -79,25 +84,33 @@ def near_bits(envelope: Extent, table: Pointer, pitch: Int, first: Int, end: Int
     k = tl.arange(0, WORD)
     count = tl.minimum(end - first, WORD).to(tl.int32)
     others = envelope_at(table + first, pitch, k, k < count)
-    return ~pack(apart(down(others), across(envelope))) & tl.where(count < WORD, (1 << count) - 1, -1)
+    return pack_near(others, envelope) & tl.where(count < WORD, (1 << count) - 1, -1)
 
 
 def _tabulate(
-    boxes: Pointer, table: Pointer, count: Int, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
-) -> None:
+    a: Pointer, b: Pointer, table: Pointer, a_count: Int, pitch: Int,
+    A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr, WIDE: tl.constexpr,
+) -> None:  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
-    put_figure(table, count, i, i < count, read_figure(boxes, i, i < count, FMT, WIDTH, WIDE))
+    if tl.program_id(0) < tl.cdiv(a_count, _BOXES):
+        put_figure(table, pitch, i, i < a_count, read_figure(a, i, i < a_count, A_FMT, A_WIDTH, WIDE))
+    if b is not None:
+        mine = (i >= a_count) & (i < pitch)
+        put_figure(table, pitch, i, mine, read_figure(b, i - a_count, mine, B_FMT, B_WIDTH, WIDE))
 
 
 def new_table(boxes: Tensor, kind: int, wide: bool, columns: int) -> Tensor:
     return boxes.new_empty((4 + SHAPES[kind].FIELDS, columns), dtype=torch.float64 if wide else boxes.dtype)
 
 
-def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool) -> Tensor:
-    """The table of (..., D) boxes."""
-    width = boxes.shape[-1]
+def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool, more: Tensor | None = None, more_fmt: int = 0) -> Tensor:
+    """The table of (..., D) boxes, followed by `more`."""
+    width, more_width = boxes.shape[-1], 0 if more is None else more.shape[-1]
     count = boxes.numel() // width
-    table = new_table(boxes, kind, wide, count)
-    kernel = compiled(_tabulate, (shape, SHAPES[kind]))
-    kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=width, WIDE=wide)
+    pitch = count if more is None else count + more.numel() // more_width
+    table = new_table(boxes, kind, wide, pitch)
+    compiled(_tabulate, (shape, SHAPES[kind]))(
+        blocks(pitch, _BOXES), boxes, more, table, count, pitch,
+        A_FMT=fmt, A_WIDTH=width, B_FMT=more_fmt, B_WIDTH=more_width, WIDE=wide,
+    )  # fmt: skip
     return table

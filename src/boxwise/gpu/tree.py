@@ -1,28 +1,35 @@
 """A spatial index: figures sorted by x, cut into slabs and sorted by y within each, with envelopes above them."""
 
 import math
+from typing import Any
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from boxwise.formulas.boxes import INFINITY
-from boxwise.gpu.compiler import Int, Pointer, blocks, compiled
-from boxwise.gpu.table import envelope_at
+from boxwise.formulas.boxes import INFINITY, Extent
+from boxwise.formulas.overlap import apart
+from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
+from boxwise.gpu.primitives import lowest_bit
+from boxwise.gpu.table import WORD, as_word, envelope_at
+
+Tree = Any
+"""The envelopes in their order, those of each WORD of them (leaves), those of each WORD of leaves, and that order."""
+Arguments = Any
+"""A tuple that `search` hands on."""
 
 
-def arranged(table: Tensor, leaf_size: int) -> tuple[Tensor, Tensor]:
-    """Return the table in an order in which each run of `leaf_size` lies close together, and that order."""
+def arrangement(table: Tensor, leaf_size: int) -> Tensor:
+    """An order of the columns in which each run of `leaf_size` lies close together."""
     count = table.shape[1]
     if count <= leaf_size:
-        return table, torch.arange(count, device=table.device)
+        return torch.arange(count, device=table.device)
     slab = leaf_size * math.ceil(math.sqrt(count / leaf_size))
-    x, y = table[:2] + table[2:4]
-    by_x = x.argsort(stable=True)
-    slab_of = torch.empty_like(by_x).scatter_(0, by_x, torch.arange(count, device=table.device) // slab).int()
-    by_y = y.argsort(stable=True)
-    order = by_y[slab_of[by_y].argsort(stable=True)]
-    return table.index_select(1, order), order
+    slab_of = torch.arange(count, dtype=torch.int32, device=table.device) // slab
+    slab_of = torch.empty_like(slab_of).scatter_(0, (table[0] + table[2]).argsort(stable=True), slab_of)
+    by_y = (table[1] + table[3]).argsort(stable=True)
+    slab_of = slab_of[by_y]
+    return by_y[slab_of.argsort(stable=True)]
 
 
 def _enclose(below: Pointer, above: Pointer, count: Int, nodes: Int, FAN: tl.constexpr) -> None:
@@ -42,3 +49,40 @@ def level_above(table: Tensor, fan: int) -> Tensor:
     above = table.new_empty((4, nodes))
     compiled(_enclose)(nodes, table, above, count, nodes, warps=1, FAN=fan)
     return above
+
+
+def build(table: Tensor) -> Tree:
+    order = arrangement(table, WORD)
+    envelopes = table[:4].index_select(1, order)
+    leaves = level_above(envelopes, WORD)
+    return envelopes, leaves, level_above(leaves, WORD), order
+
+
+def _near(envelope: Extent, level: Pointer, count: Int, first: Int) -> Block:
+    """A bit for each column from `first` that meets one envelope."""
+    j = first + tl.arange(0, WORD)
+    return as_word((j < count) & ~apart(envelope_at(level, count, j, j < count), envelope))
+
+
+def search(tree: Tree, count: Int, envelope: Extent, share: Int, visit: tl.constexpr, arguments: Arguments) -> Int:
+    """In one warp, call `visit(columns, near, total, arguments)` for each leaf with columns that meet `envelope`.
+
+    `total` is what the last visit returned, and the result. `share` has a bit for each leaf of a branch to look at.
+    """
+    envelopes, leaves, branches, order = tree
+    leaf_count, total = tl.cdiv(count, WORD), tl.zeros((), tl.int64)
+    branch_count = tl.cdiv(leaf_count, WORD)
+    for top in range(0, branch_count, WORD):
+        near_branches = _near(envelope, branches, branch_count, top)
+        while near_branches != 0:
+            first = (top + lowest_bit(near_branches)) * WORD
+            near_branches &= near_branches - 1
+            near_leaves = _near(envelope, leaves, leaf_count, first) & share
+            while near_leaves != 0:
+                j = (first + lowest_bit(near_leaves)) * WORD + tl.arange(0, WORD)
+                near_leaves &= near_leaves - 1
+                columns = tl.load(order + j, j < count, 0)
+                near = (j < count) & ~apart(envelope_at(envelopes, count, j, j < count), envelope)
+                if as_word(near) != 0:
+                    total = visit(columns, near, total, arguments)
+    return total
