@@ -16,9 +16,9 @@ SHAPES = ["xyxy", "obb", "quad"]
 
 
 @pytest.fixture
-def with_tables(monkeypatch):
-    """Send small matrices the way that large ones go on the GPU."""
-    monkeypatch.setattr(pytest.importorskip("boxwise.gpu.overlap"), "_ONE_LAUNCH_PAIRS", 0)
+def deep_tiles(monkeypatch):
+    """Cut small matrices into tiles as deep as those of large ones on the GPU."""
+    monkeypatch.setattr(pytest.importorskip("boxwise.gpu.overlap"), "_PROGRAMS", 1)
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def test_nine_families_are_exact(backend, fmt, dtype):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_matrix_kernels_are_as_exact(backend, family, with_tables):
+def test_the_matrix_kernels_are_as_exact(backend, family, deep_tiles):
     a, b, expected, allowed = (
         part[: 4 if backend.interpreted else None] for part in exact_family(family, "obb", np.float32)
     )
@@ -107,7 +107,7 @@ def test_a_tiny_box_lies_wholly_inside_a_huge_one(backend):
 
 @pytest.mark.parametrize("span", [60, 2000])
 @pytest.mark.parametrize("fmt", ["obb", "quad"])
-def test_skipping_empty_space_changes_nothing(backend, rng, with_tables, fmt, span):
+def test_skipping_empty_space_changes_nothing(backend, rng, deep_tiles, fmt, span):
     rows, columns = (2 if span < 100 else 35, 70) if backend.interpreted else (70, 1100)
     a, b = (random_boxes(rng, 2 * count, fmt, span).reshape(2, count, -1) for count in (rows, columns))
     a[0, 1, 0], b[1, 5, 3] = np.nan, np.inf
@@ -199,7 +199,7 @@ def test_reported_pairs(backend, case):
 def test_public_vectors(backend, case, request):
     a, b = vectors.floats(case, "boxes1"), vectors.floats(case, "boxes2")
     if len(a) > 20:
-        request.getfixturevalue("with_tables")
+        request.getfixturevalue("deep_tiles")
     np.testing.assert_allclose(
         backend.run(boxwise.iou, a, b, fmt="obb_deg_ccw"), case["expected"]["iou"], **case["tolerance"]
     )

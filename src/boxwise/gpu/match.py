@@ -31,14 +31,14 @@ def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
 
 
 def _list_pairs(
-    table: Pointer, envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
+    a: Pointer, b: Pointer, envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
     ends: Pointer, cells: Pointer, values: Pointer, rows: Int, columns: Int, min_iou: Float,
 ) -> None:  # fmt: skip
     """One warp lists the pairs of one row, back from its end, and leaves their count there. An end of 0 only counts."""
     i = tl.program_id(0).to(tl.int64)
-    figure, model = figure_at(table, rows + columns, columns + i), tl.zeros((WORD,), values.dtype.element_ty)
+    figure, model = figure_at(a, rows, i), tl.zeros((WORD,), values.dtype.element_ty)
     if shape.size(figure) > 0.0:
-        arguments = figure, table, rows + columns, min_iou, model, cells, values, tl.load(ends + i), i * columns
+        arguments = figure, b, columns, min_iou, model, cells, values, tl.load(ends + i), i * columns
         tree = envelopes, leaves, branches, order
         tl.store(ends + i, search(tree, columns, shape.envelope(figure), -1, _list_leaf, arguments))
 
@@ -51,12 +51,12 @@ def overlapping_pairs(
     ends = a.new_zeros(rows, dtype=torch.int64)
     if not (rows and columns):
         return ends.new_empty(0), ends.new_empty(0), a.new_empty(0)
-    table, kernel = tabulate(b, b_fmt, kind, wide, a, a_fmt), compiled(_list_pairs, (shape, SHAPES[kind]))
-    tree = build(table[:, :columns])
-    kernel(rows, table, *tree, ends, ends.new_empty(0), a.new_empty(0), rows, columns, min_iou, warps=1)
+    tables = tabulate(a, a_fmt, kind, wide), tabulate(b, b_fmt, kind, wide)
+    inputs, kernel = (*tables, *build(tables[1]), ends), compiled(_list_pairs, (shape, SHAPES[kind]))
+    kernel(rows, *inputs, ends.new_empty(0), a.new_empty(0), rows, columns, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])
     cells, values = ends.new_empty(count), a.new_empty(count)
-    kernel(rows if count else 0, table, *tree, ends, cells, values, rows, columns, min_iou, warps=1)
+    kernel(rows if count else 0, *inputs, cells, values, rows, columns, min_iou, warps=1)
     cells, moved = cells.sort()
     return cells // columns, cells % columns, values[moved]
 

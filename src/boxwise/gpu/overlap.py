@@ -2,93 +2,94 @@
 
 import math
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas import shape
-from boxwise.formulas.overlap import GIOU, overlap, ratio
-from boxwise.formulas.shapes import SHAPES
-from boxwise.gpu.compiler import Int, Int32, Pointer, blocks, compiled
+from boxwise.formulas.boxes import Extent
+from boxwise.formulas.overlap import GIOU, overlap
+from boxwise.formulas.shape import Figure
+from boxwise.formulas.shapes import SHAPES, UPRIGHT
+from boxwise.gpu.compiler import Block, Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
-from boxwise.gpu.table import WORD, envelope_at, figure_at, near_bits, read_figure, tabulate
+from boxwise.gpu.table import WORD, lowest_bits, meet, read_figure
 
-_COLUMNS = 128
-_NEAR_COLUMNS = 64  # one warp, so that threads wait only for their neighbours
-_ONE_LAUNCH_PAIRS = 1 << 20  # up to here, the launches that make tables cost more than they save
-_DENSE_FROM = 24  # near rows of a word, from which it is quicker to take them all
-
-
-def _place(rows: Int, columns: Int, depth: Int32, COLUMNS: tl.constexpr) -> tuple[Int, Int, Int]:
-    """This program's image, first row and first column, for tiles `depth` rows deep."""
-    wide, deep = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
-    strip = tl.program_id(0) // wide
-    first_column = (tl.program_id(0) % wide).to(tl.int64) * COLUMNS
-    return (strip // deep).to(tl.int64), (strip % deep).to(tl.int64) * depth, first_column
+_PAIRS = 128
+_PROGRAMS = 2048  # a small matrix is cut into shallow tiles, so as to have this many
+_TESTED = 8  # rows whose envelopes are tested in one go
+_DENSE_FROM = 29  # near rows of a tile, from which it is quicker to take them all
 
 
-def _every_pair(
+def _picked(values: Figure, k: Block, COUNT: tl.constexpr) -> Figure:
+    """Take element `k` of the first COUNT blocks of a tuple, from the thread that holds it. The rest are not used."""
+    picked = (tl.gather(values[0], k, 0),)  # type: Figure
+    for field in tl.static_range(1, 8):
+        if field < COUNT:
+            picked += (tl.gather(values[field], k, 0),)
+        else:
+            picked += (picked[0],)
+    return picked
+
+
+def _near_rows(rows: Extent, columns: Extent, depth: Int32) -> Block:
+    """For each column a bit for each row that it meets; all of them, if the first few rows show a crowd."""
+    bits, first = tl.zeros(columns[0].shape, tl.int32), tl.zeros((), tl.int32)
+    while first < depth:
+        for row in tl.static_range(_TESTED):
+            k = first + tl.full((1,), row, tl.int32)
+            bits |= tl.where(meet(_picked(rows, k, 4), columns), 1 << k, 0)
+        first += _TESTED
+        if (first == _TESTED) & (tl.sum(count_bits(bits)) >= (_TESTED - 1) * bits.shape[0]):
+            bits, first = bits | -1, first + WORD
+    return bits & lowest_bits(depth)
+
+
+def _matrix(
     a: Pointer, b: Pointer, out: Pointer, rows: Int, columns: Int, depth: Int32,
     A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr,
     WIDE: tl.constexpr, MODE: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    image, first, j = _place(rows, columns, depth, COLUMNS)
-    j += tl.arange(0, COLUMNS)
-    column = read_figure(b, image * columns + j, j < columns, B_FMT, B_WIDTH, WIDE)
-    for i in range(image * rows + first, image * rows + tl.minimum(first + depth, rows)):
-        row = read_figure(a, i, first < rows, A_FMT, A_WIDTH, WIDE)
-        tl.store(out + i * columns + j, overlap(row, column, MODE), j < columns)
-
-
-def _near_pairs(
-    table: Pointer, out: Pointer, pitch: Int, first_b: Int, rows: Int, columns: Int,
-    MODE: tl.constexpr, COLUMNS: tl.constexpr,
-) -> None:  # fmt: skip
-    """Each thread owns a column, notes its near rows as the bits of a word, and visits only those."""
-    image, first, j = _place(rows, columns, WORD, COLUMNS)
-    j += tl.arange(0, COLUMNS)
-    mine = j < columns
-    depth = tl.minimum(rows - first, WORD).to(tl.int32)
-    a, b = table + (image * rows + first), table + (first_b + image * columns)
+    """One warp has a tile of at most WORD rows. A thread owns columns, and visits only the rows near them."""
+    wide, deep = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
+    strip, first = tl.program_id(0) // deep, (tl.program_id(0) % deep).to(tl.int64) * depth
+    # A pyramid's last anchors are its largest. They meet most rows, and so must not start last.
+    image, j = (strip // wide).to(tl.int64), (wide - 1 - strip % wide).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
+    depth, i, mine = tl.minimum(rows - first, depth).to(tl.int32), tl.arange(0, WORD), j < columns
+    row = read_figure(a, image * rows + first + i, i < depth, A_FMT, A_WIDTH, WIDE)
+    column = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
     out += (image * rows + first) * columns + j
-    bits = tl.where(mine, near_bits(envelope_at(b, pitch, j, mine), a, pitch, 0, depth), 0)
-    most = tl.max(count_bits(bits))
-    if most < tl.minimum(_DENSE_FROM, depth):
-        zeros = out
-        for _ in range(depth):
-            tl.store(zeros, 0.0, mine)
-            zeros += columns
-        tl.debug_barrier()
-        if most > 0:
-            column = figure_at(b, pitch, tl.minimum(j, columns - 1))
+    if shape.WORTH_SKIPPING and MODE < GIOU:
+        bits = tl.where(mine, _near_rows(shape.envelope(row), shape.envelope(column), depth), 0)
+        most = tl.max(count_bits(bits))
+        if most < tl.minimum(_DENSE_FROM, depth):
+            zeros = out
+            for _ in range(depth):
+                tl.store(zeros, 0.0, mine)
+                zeros += columns
+            tl.debug_barrier()
             for _ in range(most):
                 k = tl.maximum(lowest_bit(bits), 0)
-                tl.store(out + k * columns, ratio(figure_at(a, pitch, k), column, MODE), bits != 0)
+                tl.store(out + k * columns, overlap(_picked(row, k, shape.FIELDS), column, MODE), bits != 0)
                 bits &= bits - 1
-    else:
-        column = figure_at(b, pitch, tl.minimum(j, columns - 1))
-        for i in range(depth):
-            tl.store(out, ratio(figure_at(a, pitch, i), column, MODE), mine)
-            out += columns
+            depth -= depth
+    for each in range(depth):
+        tl.store(out, overlap(_picked(row, tl.full((1,), each, tl.int32), shape.FIELDS), column, MODE), mine)
+        out += columns
 
 
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     """See `boxwise.cpu.overlap.iou_matrix`."""
     (*lead, rows, a_width), (*_, columns, b_width) = a.shape, b.shape
-    batch, out = math.prod(lead), a.new_empty((*lead, rows, columns))
-    strips, small = batch * blocks(columns, _COLUMNS), batch * rows * columns <= _ONE_LAUNCH_PAIRS
-    if small or mode >= GIOU or not SHAPES[kind].WORTH_SKIPPING:
-        depth = 1 if small else 16
-        compiled(_every_pair, (shape, SHAPES[kind]))(
-            strips * blocks(rows, depth), a, b, out, rows, columns, depth,
-            A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b_width, WIDE=wide, MODE=mode, COLUMNS=_COLUMNS,
-        )  # fmt: skip
-    else:
-        each = _NEAR_COLUMNS // 2 if wide else _NEAR_COLUMNS  # two float64 columns a thread would spill
-        compiled(_near_pairs, (shape, SHAPES[kind]))(
-            batch * blocks(columns, each) * blocks(rows, WORD),
-            tabulate(a, a_fmt, kind, wide, b, b_fmt), out,
-            batch * (rows + columns), batch * rows, rows, columns, warps=1, MODE=mode, COLUMNS=each,
-        )  # fmt: skip
+    out, kernel = a.new_empty((*lead, rows, columns)), compiled(_matrix, (shape, SHAPES[kind]))
+    # As many columns a thread as its registers hold.
+    each = WORD if wide or a.dtype is torch.float64 else 4 * WORD if kind == UPRIGHT else 2 * WORD
+    strips = math.prod(lead) * blocks(columns, each)
+    depth = min(strips * rows // _PROGRAMS + 1, WORD)
+    kernel(
+        strips * blocks(rows, depth), a, b, out, rows, columns, depth,
+        warps=1, A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b_width, WIDE=wide, MODE=mode, COLUMNS=each,
+    )  # fmt: skip
     return out
 
 
@@ -97,7 +98,7 @@ def _paired(
     A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr,
     WIDE: tl.constexpr, MODE: tl.constexpr,
 ) -> None:  # fmt: skip
-    i = tl.program_id(0).to(tl.int64) * _COLUMNS + tl.arange(0, _COLUMNS)
+    i = tl.program_id(0).to(tl.int64) * _PAIRS + tl.arange(0, _PAIRS)
     first, second = (
         read_figure(a, i, i < count, A_FMT, A_WIDTH, WIDE),
         read_figure(b, i, i < count, B_FMT, B_WIDTH, WIDE),
@@ -110,7 +111,7 @@ def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
     *lead, a_width = a.shape
     count, out = math.prod(lead), a.new_empty(lead)
     compiled(_paired, (shape, SHAPES[kind]))(
-        blocks(count, _COLUMNS), a, b, out, count,
+        blocks(count, _PAIRS), a, b, out, count,
         A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b.shape[-1], WIDE=wide, MODE=mode,
     )  # fmt: skip
     return out

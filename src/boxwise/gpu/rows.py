@@ -44,20 +44,22 @@ def _map(
 ) -> None:  # fmt: skip
     per_image = tl.cdiv(count, _ROWS).to(tl.int32)
     image = (tl.program_id(0) // per_image).to(tl.int64)
-    i = (tl.program_id(0) % per_image).to(tl.int64) * _ROWS + tl.arange(0, _ROWS)
-    mask = i < count
-    row = read_row(rows, image * count + i, mask, WIDTH)
+    first, i = (tl.program_id(0) % per_image).to(tl.int64) * _ROWS, tl.arange(0, _ROWS)
+    mask = i < tl.minimum(count - first, _ROWS).to(tl.int32)
+    row = read_row(rows + (image * count + first) * WIDTH, i, mask, WIDTH)
     anchor = row
     if anchors is not None:
-        which = i
-        if repeats != 1:
-            which = i // repeats
-        anchor = read_row(anchors, image * anchors_an_image + which, mask, ANCHOR_WIDTH)
+        anchors += image * anchors_an_image * ANCHOR_WIDTH
+        if repeats == 1:
+            anchor = read_row(anchors + first * ANCHOR_WIDTH, i, mask, ANCHOR_WIDTH)
+        else:
+            anchor = read_row(anchors, (first + i) // repeats, mask, ANCHOR_WIDTH)
     if sizes is None:
         size = (like(height, row[0]), like(width, row[0]))
     else:
         size = (like(tl.load(sizes + 2 * image), row[0]), like(tl.load(sizes + 2 * image + 1), row[0]))
-    write_row(out, image * count + i, mask, formula(row, anchor, size, numbers, *OPTIONS), OUT_WIDTH)
+    out += (image * count + first) * OUT_WIDTH
+    write_row(out, i, mask, formula(row, anchor, size, numbers, *OPTIONS), OUT_WIDTH)
 
 
 def map_rows(

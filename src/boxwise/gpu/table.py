@@ -64,14 +64,22 @@ def pack(flags: Block) -> Block:
     return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
 
 
-def pack_near(others: Extent, envelope: Extent) -> Block:
-    """For each of a block of envelopes, a word with a bit for each of WORD others that is not `apart` from it.
+def meet(a: Extent, b: Extent) -> Block:
+    """Not `apart`. On blocks the compiler makes twice the code of those four comparisons as of this one."""
+    gap = tl.maximum(tl.maximum(a[0] - b[2], b[0] - a[2]), tl.maximum(a[1] - b[3], b[1] - a[3]))
+    return ~(gap > 0.0)
 
-    The compiler makes twice the code of four comparisons as of this one.
-    """
-    across = tl.maximum(others[0][:, None] - envelope[2][None, :], envelope[0][None, :] - others[2][:, None])
-    down = tl.maximum(others[1][:, None] - envelope[3][None, :], envelope[1][None, :] - others[3][:, None])
-    return ~pack(tl.maximum(across, down) > 0.0)
+
+def pack_near(others: Extent, envelope: Extent) -> Block:
+    """For each of a block of envelopes, a word with a bit for each of WORD others that meets it."""
+    down = others[0][:, None], others[1][:, None], others[2][:, None], others[3][:, None]
+    across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
+    return pack(meet(down, across))
+
+
+def lowest_bits(count: Int) -> Block:
+    """A word in which the lowest `count` bits, at most WORD, are set."""
+    return tl.where(count < WORD, (1 << count) - 1, -1)
 
 
 def as_word(flags: Block) -> Block:
@@ -84,33 +92,25 @@ def near_bits(envelope: Extent, table: Pointer, pitch: Int, first: Int, end: Int
     k = tl.arange(0, WORD)
     count = tl.minimum(end - first, WORD).to(tl.int32)
     others = envelope_at(table + first, pitch, k, k < count)
-    return pack_near(others, envelope) & tl.where(count < WORD, (1 << count) - 1, -1)
+    return pack_near(others, envelope) & lowest_bits(count)
 
 
 def _tabulate(
-    a: Pointer, b: Pointer, table: Pointer, a_count: Int, pitch: Int,
-    A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr, WIDE: tl.constexpr,
-) -> None:  # fmt: skip
+    boxes: Pointer, table: Pointer, count: Int, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
+) -> None:
     i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
-    if tl.program_id(0) < tl.cdiv(a_count, _BOXES):
-        put_figure(table, pitch, i, i < a_count, read_figure(a, i, i < a_count, A_FMT, A_WIDTH, WIDE))
-    if b is not None:
-        mine = (i >= a_count) & (i < pitch)
-        put_figure(table, pitch, i, mine, read_figure(b, i - a_count, mine, B_FMT, B_WIDTH, WIDE))
+    put_figure(table, count, i, i < count, read_figure(boxes, i, i < count, FMT, WIDTH, WIDE))
 
 
 def new_table(boxes: Tensor, kind: int, wide: bool, columns: int) -> Tensor:
     return boxes.new_empty((4 + SHAPES[kind].FIELDS, columns), dtype=torch.float64 if wide else boxes.dtype)
 
 
-def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool, more: Tensor | None = None, more_fmt: int = 0) -> Tensor:
-    """The table of (..., D) boxes, followed by `more`."""
-    width, more_width = boxes.shape[-1], 0 if more is None else more.shape[-1]
+def tabulate(boxes: Tensor, fmt: int, kind: int, wide: bool) -> Tensor:
+    """The table of (..., D) boxes."""
+    width = boxes.shape[-1]
     count = boxes.numel() // width
-    pitch = count if more is None else count + more.numel() // more_width
-    table = new_table(boxes, kind, wide, pitch)
-    compiled(_tabulate, (shape, SHAPES[kind]))(
-        blocks(pitch, _BOXES), boxes, more, table, count, pitch,
-        A_FMT=fmt, A_WIDTH=width, B_FMT=more_fmt, B_WIDTH=more_width, WIDE=wide,
-    )  # fmt: skip
+    table = new_table(boxes, kind, wide, count)
+    kernel = compiled(_tabulate, (shape, SHAPES[kind]))
+    kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=width, WIDE=wide)
     return table
