@@ -100,6 +100,13 @@ def test_quads_on_a_small_grid(backend, rng):
     np.testing.assert_array_equal(result == 0, expected == 0)
 
 
+def test_devices_give_the_same_bits(cuda, rng):
+    """The GPU's reciprocal is a refined estimate, and its clamps are its own."""
+    a, b = random_boxes(rng, 1500, "obb_deg", 60), random_boxes(rng, 1500, "obb_deg", 60)
+    a[::3, 4], b[::5, 4] = 0, 90
+    np.testing.assert_array_equal(cuda.run(boxwise.iou, a, b, fmt="obb_deg"), boxwise.iou(a, b, fmt="obb_deg"))
+
+
 def test_a_tiny_box_lies_wholly_inside_a_huge_one(backend):
     tiny, huge = np.float32([[300, 200, 1e-4, 2e-4, 1]]), np.float32([[0, 0, 1e4, 2e4, 0.3]])
     assert backend.run(boxwise.iou, tiny, huge, mode="iof", fmt="obb") == 1

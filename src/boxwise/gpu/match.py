@@ -14,10 +14,9 @@ from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import exceeds
 from boxwise.gpu.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
-from boxwise.gpu.table import WORD, as_word, figure_at, near_bits, read_figure, tabulate
+from boxwise.gpu.table import figure_at, read_figure, tabulate
 from boxwise.gpu.tree import Arguments, build, search
-
-_ANCHORS = 128
+from boxwise.gpu.warp import WORD, as_word, near_rows, picked
 
 
 def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
@@ -62,39 +61,42 @@ def overlapping_pairs(
 
 
 def _match(
-    anchors: Pointer, table: Pointer, valid: Pointer, tops: Pointer, matches: Pointer, best: Pointer,
-    total: Int, anchors_an_image: Int, truths: Int, pitch: Int, low: Float, high: Float, least: Float,
-    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr,
+    anchors: Pointer, truths: Pointer, valid: Pointer, tops: Pointer, matches: Pointer, best: Pointer,
+    total: Int, anchors_an_image: Int, count: Int, low: Float, high: Float, least: Float,
+    FMT: tl.constexpr, WIDTH: tl.constexpr, TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each thread owns an anchor. With no `matches` this only raises `tops`, each truth's best IoU."""
-    per_image = tl.cdiv(total, _ANCHORS).to(tl.int32)
+    """Each thread of one warp owns an anchor. With no `matches` this only raises `tops`, each truth's best IoU."""
+    per_image = tl.cdiv(total, WORD).to(tl.int32)
     image = (tl.program_id(0) // per_image).to(tl.int64)
     # A pyramid's last anchors are its largest. They meet most truths, and so must not start last.
-    i = (per_image - 1 - tl.program_id(0) % per_image).to(tl.int64) * _ANCHORS + tl.arange(0, _ANCHORS)
+    i = (per_image - 1 - tl.program_id(0) % per_image).to(tl.int64) * WORD + tl.arange(0, WORD)
     anchor = read_figure(anchors, image * anchors_an_image + i, i < total, FMT, WIDTH, WIDE)
     own_best = (0.0 * shape.size(anchor)).to(anchors.dtype.element_ty)
-    winner, promoted = tl.full((_ANCHORS,), BACKGROUND, tl.int64), tl.zeros((_ANCHORS,), tl.int1)
+    winner, promoted = tl.full((WORD,), BACKGROUND, tl.int64), tl.zeros((WORD,), tl.int1)
     fallback = tl.full((), BACKGROUND, tl.int64)
-    table += image * truths
-    for first in range(0, truths, WORD):
-        k = first + tl.arange(0, WORD)
-        left = tl.load(table + k, k < truths, 0.0)
-        usable = (k < truths) & (left == left)
+    for first in range(0, count, WORD):
+        depth, place = tl.minimum(count - first, WORD).to(tl.int32), image * count + first
+        k = tl.arange(0, WORD)
+        truth = read_figure(truths, place + k, k < depth, TRUTH_FMT, TRUTH_WIDTH, WIDE)
+        envelope = shape.envelope(truth)
+        usable = (k < depth) & (envelope[0] == envelope[0])
         if valid is not None:
-            usable &= tl.load(valid + image * truths + k, k < truths, 0) != 0
+            usable &= tl.load(valid + place + k, k < depth, 0) != 0
+        if tops is not None:
+            own_tops = tl.load(tops + place + k, k < depth, 0.0)
         usable_bits = as_word(usable)
         fallback = tl.where((fallback < 0) & (usable_bits != 0), first + lowest_bit(usable_bits), fallback)
-        bits = near_bits(shape.envelope(anchor), table, pitch, first, truths) & usable_bits
-        bits = tl.where(shape.size(anchor) > 0.0, bits, 0)
+        bits = tl.where(shape.size(anchor) > 0.0, near_rows(envelope, shape.envelope(anchor), depth) & usable_bits, 0)
         for _ in range(tl.max(count_bits(bits))):
-            j = first + tl.maximum(lowest_bit(bits), 0)
-            iou = tl.where(bits != 0, like(ratio(figure_at(table, pitch, j), anchor, IOU), own_best), 0.0)
+            j = tl.maximum(lowest_bit(bits), 0)
+            iou = tl.where(bits != 0, like(ratio(picked(truth, j, shape.FIELDS), anchor, IOU), own_best), 0.0)
             bits &= bits - 1
-            winner, own_best = tl.where(iou > own_best, j, winner), tl.where(iou > own_best, iou, own_best)
+            winner, own_best = tl.where(iou > own_best, first + j, winner), tl.where(iou > own_best, iou, own_best)
             if tops is not None:
-                top = tl.load(tops + image * truths + j)
+                top = tl.gather(own_tops, j, 0)
                 if matches is None:
-                    tl.atomic_max(tops + image * truths + j, iou, iou > top, sem="relaxed")
+                    latest = tl.load(tops + place + j, iou > top, 1.0, volatile=True)  # far cheaper than an atomic
+                    tl.atomic_max(tops + place + j, iou, iou > latest, sem="relaxed")
                 promoted |= promotes(iou, top, least)
     if matches is not None:
         winner = tl.where(winner < 0, fallback, winner)
@@ -107,14 +109,14 @@ def assign(
     anchor_fmt: int, truth_fmt: int, kind: int, wide: bool, low: float, high: float, least: float,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.cpu.match.assign`."""
-    (*lead, count, _), (*own, total, width) = truths.shape, anchors.shape
-    batch, table = math.prod(lead), tabulate(truths, truth_fmt, kind, wide)
+    (*lead, count, truth_width), (*own, total, width) = truths.shape, anchors.shape
+    batch = math.prod(lead)
     results = anchors.new_empty((*lead, total), dtype=torch.int64), anchors.new_empty((*lead, total))
     tops = anchors.new_zeros((batch, count)) if least <= 1 else None
     for outputs in (results,) if tops is None else ((None, None), results):
         compiled(_match, (shape, SHAPES[kind]))(
-            batch * blocks(total, _ANCHORS), anchors, table, valid, tops, *outputs,
-            total, total if own else 0, count, batch * count, low, high, least,
-            FMT=anchor_fmt, WIDTH=width, WIDE=wide,
+            batch * blocks(total, WORD), anchors, truths, valid, tops, *outputs,
+            total, total if own else 0, count, low, high, least,
+            warps=1, FMT=anchor_fmt, WIDTH=width, TRUTH_FMT=truth_fmt, TRUTH_WIDTH=truth_width, WIDE=wide,
         )  # fmt: skip
     return results

@@ -7,42 +7,16 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import Extent
 from boxwise.formulas.overlap import GIOU, overlap
-from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES, UPRIGHT
-from boxwise.gpu.compiler import Block, Int, Int32, Pointer, blocks, compiled
+from boxwise.gpu.compiler import Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
-from boxwise.gpu.table import WORD, lowest_bits, meet, read_figure
+from boxwise.gpu.table import read_figure
+from boxwise.gpu.warp import WORD, near_rows, picked
 
 _PAIRS = 128
 _PROGRAMS = 2048  # a small matrix is cut into shallow tiles, so as to have this many
-_TESTED = 8  # rows whose envelopes are tested in one go
 _DENSE_FROM = 29  # near rows of a tile, from which it is quicker to take them all
-
-
-def _picked(values: Figure, k: Block, COUNT: tl.constexpr) -> Figure:
-    """Take element `k` of the first COUNT blocks of a tuple, from the thread that holds it. The rest are not used."""
-    picked = (tl.gather(values[0], k, 0),)  # type: Figure
-    for field in tl.static_range(1, 8):
-        if field < COUNT:
-            picked += (tl.gather(values[field], k, 0),)
-        else:
-            picked += (picked[0],)
-    return picked
-
-
-def _near_rows(rows: Extent, columns: Extent, depth: Int32) -> Block:
-    """For each column a bit for each row that it meets; all of them, if the first few rows show a crowd."""
-    bits, first = tl.zeros(columns[0].shape, tl.int32), tl.zeros((), tl.int32)
-    while first < depth:
-        for row in tl.static_range(_TESTED):
-            k = first + tl.full((1,), row, tl.int32)
-            bits |= tl.where(meet(_picked(rows, k, 4), columns), 1 << k, 0)
-        first += _TESTED
-        if (first == _TESTED) & (tl.sum(count_bits(bits)) >= (_TESTED - 1) * bits.shape[0]):
-            bits, first = bits | -1, first + WORD
-    return bits & lowest_bits(depth)
 
 
 def _matrix(
@@ -60,7 +34,7 @@ def _matrix(
     column = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
     out += (image * rows + first) * columns + j
     if shape.WORTH_SKIPPING and MODE < GIOU:
-        bits = tl.where(mine, _near_rows(shape.envelope(row), shape.envelope(column), depth), 0)
+        bits = tl.where(mine, near_rows(shape.envelope(row), shape.envelope(column), depth), 0)
         most = tl.max(count_bits(bits))
         if most < tl.minimum(_DENSE_FROM, depth):
             zeros = out
@@ -70,11 +44,11 @@ def _matrix(
             tl.debug_barrier()
             for _ in range(most):
                 k = tl.maximum(lowest_bit(bits), 0)
-                tl.store(out + k * columns, overlap(_picked(row, k, shape.FIELDS), column, MODE), bits != 0)
+                tl.store(out + k * columns, overlap(picked(row, k, shape.FIELDS), column, MODE), bits != 0)
                 bits &= bits - 1
             depth -= depth
     for each in range(depth):
-        tl.store(out, overlap(_picked(row, tl.full((1,), each, tl.int32), shape.FIELDS), column, MODE), mine)
+        tl.store(out, overlap(picked(row, tl.full((1,), each, tl.int32), shape.FIELDS), column, MODE), mine)
         out += columns
 
 

@@ -13,14 +13,16 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.formulas import shape
+from boxwise.formulas.boxes import Extent
 from boxwise.formulas.overlap import IOU, ratio
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import exceeds
 from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.ranking import ranked
-from boxwise.gpu.table import WORD, envelope_at, figure_at, pack, pack_near
+from boxwise.gpu.table import envelope_at, figure_at
 from boxwise.gpu.tree import Arguments, build, search
+from boxwise.gpu.warp import WORD, meet
 
 _COMPARED = 32  # one warp, so that threads wait only for their neighbours
 _CHUNK = 2048
@@ -28,6 +30,18 @@ _STEP = 256  # boxes that settle together
 _KEPT_SLICES = 64  # programs that share the kept boxes, for each block of a chunk
 _TREE_FROM = 1 << 15  # boxes that may be kept; with fewer, comparing with them all is quicker
 _SEARCHERS, _FIRST_SHARE = 4, 0x11111111  # warps that search for one box, and the leaves of the first
+
+
+def _pack(flags: Block) -> Block:
+    """(WORD, N) flags to N words."""
+    return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
+
+
+def _pack_near(others: Extent, envelope: Extent) -> Block:
+    """For each of a block of envelopes, a word with a bit for each of WORD others that meets it."""
+    down = others[0][:, None], others[1][:, None], others[2][:, None], others[3][:, None]
+    across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
+    return _pack(meet(down, across))
 
 
 def _compare(
@@ -52,10 +66,10 @@ def _compare(
         for word in range(first, end, _KEPT_SLICES * WORD):
             k = word + tl.arange(0, WORD)
             others = tl.where(against_kept, tl.load(live + k, against_kept & (k < end), 0), k)
-            bits = pack_near(envelope_at(table, pitch, others, k < end), envelope)
+            bits = _pack_near(envelope_at(table, pitch, others, k < end), envelope)
             if groups is not None:
                 own_group = tl.load(groups + image * count + rank, alive, 0)
-                bits &= pack(tl.load(groups + image * count + others, k < end, 0)[:, None] == own_group[None, :])
+                bits &= _pack(tl.load(groups + image * count + others, k < end, 0)[:, None] == own_group[None, :])
             better = tl.minimum(tl.maximum(tl.where(against_kept, end, tl.minimum(rank, end)) - word, 0), WORD)
             bits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0)
             hits = tl.zeros((_COMPARED,), tl.int32)
@@ -178,8 +192,8 @@ def nms_padded(
     if batch == 1 or min(count, max_keep) <= _TREE_FROM:
         return _greedy(boxes, scores, groups, batch, count, *options)
     images = zip(boxes, scores, [None] * batch if groups is None else groups, strict=True)
-    kept, counts = zip(*(_greedy(*image, 1, count, *options) for image in images), strict=True)
-    return torch.cat(kept), torch.cat(counts)
+    results = [_greedy(own, own_scores, own_groups, 1, count, *options) for own, own_scores, own_groups in images]
+    return torch.cat([kept for kept, _ in results]), torch.cat([counts for _, counts in results])
 
 
 def nms(

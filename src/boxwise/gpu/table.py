@@ -1,4 +1,4 @@
-"""Figures as columns, and the test that finds which of them a block of figures may touch.
+"""Figures as columns.
 
 A table has a row for each side of the envelope and then one for each field of the figure.
 """
@@ -14,9 +14,6 @@ from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES
 from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
 from boxwise.gpu.rows import read_row
-
-WORD = 32
-"""So many envelopes are tested at a time, one bit each."""
 
 _BOXES = 128
 
@@ -57,42 +54,6 @@ def figure_at(table: Pointer, pitch: Int, j: Block) -> Figure:
         else:
             figure += (like(0.0, figure[0]),)
     return figure
-
-
-def pack(flags: Block) -> Block:
-    """(WORD, N) flags to N words."""
-    return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
-
-
-def meet(a: Extent, b: Extent) -> Block:
-    """Not `apart`. On blocks the compiler makes twice the code of those four comparisons as of this one."""
-    gap = tl.maximum(tl.maximum(a[0] - b[2], b[0] - a[2]), tl.maximum(a[1] - b[3], b[1] - a[3]))
-    return ~(gap > 0.0)
-
-
-def pack_near(others: Extent, envelope: Extent) -> Block:
-    """For each of a block of envelopes, a word with a bit for each of WORD others that meets it."""
-    down = others[0][:, None], others[1][:, None], others[2][:, None], others[3][:, None]
-    across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
-    return pack(meet(down, across))
-
-
-def lowest_bits(count: Int) -> Block:
-    """A word in which the lowest `count` bits, at most WORD, are set."""
-    return tl.where(count < WORD, (1 << count) - 1, -1)
-
-
-def as_word(flags: Block) -> Block:
-    """WORD flags to one word."""
-    return tl.sum(tl.where(flags, 1 << tl.arange(0, WORD), 0))
-
-
-def near_bits(envelope: Extent, table: Pointer, pitch: Int, first: Int, end: Int) -> Block:
-    """For each of a block of envelopes, a bit for each column from `first`, short of `end`, that meets it."""
-    k = tl.arange(0, WORD)
-    count = tl.minimum(end - first, WORD).to(tl.int32)
-    others = envelope_at(table + first, pitch, k, k < count)
-    return pack_near(others, envelope) & lowest_bits(count)
 
 
 def _tabulate(

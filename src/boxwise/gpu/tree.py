@@ -11,7 +11,8 @@ from boxwise.formulas.boxes import INFINITY, Extent
 from boxwise.formulas.overlap import apart
 from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
 from boxwise.gpu.primitives import lowest_bit
-from boxwise.gpu.table import WORD, as_word, envelope_at
+from boxwise.gpu.table import envelope_at
+from boxwise.gpu.warp import WORD, as_word
 
 Tree = Any
 """The envelopes in their order, those of each WORD of them (leaves), those of each WORD of leaves, and that order."""

@@ -1,0 +1,48 @@
+"""What the threads of one warp do together: each holds one of WORD rows, and shows it to the others in turn."""
+
+import triton.language as tl
+
+from boxwise.formulas.boxes import Extent
+from boxwise.formulas.shape import Figure
+from boxwise.gpu.compiler import Block, Int32
+from boxwise.gpu.primitives import count_bits
+
+WORD = 32
+"""So many envelopes are tested at a time, one bit each."""
+
+_TESTED = 8  # rows whose envelopes are tested in one go
+
+
+def as_word(flags: Block) -> Block:
+    """WORD flags to one word."""
+    return tl.sum(tl.where(flags, 1 << tl.arange(0, WORD), 0))
+
+
+def meet(a: Extent, b: Extent) -> Block:
+    """Not `apart`. On blocks the compiler makes twice the code of those four comparisons as of this one."""
+    gap = tl.maximum(tl.maximum(a[0] - b[2], b[0] - a[2]), tl.maximum(a[1] - b[3], b[1] - a[3]))
+    return ~(gap > 0.0)
+
+
+def picked(values: Figure, k: Block, COUNT: tl.constexpr) -> Figure:
+    """Take element `k` of the first COUNT blocks of a tuple, from the thread that holds it. The rest are not used."""
+    taken = (tl.gather(values[0], k, 0),)  # type: Figure
+    for field in tl.static_range(1, 8):
+        if field < COUNT:
+            taken += (tl.gather(values[field], k, 0),)
+        else:
+            taken += (taken[0],)
+    return taken
+
+
+def near_rows(rows: Extent, columns: Extent, depth: Int32) -> Block:
+    """For each column a bit for each row that it meets; all of them, if the first few rows show a crowd."""
+    bits, first = tl.zeros(columns[0].shape, tl.int32), tl.zeros((), tl.int32)
+    while first < depth:
+        for row in tl.static_range(_TESTED):
+            k = first + tl.full((1,), row, tl.int32)
+            bits |= tl.where(meet(picked(rows, k, 4), columns), 1 << k, 0)
+        first += _TESTED
+        if (first == _TESTED) & (tl.sum(count_bits(bits)) >= (_TESTED - 1) * bits.shape[0]):
+            bits, first = bits | -1, first + WORD
+    return bits & tl.where(depth < WORD, (1 << depth) - 1, -1)
