@@ -1,6 +1,7 @@
 """Threads, data loaders and distributed training."""
 
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +55,29 @@ def test_an_error_in_one_chunk_stops_the_rest(three_threads):
     with pytest.raises(KeyboardInterrupt):
         parallel(kernel, 5000, 1e9)
     assert len(started) < 5000
+
+
+def test_an_error_in_a_helper_reaches_the_caller(three_threads):
+    caller, failed = threading.get_ident(), threading.Event()
+
+    def kernel(start, stop):
+        if threading.get_ident() == caller:
+            failed.wait(60)
+        else:
+            failed.set()
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        parallel(kernel, 100, 1e9)
+
+
+@pytest.mark.parametrize(("count", "item_ns"), [(1, 1e9), (17, 1e5), (1000, 1e9), (10**6, 3)])
+def test_chunks_cover_each_item_once(three_threads, count, item_ns):
+    boxwise.set_num_threads(16)
+    ranges = []
+    parallel(lambda *own: ranges.append(own), count, item_ns)
+    starts, stops = zip(*sorted(ranges), strict=True)
+    assert (*starts, count) == (0, *stops)
 
 
 def test_eight_threads_at_once(backend, three_threads):
