@@ -1,5 +1,6 @@
 import itertools
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -163,3 +164,13 @@ def test_the_least_rectangle_refuses_a_gradient_only_at_backward(tensors, rng):
 def test_bad_arguments(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+def test_sine_and_cosine_are_within_one_unit_in_the_last_place(rng):
+    sizes = np.concatenate([10 ** rng.uniform(-3, 3, 600), np.arange(1, 700, 3) * np.pi / 4, [0, 1e-9, 512, 1e22, 1e300]])
+    boxes = np.zeros((len(sizes), 5))
+    boxes[:, 2], boxes[:, 4] = 2, sizes * rng.choice([-1, 1], len(sizes))
+    with mpmath.workprec(100):
+        for angle, corner in zip(boxes[:, 4], boxwise.convert(boxes, "obb", "quad")[:, 2:4], strict=True):
+            for value, exact in zip(corner, mpmath.cos_sin(angle), strict=True):
+                assert abs(mpmath.mpf(value) - exact) < np.spacing(abs(value))

@@ -89,6 +89,14 @@ def test_shared_edges_and_zero_sizes_stay_finite(tensors, rng, fmt, mode):
     assert all(part.isfinite().all() for part in (values, *torch.autograd.grad(values.sum(), inputs)))
 
 
+def test_many_pairs_get_the_gradients_of_the_diagonal(rng):
+    a, b = (torch.from_numpy(random_boxes(rng, 555, "obb", 60)).requires_grad_() for _ in range(2))
+    weights = torch.from_numpy(rng.random(555, np.float32))
+    paired = torch.autograd.grad(boxwise.iou(a, b, paired=True, fmt="obb"), (a, b), weights)
+    diagonal = torch.autograd.grad(boxwise.iou(a, b, fmt="obb").diagonal(), (a, b), weights)
+    torch.testing.assert_close(paired, diagonal, rtol=0, atol=0)
+
+
 def test_descent_brings_boxes_together(tensors, rng):
     if tensors.interpreted:
         pytest.skip("hundreds of launches are too slow for the interpreter")

@@ -19,7 +19,9 @@ def assert_pairs(result, overlaps, min_iou):
 
 
 @pytest.mark.parametrize("fmt", PAIRINGS, ids=str)
-def test_pairs_are_the_entries_of_the_matrix(backend, rng, fmt):
+def test_pairs_are_the_entries_of_the_matrix(backend, rng, monkeypatch, fmt):
+    if backend.name == "torch":  # through the tree, as many boxes go
+        monkeypatch.setattr("boxwise.cpu.match._FEW_PAIRS", 0)
     a, b = random_boxes(rng, 3, fmt[0]), random_boxes(rng, 40, fmt[1], 200)
     overlaps = matrix(a, b, fmt).round(12)
     for min_iou in (0.0, 0.1):

@@ -134,6 +134,14 @@ def test_upright_boxes_give_torchvisions_very_bits(backend, rng):
     np.testing.assert_array_equal(backend.run(boxwise.iou, a, b), expected)
 
 
+@pytest.mark.parametrize("mode", ["iou", "giou"])
+def test_a_matrix_in_fresh_pages_is_the_same(rng, monkeypatch, mode):
+    a, b = random_boxes(rng, 20, "obb", 400), random_boxes(rng, 600, "obb", 400)
+    expected = boxwise.iou(a[:, None], b, mode=mode, paired=True, fmt="obb")
+    monkeypatch.setattr("boxwise.cpu.overlap._FRESH_PAGES", 0)
+    np.testing.assert_array_equal(boxwise.iou(a, b, mode=mode, fmt="obb"), expected)
+
+
 def test_leading_axes_broadcast(backend, rng):
     a, b = random_boxes(rng, 4, "xyxy").reshape(2, 1, 2, 4), random_boxes(rng, 15, "xyxy").reshape(3, 5, 4)
     expected = [[reference.matrix(p[0], q, "xyxy") for q in b] for p in a]

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 
-import numba
 import pytest
 
 import boxwise
@@ -33,8 +32,8 @@ def test_a_later_process_loads_a_kernel_without_the_compiler(tmp_path):
 def test_helpers_compile_whether_or_not_numba_is_as_expected(changed, monkeypatch):
     if changed:
         monkeypatch.setattr(shortcuts._HelperLibrary, "_optimize_functions", lambda self: None)
-    helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **shortcuts.HELPER_OPTIONS)(lambda x: 2 * x)
-    assert numba.njit(**shortcuts.KERNEL_OPTIONS)(lambda x: helper(x) + 1)(3) == 7
+    helper = shortcuts.helper_jit(lambda x: 2 * x, forceinline=True, no_cpython_wrapper=True)
+    assert shortcuts.kernel_jit(lambda x: helper(x) + helper(1))(3) == 8
     (result,) = helper.overloads.values()
     assert isinstance(result.library, shortcuts._HelperLibrary) != changed
     assert gc.isenabled()

@@ -25,6 +25,7 @@ def both_cpu_routes(request, monkeypatch):
     """CPU tensors always go through the tree, and NumPy arrays only when there are many."""
     if "backend" in request.fixturenames and request.getfixturevalue("backend").name == "torch":
         monkeypatch.setattr("boxwise.cpu.suppress._FEW", 0)
+        monkeypatch.setattr("boxwise.cpu.soften._FEW", 0)
 
 
 def scene(seed, count, fmt, dtype=np.float32, span=150):
@@ -81,9 +82,44 @@ def test_kept_boxes_suppress_through_the_tree(triton, rng, small_chunks, monkeyp
         np.testing.assert_array_equal(part, wanted)
 
 
+@pytest.mark.parametrize("fmt", ["xyxy", "xywh", "obb", "quad"])
+@pytest.mark.parametrize("layout", ["mixed sizes", "far from the origin", "outliers", "tiny"])
+def test_the_cpu_indices_miss_no_rival(rng, monkeypatch, fmt, layout):
+    count = 1200
+    boxes = np.repeat(rng.uniform([0, 0, 2, 2, -3], [300, 300, 9, 9, 3], (count // 6, 5)), 6, 0)
+    if layout == "mixed sizes":
+        boxes[:, 2:4] = np.repeat(np.exp(rng.uniform(0, 7, (count // 6, 2))), 6, 0)
+    boxes += rng.normal(0, [0.5, 0.5, 0, 0, 0.05], boxes.shape)
+    boxes[:, 2:4] *= rng.uniform(0.7, 1.3, (count, 2))
+    if layout == "far from the origin":
+        boxes[:, :2] += 2**23
+    elif layout == "outliers":
+        boxes[::7, :2], boxes[::11, 2:4] = 3e38, 1e30
+    elif layout == "tiny":
+        boxes[:, :4] *= 1e-18
+    with np.errstate(over="ignore"):
+        boxes = stored(boxes, fmt, np.float32)
+    scores, groups = rng.random(count, np.float32).round(2), rng.integers(0, 2, count)
+    order = np.argsort(-scores, kind="stable")
+    rivals = np.where(groups[:, None] == groups, boxwise.iou(boxes, boxes, fmt=fmt), 0)
+    for threshold in (0.0, 0.3, 0.7):
+        expected, gone = [], ~np.isfinite(boxes).all(1)
+        for i in order:
+            if not gone[i]:
+                expected.append(i)
+                gone |= rivals[i] > threshold
+        for few, max_keep in ((count, None), (0, None), (count // 2, 100)):
+            monkeypatch.setattr("boxwise.cpu.suppress._FEW", few)
+            kept = boxwise.nms(boxes, scores, threshold, groups=groups, max_keep=max_keep, fmt=fmt)
+            assert kept.tolist() == expected[:max_keep]
+
+
 def test_scores_that_differ_only_in_float64(backend):
     boxes = stored([[0, 0, 4, 4, 0]] * 3, "quad", np.float64)
     assert backend.run(boxwise.nms, boxes, np.array([1, 1 + 1e-12, 1]), 0.5).tolist() == [1]
+    scores = np.arange(50) % 3 - 1 + np.arange(50) % 7 * 1e-12
+    kept = backend.run(boxwise.nms, np.repeat(boxes[:1], 50, 0), scores, 1.0)
+    np.testing.assert_array_equal(kept, np.argsort(-scores, kind="stable"))
 
 
 def test_padded_batches(backend):

@@ -14,9 +14,9 @@ from boxwise.cpu import primitives as cpu_primitives
 from boxwise.formulas import primitives
 
 try:
-    from boxwise.cpu.shortcuts import HELPER_OPTIONS, KERNEL_OPTIONS, load_quickly
+    from boxwise.cpu.shortcuts import helper_jit, kernel_jit
 except ImportError:  # a Numba that is laid out differently
-    HELPER_OPTIONS, KERNEL_OPTIONS, load_quickly = {}, {}, lambda kernel: kernel
+    helper_jit = kernel_jit = numba.njit
 
 # Kernels allocate nothing, so they need no reference counts, which would keep loops from vectorising.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -39,8 +39,7 @@ def _with_narrow_literals(function: FunctionType) -> FunctionType:
 
 
 def _inline(function: FunctionType) -> Any:
-    twin = _with_narrow_literals(function)
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **HELPER_OPTIONS)(twin)
+    return helper_jit(_with_narrow_literals(function), forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 @functools.cache
@@ -70,6 +69,6 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
     variant = [stand_in.__name__.rpartition(".")[2] for _, stand_in in substitutes]
     twin.__qualname__ = "_".join([function.__name__, *variant, _source_digest()])
     try:
-        return load_quickly(numba.njit(nogil=True, cache=True, **_OPTIONS, **KERNEL_OPTIONS)(twin))
+        return kernel_jit(twin, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(nogil=True, **_OPTIONS, **KERNEL_OPTIONS)(twin)
+        return kernel_jit(twin, nogil=True, **_OPTIONS)

@@ -3,14 +3,24 @@
 import numpy as np
 
 from boxwise.core.threads import parallel
-from boxwise.cpu.compiler import compiled
-from boxwise.cpu.rows import read_row, write_row
-from boxwise.cpu.table import envelope_at, figure_at, tabulate
+from boxwise.cpu.overlap import for_mode
+from boxwise.cpu.rows import as_one_image, read_row, write_row
+from boxwise.cpu.table import (
+    TILE,
+    envelope_at,
+    figure_at,
+    fill_tile,
+    new_run,
+    new_tile,
+    precision,
+    tabulate,
+    whole_vectors,
+)
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import row_like, zero_row
+from boxwise.formulas.boxes import Row, row_like, zero_row
 from boxwise.formulas.gradient import add_gradient
 from boxwise.formulas.overlap import GIOU, apart
-from boxwise.formulas.shapes import SHAPES
+from boxwise.formulas.primitives import Real, minimum, where
 
 
 def _sum_rows(
@@ -29,12 +39,45 @@ def _sum_rows(
         write_row(out, image, i, total)
 
 
+def _row_at(rows: np.ndarray, j: int) -> Row:
+    return rows[0, j], rows[1, j], rows[2, j], rows[3, j], rows[4, j], rows[5, j], rows[6, j], rows[7, j]
+
+
+def _put_row(rows: np.ndarray, j: int, row: Row) -> None:
+    rows[0, j], rows[1, j], rows[2, j], rows[3, j], rows[4, j], rows[5, j], rows[6, j], rows[7, j] = row
+
+
+def _paired(
+    start: int, stop: int, weights: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray,
+    a_fmt: int, b_fmt: int, mode: int, model: Real,
+) -> None:  # fmt: skip
+    rows, firsts, seconds, shares = new_tile(model), new_tile(model), new_tile(model), new_run(model)
+    for first in range(start, stop, TILE):
+        count = minimum(TILE, stop - first)
+        fill_tile(firsts, a, 0, first, count, a_fmt, model)
+        fill_tile(seconds, b, 0, first, count, b_fmt, model)
+        for j in range(whole_vectors(count)):
+            i = first + minimum(j, count - 1)
+            _put_row(rows, j, row_like(read_row(a, 0, i), model))
+            shares[j] = weights[i]
+        for j in range(whole_vectors(count)):
+            weight = where((mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[j])
+            figure, other = figure_at(firsts, j), figure_at(seconds, j)
+            _put_row(rows, j, add_gradient(zero_row(model), weight, _row_at(rows, j), a_fmt, figure, other, mode))
+        for j in range(count):
+            write_row(out, 0, first + j, _row_at(rows, j))
+
+
 def iou_gradient(
     weights: np.ndarray, a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int
 ) -> np.ndarray:
     """The gradient by (B, N, D) boxes `a` of their matrix with (B, M, D') boxes, summed with (B, N, M) weights."""
     batch, rows, columns = weights.shape
-    out, kernel = np.empty_like(a), compiled(_sum_rows, (shape, SHAPES[kind]))
-    table = tabulate(b, b_fmt, kind, wide)
-    parallel(kernel, batch * rows, 150 + 20 * columns, np.ascontiguousarray(weights), a, table, out, a_fmt, mode)
+    out, weights = np.empty_like(a), np.ascontiguousarray(weights)
+    if rows == columns == 1:
+        arrays = weights.ravel(), as_one_image(a), as_one_image(b), as_one_image(out)
+        parallel(for_mode(_paired, kind, mode), batch, 80, *arrays, a_fmt, b_fmt, mode, precision(a, wide))
+    else:
+        kernel, table = for_mode(_sum_rows, kind, mode), tabulate(b, b_fmt, kind, wide)
+        parallel(kernel, batch * rows, 150 + 20 * columns, weights, a, table, out, a_fmt, mode)
     return out

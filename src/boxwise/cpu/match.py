@@ -1,15 +1,15 @@
 """Overlap without the matrix: the pairs that meet, and each anchor's best truth."""
 
-import threading
-
 import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.overlap import PAIR_NS
+from boxwise.cpu.overlap import PAIR_NS, iou_matrix
 from boxwise.cpu.rows import as_images
 from boxwise.cpu.table import (
+    DENSE,
     LANES,
+    TABLE_ROWS,
     TILE,
     bounds,
     envelope_at,
@@ -18,19 +18,24 @@ from boxwise.cpu.table import (
     found_ratios,
     new_run,
     new_tile,
+    precision,
+    put_figure,
     read_figure,
     row_ratios,
-    tabulate,
 )
 from boxwise.cpu.tree import Tree, build, search
 from boxwise.formulas import shape
+from boxwise.formulas.boxes import NAN
 from boxwise.formulas.match import BACKGROUND, promotes, verdict
 from boxwise.formulas.overlap import IOU, apart
-from boxwise.formulas.primitives import like, where
+from boxwise.formulas.primitives import Real, like, maximum, minimum, where
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import exceeds
 
 _BUFFER = 1 << 16
+_FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
+_ALL_VALID = np.empty(0, bool)
+_NO_PEAKS = {np.dtype(kind): np.empty((0, 0), kind) for kind in (np.float32, np.float64)}
 
 
 def _list_pairs(
@@ -55,7 +60,12 @@ def overlapping_pairs(
     a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, min_iou: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(N, D) and (M, D') boxes to the rows, columns and values of their matrix above `min_iou`, in order."""
-    a, b, columns = a[None], b[None], len(b)
+    columns = len(b)
+    if 0 < len(a) * columns <= _FEW_PAIRS:
+        values = iou_matrix(a, b, a_fmt, b_fmt, kind, wide, IOU).ravel()
+        (cells,) = (values > min_iou).nonzero()
+        return *np.divmod(cells, columns), values[cells]
+    a, b = a[None], b[None]
     tree = build(b, np.arange(columns), np.empty(0, np.int64), b_fmt, kind, wide)
     kernel = compiled(_list_pairs, (shape, SHAPES[kind]))
     parts = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}
@@ -74,43 +84,84 @@ def overlapping_pairs(
     return *np.divmod(cells, max(columns, 1)), values
 
 
+def _tabulate_truths(table: np.ndarray, truths: np.ndarray, valid: np.ndarray, image: int, fmt: int) -> int:
+    """Fill the table, with a left side of NaN for truths that take no part. Returns the first that does."""
+    count, first = truths.shape[1], BACKGROUND
+    for j in range(count):
+        put_figure(table, j, read_figure(truths, image, j, fmt, table[0, j]))
+        if len(valid) and not valid[image * count + j]:
+            table[0, j] = NAN
+        if first < 0 and table[0, j] == table[0, j]:
+            first = j
+    return first
+
+
+def _improve(
+    best: np.ndarray, winners: np.ndarray, count: int, truth: int, hits: int, found: np.ndarray, values: np.ndarray
+) -> Real:
+    """Give a truth the anchors that it overlaps more than any before it did. Returns its best IoU."""
+    peak = np.int64(0)  # as bits, whose maximum vectorises
+    for k in range(count if hits == DENSE else 0):
+        iou = like(values[k], best[k])
+        winners[k], best[k] = where(iou > best[k], truth, winners[k]), maximum(iou, best[k])
+        peak = maximum(peak, np.float64(maximum(iou, 0.0)).view(np.int64))
+    top = like(np.int64(peak).view(np.float64), best[0])
+    for k in range(hits):
+        iou, at = like(values[k], top), np.uint64(found[k])
+        winners[at], best[at] = where(iou > best[at], truth, winners[at]), maximum(iou, best[at])
+        top = maximum(iou, top)
+    return top
+
+
 def _match(
-    start: int, stop: int, anchors: np.ndarray, table: np.ndarray, usable: np.ndarray, tops: np.ndarray,
-    matches: np.ndarray, best: np.ndarray, fmt: int, low: float, high: float, least: float, measuring: bool,
+    start: int, stop: int, anchors: np.ndarray, truths: np.ndarray, valid: np.ndarray, table: np.ndarray,
+    peaks: np.ndarray, tops: np.ndarray, matches: np.ndarray, best: np.ndarray,
+    anchor_fmt: int, truth_fmt: int, low: float, high: float, least: float,
 ) -> None:  # fmt: skip
-    """An item is one tile of one image's anchors. `tops` is each truth's best IoU, which `measuring` only raises."""
-    model = table[0, 0]
-    tile, values, winners, promoted = new_tile(model), new_run(model), new_run(0), new_run(False)
-    found, near, near_values = new_run(0), new_tile(model), new_run(model)
-    total, truths = anchors.shape[1], usable.shape[1]
-    tiles = (total + TILE - 1) // TILE
+    """An item is one tile of one image's anchors. `valid` is flat, or empty.
+
+    Promotion takes two passes. The first leaves in `peaks` each truth's best IoU with each tile, and no verdict. The
+    second has `tops`, the best with any tile, and looks again only where the two are equal.
+    """
+    model, total, count = table[0, 0], anchors.shape[1], truths.shape[1]
+    tile, found, values, near, promoted = new_tile(model), new_run(0), new_run(model), new_tile(model), new_run(False)
+    tiles, second_pass, fallback = (total + TILE - 1) // TILE, len(tops) > 0, BACKGROUND
     for item in range(start, stop):
         image, first = item // tiles, item % tiles * TILE
-        count, own_best = min(TILE, total - first), best[image, first:]
-        fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, count, fmt, model)
-        region, fallback = bounds(tile, 0, count), BACKGROUND
-        for k in range(count):
-            own_best[k], winners[k], promoted[k] = 0.0 * shape.size(figure_at(tile, k)), BACKGROUND, False
-        for j in range(truths):
-            if usable[image, j] and fallback < 0:
-                fallback = j
-            if not usable[image, j] or apart(envelope_at(table, image * truths + j), region):
-                continue
-            row_ratios(figure_at(table, image * truths + j), tile, count, IOU, values, found, near, near_values)
-            top, beaten = tops[image, j], False
-            for k in range(count):
-                iou = like(values[k], top)
-                better = iou > own_best[k]
-                own_best[k], winners[k] = where(better, iou, own_best[k]), where(better, j, winners[k])
-                promoted[k] |= promotes(iou, top, least)
-                beaten |= iou > top
-            if measuring and beaten:
-                for k in range(count):
-                    if values[k] > tops[image, j]:
-                        tops[image, j] = values[k]
-        for k in range(count):
-            winner = winners[k] if winners[k] >= 0 else fallback
-            matches[image, first + k] = verdict(winner, own_best[k], promoted[k], low, high)
+        if item == start or first == 0:
+            fallback = _tabulate_truths(table, truths, valid, image, truth_fmt)
+        size, winners, own_best, wanted = (
+            minimum(TILE, total - first),
+            matches[image, first:],
+            best[image, first:],
+            True,
+        )
+        if second_pass:
+            wanted = False
+            for j in range(count):
+                wanted |= promotes(peaks[item, j], tops[image, j], least)
+        for k in range(size):
+            promoted[k] = False
+        if wanted:
+            fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, size, anchor_fmt, model)
+            region = bounds(tile, 0, size)
+            for k in range(0 if second_pass else size):
+                own_best[k], winners[k] = 0.0 * shape.size(figure_at(tile, k)), fallback
+            for j in range(count):
+                if second_pass and not promotes(peaks[item, j], tops[image, j], least):
+                    continue
+                if table[0, j] != table[0, j] or apart(envelope_at(table, j), region):
+                    continue
+                hits = row_ratios(figure_at(table, j), tile, size, IOU, found, values, near)
+                if second_pass:
+                    for k in range(size if hits == DENSE else hits):
+                        promoted[k if hits == DENSE else found[k]] |= like(values[k], own_best[0]) == tops[image, j]
+                else:
+                    peak = _improve(own_best, winners, size, j, hits, found, values)
+                    if len(peaks):
+                        peaks[item, j] = peak
+        for k in range(size if second_pass or not len(peaks) else 0):
+            winners[k] = verdict(winners[k], own_best[k], promoted[k], low, high)
 
 
 def assign(
@@ -123,21 +174,17 @@ def assign(
     """
     lead, anchors, truths = truths.shape[:-2], as_images(anchors), as_images(truths)
     (batch, count, _), total = truths.shape, anchors.shape[1]
-    table = tabulate(truths, truth_fmt, kind, wide)
-    usable = ~np.isnan(table[0, :-1]).reshape(batch, count)
-    if valid is not None:
-        usable &= valid.reshape(batch, count)
-    matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), anchors.dtype)
-    tops, merging = np.zeros((batch, count), anchors.dtype), threading.Lock()
-    kernel = compiled(_match, (shape, SHAPES[kind]))
+    tiles, dtype, flat_valid = -(-total // TILE), anchors.dtype, _ALL_VALID if valid is None else valid.ravel()
+    matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), dtype)
+    kernel, none = compiled(_match, (shape, SHAPES[kind])), _NO_PEAKS[dtype]
+    options = anchor_fmt, truth_fmt, low, high, least
 
-    def match(start: int, stop: int, measuring: bool) -> None:
-        own_tops = np.zeros_like(tops) if measuring else tops
-        kernel(start, stop, anchors, table, usable, own_tops, matches, best, anchor_fmt, low, high, least, measuring)
-        if measuring:
-            with merging:
-                np.maximum(tops, own_tops, out=tops)
+    def match(start: int, stop: int, peaks: np.ndarray, tops: np.ndarray) -> None:
+        table = np.empty((TABLE_ROWS, count + 1), precision(anchors, wide).dtype)
+        kernel(start, stop, anchors, truths, flat_valid, table, peaks, tops, matches, best, *options)
 
-    for measuring in (True, False) if least <= 1 else (False,):
-        parallel(match, batch * -(-total // TILE), min(total, TILE) * (20 + count * PAIR_NS[kind]), measuring)
-    return matches.reshape(*lead, total), best.reshape(*lead, total)
+    peaks = np.zeros((batch * tiles, count), dtype) if least <= 1 else none
+    parallel(match, batch * tiles, min(total, TILE) * (20 + count * PAIR_NS[kind]), peaks, none)
+    if len(peaks):
+        parallel(match, batch * tiles, min(total, TILE) * 10, peaks, peaks.reshape(batch, tiles, count).max(1))
+    return (matches.reshape(*lead, total), best.reshape(*lead, total)) if lead else (matches[0], best[0])

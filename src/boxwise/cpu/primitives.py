@@ -9,6 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from boxwise.cpu import trigonometry
+
 
 def _selection(comparison: str) -> Any:
     @intrinsic
@@ -43,7 +45,9 @@ def _first(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 minimum, maximum = _selection("<"), _selection(">")
 absolute, floor, sqrt = _unary("llvm.fabs"), _unary("llvm.floor"), _unary("llvm.sqrt")
-exp, log, sine, cosine = _unary("llvm.exp"), _unary("llvm.log"), _unary("llvm.sin"), _unary("llvm.cos")
+exp, log = _unary("llvm.exp"), _unary("llvm.log")
+sine, cosine = trigonometry.sine, trigonometry.cosine
+negated = intrinsic(lambda typing, a: (a(a), lambda context, builder, signature, args: builder.fneg(*args)))
 
 
 @intrinsic
@@ -56,6 +60,18 @@ def where(typing: Any, test: Any, a: Any, b: Any) -> Any:
 def divide(typing: Any, a: Any, b: Any) -> Any:
     common = typing.unify_types(a, b)
     return common(common, common), lambda context, builder, signature, args: builder.fdiv(*args)
+
+
+@intrinsic
+def saturate(typing: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        real, whole = args[0].type, ir.IntType(a.bitwidth)
+        positive = builder.select(builder.fcmp_ordered(">", args[0], real(0)), args[0], real(0))
+        # Positive floats sort as their bits do, and more of the CPU's units compare integers.
+        bits, one = builder.bitcast(positive, whole), builder.bitcast(real(1), whole)
+        return builder.bitcast(builder.select(builder.icmp_signed("<", bits, one), bits, one), real)
+
+    return a(a), emit
 
 
 @intrinsic
@@ -82,6 +98,24 @@ def lowest_bit(typing: Any, word: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def bit_count(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def sortable(typing: Any, value: Any) -> Any:
+    """The bits of a float, changed so that they sort as it does when read without a sign."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.IntType(value.bitwidth)
+        bits = builder.bitcast(args[0], kind)
+        flips = builder.or_(builder.ashr(bits, kind(kind.width - 1)), kind(1 << (kind.width - 1)))
+        return builder.zext(builder.xor(bits, flips), ir.IntType(64))
+
+    return types.int64(value), emit
 
 
 def on_stack(*shape: int) -> Any:

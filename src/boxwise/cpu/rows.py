@@ -8,16 +8,20 @@ from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.formulas.boxes import Row
 from boxwise.formulas.geometry import Numbers
-from boxwise.formulas.primitives import like
+from boxwise.formulas.primitives import like, maximum, minimum
 from boxwise.formulas.rows import FORMULAS, formula, row_counts
 
 _ROW_NS = 15
-_NOTHING = {np.dtype(kind): np.zeros((1, 1, 4), kind) for kind in (np.float32, np.float64)}
+_NOTHING = {np.dtype(kind): (np.zeros((1, 1, 4), kind), np.zeros((1, 2), kind)) for kind in (np.float32, np.float64)}
 
 
 def as_images(boxes: np.ndarray) -> np.ndarray:
     """Contiguous (..., N, D) boxes as (B, N, D), the one form that kernels are compiled for."""
     return boxes[None] if boxes.ndim == 2 else boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
+
+
+def as_one_image(boxes: np.ndarray) -> np.ndarray:
+    return boxes[None] if boxes.ndim == 2 else boxes.reshape(1, -1, boxes.shape[-1])
 
 
 def read_row(boxes: np.ndarray, image: int, i: int) -> Row:
@@ -44,8 +48,8 @@ def _map(
 ) -> None:  # fmt: skip
     count = rows.shape[1]
     for image in range(start // count, (stop - 1) // count + 1):
-        size = sizes[image if len(sizes) > 1 else 0, 0]
-        first, last = max(start - image * count, 0), min(stop - image * count, count)
+        size = sizes[image if len(sizes) > 1 else 0]
+        first, last = maximum(start - image * count, 0), minimum(stop - image * count, count)
         for i in range(first, last):
             anchor = read_row(anchors, image if len(anchors) > 1 else 0, i if repeats == 1 else i // repeats)
             result = formula(read_row(rows, image, i), anchor, (size[0], size[1]), numbers, *options)
@@ -66,12 +70,14 @@ def map_rows(
     out = np.empty((*shape[:-1], repeats * width), dtype)
     if not (batch and count):
         return out
-    anchors = _NOTHING[dtype] if anchors is None else anchors.reshape(-1, count // repeats, anchors.shape[-1])
+    no_anchors, no_sizes = _NOTHING[dtype]
     if sizes is None:
-        sizes = np.array(size, dtype) if any(size) else _NOTHING[dtype][..., :2]
-    parallel(
-        compiled(_map, (formula, FORMULAS[name])), batch * count, _ROW_NS,
-        rows.reshape(batch, count, row_width), anchors, sizes.reshape(-1, 1, 2), out.reshape(batch, count, width),
-        repeats, tuple(numbers), tuple(options),
-    )  # fmt: skip
+        sizes = np.array([size], dtype) if size[0] or size[1] else no_sizes
+    if len(shape) == 2 and repeats == 1:
+        arrays = rows[None], no_anchors if anchors is None else anchors[None], sizes, out[None]
+    else:
+        anchors = no_anchors if anchors is None else anchors.reshape(-1, count // repeats, anchors.shape[-1])
+        arrays = rows.reshape(batch, count, row_width), anchors, sizes, out.reshape(batch, count, width)
+    kernel = compiled(_map, (formula, FORMULAS[name]))
+    parallel(kernel, batch * count, _ROW_NS, *arrays, repeats, tuple(numbers), tuple(options))
     return out

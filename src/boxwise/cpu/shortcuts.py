@@ -7,6 +7,7 @@ import gc
 from contextlib import suppress
 from typing import Any
 
+from numba import njit, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -83,11 +84,16 @@ class _Cache(FunctionCache):
         return super().load_overload(signature, context)
 
 
-def load_quickly(kernel: Any) -> Any:
+def kernel_jit(function: Any, **options: Any) -> Any:
+    kernel = njit(pipeline_class=_KernelCompiler, **options)(function)
     if type(getattr(kernel, "_cache", None)) is FunctionCache:
         kernel._cache.__class__ = _Cache
     return kernel
 
 
-KERNEL_OPTIONS: dict[str, Any] = {"pipeline_class": _KernelCompiler}
-HELPER_OPTIONS: dict[str, Any] = {"pipeline_class": _HelperCompiler}
+def helper_jit(function: Any, **options: Any) -> Any:
+    helper = njit(pipeline_class=_HelperCompiler, **options)(function)
+    if resolve := getattr(helper, "get_call_template", None):
+        # Compile once for all integers, and not again for each constant.
+        helper.get_call_template = lambda kinds, *rest: resolve(tuple(map(types.unliteral, kinds)), *rest)
+    return helper

@@ -1,19 +1,23 @@
-"""Soft suppression: take the best box from a heap, and decay the live ones that a tree finds near it."""
+"""Soft suppression: take the best box from a heap, and decay the live ones that an index finds near it."""
 
 import numpy as np
 
 from boxwise.core.threads import in_order
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.suppress import NO_GROUPS, locate, ranked, rivals, step_ns
-from boxwise.cpu.table import LANES, new_tile
-from boxwise.cpu.tree import Tree, build, is_live, remove
+from boxwise.cpu.sieve import VALUES, new_edges, sift, strike
+from boxwise.cpu.suppress import NO_GROUPS, locate, ranked, rivals, sieve_image, sieve_scratch, step_ns
+from boxwise.cpu.table import LANES, figure_at, found_ratios, new_tile
+from boxwise.cpu.tree import Tree, build, remove
 from boxwise.formulas import shape
+from boxwise.formulas.boxes import INFINITY
 from boxwise.formulas.primitives import Real, like
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import decayed
 
+_FEW = 4096  # the sieve cannot be interrupted, and here each box may meet all others
 
-def _sift(heap: np.ndarray, filed: np.ndarray, order: np.ndarray, size: int, rank: int) -> None:
+
+def _sink(heap: np.ndarray, filed: np.ndarray, order: np.ndarray, size: int, rank: int) -> None:
     """Sink `rank` from the top of a heap of ranks: highest `filed` score first, then lowest index."""
     at = 0
     while 2 * at + 1 < size:
@@ -30,37 +34,85 @@ def _ahead(filed: np.ndarray, order: np.ndarray, a: int, b: int) -> bool:
     return filed[a] > filed[b] or (filed[a] == filed[b] and order[a] < order[b])
 
 
-def _soften(
-    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
-    order: np.ndarray, groups: np.ndarray, work: np.ndarray, values: np.ndarray, scores: np.ndarray, filed: np.ndarray,
-    kept: np.ndarray, state: np.ndarray, method: int, sigma: float, threshold: float, min_score: float, model: Real,
-) -> bool:  # fmt: skip
-    """An item is a kept rank. `state` is their count, and the size of the heap.
+def _take_best(
+    heap: np.ndarray, size: int, scores: np.ndarray, filed: np.ndarray, order: np.ndarray, min_score: float
+) -> tuple[int, int]:
+    """Return the rank of the best box that still takes part, or -1, and the new size of the heap.
 
     Scores only fall, so the heap may keep a box under its old score until that comes to the top.
     """
+    while size > 0:
+        rank = heap[0]
+        present, current = scores[rank] > like(min_score, scores[rank]), scores[rank] == filed[rank]
+        filed[rank], leaves = scores[rank], current or not present
+        size -= leaves
+        _sink(heap, filed, order, size, heap[size] if leaves else rank)
+        if current and present:
+            return rank, size
+    return -1, size
+
+
+def _decay(scores: np.ndarray, rank: int, iou: Real, rule: tuple[int, float, float, float], model: Real) -> bool:
+    """Lower a score, and tell whether its box drops out."""
+    method, sigma, threshold, min_score = rule
+    if iou > 0.0:
+        scores[rank] = decayed(scores[rank], iou, method, sigma, threshold, model)
+    return not scores[rank] > like(min_score, scores[rank])
+
+
+def _soften_by_sieve(
+    boxes: np.ndarray, given: np.ndarray, groups: np.ndarray, table: np.ndarray, bits: np.ndarray, work: np.ndarray,
+    spare: np.ndarray, kept: np.ndarray, final: np.ndarray, fmt: int, rule: tuple[int, float, float, float],
+) -> int:  # fmt: skip
+    """Returns how many are kept."""
+    values, scores, filed, order, found, own_groups, heap = (
+        table[VALUES],
+        spare[0],
+        spare[1],
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+    )
+    tile, edges = new_tile(values[0]), new_edges(np.float32(0))
+    count = size = sieve_image(boxes, given, groups, 0, fmt, rule[3], len(given), table, edges, bits, work)
+    for rank in range(count):
+        heap[rank], scores[rank], filed[rank] = rank, given[order[rank]], given[order[rank]]
+    for taken in range(len(kept)):
+        rank, size = _take_best(heap, size, scores, filed, order, rule[3])
+        if rank < 0:
+            return taken
+        kept[taken], final[taken], figure, group = order[rank], scores[rank], figure_at(table, rank), own_groups[rank]
+        strike(bits, rank, True)
+        if shape.size(figure) > 0.0:
+            near = sift(edges, bits, 0, count, shape.envelope(figure), (0.0, INFINITY), group, found)
+            found_ratios(figure, table, found, near, tile, values)
+            for k in range(near):
+                if own_groups[found[k]] == group:
+                    strike(bits, found[k], _decay(scores, found[k], values[k], rule, boxes[0, 0, 0]))
+    return len(kept)
+
+
+def _soften_by_tree(
+    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
+    order: np.ndarray, groups: np.ndarray, work: np.ndarray, values: np.ndarray, scores: np.ndarray, filed: np.ndarray,
+    kept: np.ndarray, state: np.ndarray, rule: tuple[int, float, float, float], model: Real,
+) -> bool:  # fmt: skip
+    """An item is a kept rank. `state` is their count, and the size of the heap."""
     tree, tile, places, found, heap = Tree(table, live, spans, picks), new_tile(values[0]), work[0], work[1], work[2]
     if start == 0:
         locate(tree, places)
         for rank in range(len(heap)):
             heap[rank] = rank
-    while state[0] < stop and state[1] > 0:
-        rank = heap[0]
-        present, current = is_live(tree, places[rank]), scores[rank] == filed[rank]
-        filed[rank] = scores[rank]
-        if current or not present:
-            state[1] -= 1
-        _sift(heap, filed, order, state[1], heap[state[1]] if current or not present else rank)
-        if current and present:
-            kept[state[0]] = rank
-            state[0] += 1
-            for k in range(rivals(tree, order, groups, places[rank], found, tile, values)):
-                if values[k] > 0.0:
-                    other = picks[found[k]]
-                    scores[other] = decayed(scores[other], values[k], method, sigma, threshold, model)
-                    if not scores[other] > like(min_score, scores[other]):
-                        remove(tree, found[k])
-    return state[1] == 0
+    for taken in range(start, stop):
+        rank, state[1] = _take_best(heap, state[1], scores, filed, order, rule[3])
+        if rank < 0:
+            return True
+        kept[taken], state[0] = rank, taken + 1
+        for k in range(rivals(tree, order, groups, places[rank], 0.0, found, tile, values)):
+            if _decay(scores, picks[found[k]], values[k], rule, model):
+                remove(tree, found[k])
+    return False
 
 
 def soft_nms(
@@ -69,11 +121,18 @@ def soft_nms(
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(N, D) boxes to the kept indices and their decayed scores."""
     boxes, own_groups = boxes[None], NO_GROUPS if groups is None else groups
+    rule = method, sigma, threshold, min_score
+    if len(scores) <= _FEW:
+        kept, final = np.empty(max_keep, np.int64), np.empty(max_keep, scores.dtype)
+        scratch = *sieve_scratch(boxes, wide), np.empty((2, len(scores)), scores.dtype)
+        kernel = compiled(_soften_by_sieve, (shape, SHAPES[kind]))
+        count = kernel(boxes, scores, own_groups, *scratch, kept, final, fmt, rule)
+        return kept[:count], final[:count]
     order = ranked(boxes, scores, min_score)
     tree, count, current = build(boxes, order, own_groups, fmt, kind, wide), len(order), scores[order]
     kept, state = np.empty(count, np.int64), np.array([0, count], np.int64)
     scratch = np.empty((3, count), np.int64), np.empty(count + LANES, tree.table.dtype), current, current.copy()
-    options = method, sigma, threshold, min_score, boxes.dtype.type(0)
-    kernel = compiled(_soften, (shape, SHAPES[kind]))
+    options = rule, boxes.dtype.type(0)
+    kernel = compiled(_soften_by_tree, (shape, SHAPES[kind]))
     in_order(kernel, min(count, max_keep), step_ns(count), *tree, order, own_groups, *scratch, kept, state, *options)
     return order[kept[: state[0]]], current[kept[: state[0]]]

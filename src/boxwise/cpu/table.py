@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.primitives import lowest_bit, on_stack
+from boxwise.cpu.primitives import bit_count, lowest_bit, on_stack
 from boxwise.cpu.rows import read_row
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import INFINITY, Extent, row_like
@@ -25,11 +25,16 @@ LANES = 8
 
 _PITCH = TILE + 16  # rows a power of two apart would fight over one set of the cache
 new_tile, new_run = on_stack(TABLE_ROWS, _PITCH), on_stack(_PITCH)
+_new_words = on_stack(TILE // WORD)
+_ZEROS = {np.dtype(kind): kind(0) for kind in (np.float32, np.float64)}
+_WIDE_ZERO = np.float64(0)
+
+DENSE = -1
 
 
 def precision(boxes: np.ndarray, wide: bool) -> np.floating:
     """A number of the type in which these boxes are paired. Kernels specialise on it."""
-    return np.float64(0) if wide else boxes.dtype.type(0)
+    return _WIDE_ZERO if wide else _ZEROS[boxes.dtype]
 
 
 def whole_vectors(count: int) -> int:
@@ -80,13 +85,13 @@ def near_bits(envelope: Extent, table: np.ndarray, first: int, end: int) -> int:
     bits = np.uint32(0)
     for k in range(WORD):
         bits = np.uint32(bits | (np.uint32(not apart(envelope, envelope_at(table, first + k))) << np.uint32(k)))
-    return int(bits) & ((1 << min(end - first, WORD)) - 1)
+    return np.int64(bits) & ((1 << minimum(end - first, WORD)) - 1)
 
 
 def list_bits(bits: int, first: int, found: np.ndarray, count: int) -> int:
     """Append the column of each set bit to the `count` already found, and return the new count."""
     while bits:
-        found[count] = first + lowest_bit(bits)
+        found[np.uint64(count)] = first + lowest_bit(bits)
         count += 1
         bits &= bits - 1
     return count
@@ -96,7 +101,7 @@ def gather(table: np.ndarray, found: np.ndarray, count: int, tile: np.ndarray) -
     """Copy the found figures into a tile. Returns their count made up to whole vectors, with repeats."""
     padded = whole_vectors(count)
     for k in range(padded):
-        j = np.uint64(found[min(k, count - 1)])
+        j = np.uint64(found[minimum(k, count - 1)])
         for field in range(4, 4 + shape.FIELDS):
             tile[field, k] = table[field, j]
     return padded
@@ -113,7 +118,7 @@ def found_ratios(
 ) -> None:
     """The IoU of `figure` with any number of found columns. `values` has LANES to spare; `tile` is scratch."""
     for first in range(0, count, TILE):
-        ratios(figure, tile, gather(table, found[first:], min(count - first, TILE), tile), IOU, values[first:])
+        ratios(figure, tile, gather(table, found[first:], minimum(count - first, TILE), tile), IOU, values[first:])
 
 
 def fill_tile(tile: np.ndarray, boxes: np.ndarray, image: int, first: int, count: int, fmt: int, model: Real) -> None:
@@ -121,28 +126,32 @@ def fill_tile(tile: np.ndarray, boxes: np.ndarray, image: int, first: int, count
     for j in range(count):
         put_figure(tile, j, read_figure(boxes, image, first + j, fmt, model))
     for j in range(count, whole_vectors(count)):
-        put_figure(tile, j, figure_at(tile, count - 1))
+        for field in range(4 + shape.FIELDS):
+            tile[field, j] = tile[field, count - 1]
 
 
 def row_ratios(
-    figure: Figure, tile: np.ndarray, count: int, mode: int, values: np.ndarray,
-    found: np.ndarray, near: np.ndarray, near_values: np.ndarray,
-) -> None:  # fmt: skip
-    """The overlap of `figure` with a filled tile, skipping empty space. The last three arguments are scratch."""
-    hits, dense = 0, not shape.WORTH_SKIPPING
-    envelope = shape.envelope(figure)
-    for first in range(0, count, WORD):
+    figure: Figure, tile: np.ndarray, count: int, mode: int, found: np.ndarray, values: np.ndarray, near: np.ndarray
+) -> int:
+    """The overlap of `figure` with a filled tile, skipping empty space. `near` is scratch.
+
+    Returns how many columns are `found`, with their `values`; or DENSE, if every column has its value.
+    """
+    envelope, words, hits, dense = shape.envelope(figure), _new_words(0), 0, False
+    cost = 2 if shape.WORTH_SKIPPING else 8  # of a pair that is gathered, against one in place
+    for word in range((count + WORD - 1) // WORD):
+        words[word] = near_bits(envelope, tile, word * WORD, count)
+        hits += bit_count(words[word])
+        dense = hits * cost > minimum((word + 5) * WORD, count)
         if dense:
             break
-        hits = list_bits(near_bits(envelope, tile, first, count), first, found, hits)
-        dense = 2 * hits > first + 2 * WORD  # gathering costs about as much as the formula
-    todo = whole_vectors(count) if dense else gather(tile, found, hits, near)
-    ratios(figure, tile if dense else near, todo, mode, values if dense else near_values)
+    todo, hits = whole_vectors(count), 0
     if not dense:
-        for j in range(count):
-            values[j] = 0.0
-        for k in range(hits):
-            values[found[k]] = near_values[k]
+        for word in range((count + WORD - 1) // WORD):
+            hits = list_bits(words[word], word * WORD, found, hits)
+        todo = gather(tile, found, hits, near)
+    ratios(figure, tile if dense else near, todo, mode, values)
+    return DENSE if dense else hits
 
 
 def _tabulate(start: int, stop: int, boxes: np.ndarray, table: np.ndarray, fmt: int) -> None:

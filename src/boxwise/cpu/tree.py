@@ -13,7 +13,7 @@ import numpy as np
 from boxwise.core.formats import CXCYWH, OBB, QUAD
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.primitives import lowest_bit
+from boxwise.cpu.primitives import lowest_bit, sortable
 from boxwise.cpu.rows import read_row
 from boxwise.cpu.table import (
     TABLE_ROWS,
@@ -28,7 +28,7 @@ from boxwise.cpu.table import (
 )
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import Extent, extent_of
-from boxwise.formulas.primitives import Real
+from boxwise.formulas.primitives import Real, maximum, minimum
 from boxwise.formulas.shapes import SHAPES
 
 _WORTH_SORTING = 16 * WORD
@@ -57,12 +57,6 @@ def _levels(count: int) -> tuple[int, int, int]:
     return leaves, branches, branches + _words(_words(_words(count))) * WORD
 
 
-def sortable(value: Real) -> int:
-    """32 bits that sort as `value` does in float32."""
-    bits = int(np.float32(value).view(np.int32))
-    return (bits ^ (bits >> 31 | -(1 << 31))) & 0xFFFFFFFF
-
-
 def _keys(
     boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, keys: np.ndarray, fmt: int, axis: int, position_bits: int
 ) -> int:
@@ -72,7 +66,7 @@ def _keys(
         position = np.int64(keys[k]) & ((1 << position_bits) - 1)
         i = chosen[position]
         extent = extent_of(read_row(boxes, 0, i), CXCYWH if OBB <= fmt < QUAD else fmt)  # a turn keeps the centre
-        coordinate = sortable(0.5 * extent[axis] + 0.5 * extent[axis + 2]) << (_BUCKET_SHIFT - 32)
+        coordinate = sortable(np.float32(0.5 * extent[axis] + 0.5 * extent[axis + 2])) << (_BUCKET_SHIFT - 32)
         bucket = np.uint64(groups[i] if len(groups) else 0) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(_BUCKET_SHIFT)
         keys[k] = bucket << np.uint64(_BUCKET_SHIFT) | np.uint64(
             coordinate >> position_bits << position_bits | position
@@ -110,13 +104,13 @@ def _fill(
     count = len(picks)
     leaves, branches, _ = _levels(count)
     for branch in range(start, stop):
-        last_leaf = min((branch + 1) * WORD, len(live))
+        last_leaf = minimum((branch + 1) * WORD, len(live))
         for leaf in range(branch * WORD, last_leaf):
-            first, end, bits = leaf * WORD, min((leaf + 1) * WORD, count), 0
+            first, end, bits = leaf * WORD, minimum((leaf + 1) * WORD, count), np.int64(0)
             for place in range(first, end):
                 figure = read_figure(boxes, 0, chosen[picks[place]], fmt, model)
                 put_figure(table, place, figure)
-                bits |= int(shape.size(figure) >= 0.0) << (place - first)
+                bits |= np.int64(shape.size(figure) >= 0.0) << (place - first)
             live[leaf] = bits
             put_envelope(table, leaves + leaf, bounds(table, first, end))
         put_envelope(table, branches + branch, bounds(table, leaves + branch * WORD, leaves + last_leaf))
@@ -134,7 +128,7 @@ def build(boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, fmt: int, k
 
 def _between(first: int, start: int, stop: int) -> int:
     """The bits of the word from `first` whose numbers lie in [start, stop)."""
-    return -1 << max(start - first, 0) & ((1 << min(stop - first, WORD)) - 1)
+    return -1 << maximum(start - first, 0) & ((1 << minimum(stop - first, WORD)) - 1)
 
 
 def search(tree: Tree, envelope: Extent, start: int, stop: int, found: np.ndarray) -> int:

@@ -1,0 +1,181 @@
+"""An index that keeps boxes in their order, is quick to build, and minds no mix of sizes.
+
+Each key of a box (a side of its envelope, its size, its group) falls in a bin. For each key and bin, a row of bits
+marks the boxes in all lower bins. A search combines nine such rows, one cache line of each at a step: 512 boxes, near
+or far. Row 0 marks the boxes that are live.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from boxwise.cpu.primitives import lowest_bit, on_stack
+from boxwise.cpu.table import LANES, TABLE_ROWS, list_bits, put_figure
+from boxwise.formulas import shape
+from boxwise.formulas.boxes import INFINITY, Extent
+from boxwise.formulas.primitives import Real, maximum, minimum
+from boxwise.formulas.shape import Figure
+
+_LEFT, _TOP, _RIGHT, _BOTTOM, _SIZE, _GROUP = range(6)
+_KEYS, _EDGES, _WORDS = 6, 64, 8
+_ROWS = 1 + _KEYS * (_EDGES + 2)
+VALUES = TABLE_ROWS + 2
+"""Below the figures, the table has a row of sizes, one of groups, and this one to spare."""
+
+new_edges, _new_hits = on_stack(_KEYS, _EDGES + 8), on_stack(64)
+_new_sample = on_stack(_EDGES)
+
+
+def _vector_at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: int) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(
+        builder.gep(data, [offset]), ir.VectorType(context.get_data_type(kind.dtype), count).as_pointer()
+    )
+
+
+def _counter(count: int) -> Any:
+    """Return a function that tells how many of `count` float32, from an offset in an array, lie below a value."""
+
+    @intrinsic
+    def count_below(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            own = builder.load(_vector_at(context, builder, array, args[0], args[1], count), align=4)
+            single = builder.insert_element(own, args[2], ir.IntType(32)(0))
+            repeated = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), count)(None))
+            below = builder.bitcast(builder.fcmp_ordered("<", own, repeated), ir.IntType(count))
+            return builder.ctpop(builder.zext(below, ir.IntType(64)))
+
+        return types.int64(array, types.int64, types.float32), emit
+
+    return count_below
+
+
+_below_in_8, _below_in_sample = _counter(8), _counter(_EDGES)
+
+
+@intrinsic
+def _combine(typing: Any, bits: Any, word: Any, wanted: Any, unwanted: Any, hits: Any) -> Any:
+    """For a line from `word`, put the bits of all `wanted` rows and no `unwanted` one in `hits`, at `word` mod 64.
+
+    Returns a bit for each word that has any.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = args[1].type
+        line = ones = ir.VectorType(whole, _WORDS)([-1] * _WORDS)
+        for rows, negate in ((args[2], False), (args[3], True)):
+            for row in cgutils.unpack_tuple(builder, rows):
+                own = _vector_at(context, builder, bits, args[0], builder.add(row, args[1]), _WORDS)
+                own = builder.load(own, align=8)
+                line = builder.and_(line, builder.xor(own, ones) if negate else own)
+        at = builder.and_(args[1], whole(63))
+        builder.store(line, _vector_at(context, builder, hits, args[4], at, _WORDS), align=8)
+        words = builder.bitcast(builder.icmp_unsigned("!=", line, line.type(None)), ir.IntType(_WORDS))
+        return builder.shl(builder.zext(words, whole), at)
+
+    return types.int64(bits, types.int64, types.UniTuple(types.int64, 5), types.UniTuple(types.int64, 4), hits), emit
+
+
+def _pitch(count: int) -> int:
+    """The words of a row: an odd number of lines, or rows would fight over one set of the cache."""
+    return ((count + 511) >> 9 | 1) * _WORDS
+
+
+def _row(count: int, key: int, bins: int) -> int:
+    """The first word of the row of the boxes in the first `bins` bins."""
+    return (1 + key * (_EDGES + 2) + bins) * _pitch(count)
+
+
+def new_sieve(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Room for the table and the bits of up to `count` boxes."""
+    bits = np.empty(_ROWS * _pitch(count) + _WORDS, np.int64)
+    return np.empty((VALUES + 1, (count + LANES) | 16), dtype), bits[-bits.ctypes.data % 64 // 8 :]
+
+
+def put(table: np.ndarray, j: int, figure: Figure, group: int) -> None:
+    put_figure(table, j, figure)
+    table[TABLE_ROWS, j], table[TABLE_ROWS + 1, j] = shape.size(figure), group
+
+
+def _choose_edges(values: np.ndarray, count: int, used: int, edges: np.ndarray) -> None:
+    """The edges are a sorted sample of the values, so that no outlier spoils them, and then every eighth again."""
+    sample = _new_sample(edges[0])
+    for k in range(_EDGES):
+        sample[k] = INFINITY
+    for k in range(used):  # the sample follows no period that the order may have
+        sample[k] = values[np.uint64((k * 0x9E3779B9 & 0xFFFFFFFF) * count >> 32)]
+    for k in range(_EDGES + 8):
+        edges[k] = INFINITY if k >= used else -INFINITY
+    for k in range(used):
+        edges[_below_in_sample(sample, 0, sample[k])] = sample[k]
+    highest = np.float32(-INFINITY)
+    for k in range(used):  # equal values left gaps
+        edges[k] = highest = maximum(edges[k], highest)
+    for k in range(7):
+        edges[_EDGES + k] = edges[8 * k + 7]
+
+
+def _bin(edges: np.ndarray, key: int, value: Real) -> int:
+    """How many of the edges of `key` lie below `value`."""
+    first = 8 * _below_in_8(edges, key * (_EDGES + 8) + _EDGES, value)
+    return first + _below_in_8(edges, key * (_EDGES + 8) + first, value)
+
+
+def mark(table: np.ndarray, count: int, edges: np.ndarray, bits: np.ndarray) -> None:
+    """Index the first `count` columns."""
+    used, pitch = minimum(count >> 3, _EDGES), _pitch(count)
+    for key in range(_KEYS):
+        values, rows = table[key if key < _SIZE else key - _SIZE + TABLE_ROWS], bits[_row(count, key, 0) :]
+        _choose_edges(values, count, used, edges[key])
+        for word in range((used + 2) * pitch):
+            rows[word] = 0
+        for j in range(count):
+            rows[np.uint64((_bin(edges, key, values[j]) + 1) * pitch + (j >> 6))] |= 1 << (j & 63)
+        for word in range((used + 1) * pitch):
+            rows[np.uint64(word + pitch)] |= rows[word]
+    for word in range(pitch):
+        bits[word] = bits[np.uint64(_row(count, _LEFT, used + 1) + word)]
+
+
+def next_live(bits: np.ndarray, start: int, count: int) -> int:
+    """The first live box, or `count`. None is live before `start`."""
+    for word in range(start >> 6, (count + 63) >> 6):
+        if bits[word]:
+            return 64 * word + lowest_bit(bits[word])
+    return count
+
+
+def strike(bits: np.ndarray, j: int, really: bool) -> None:
+    bits[np.uint64(j >> 6)] &= ~(np.int64(really) << (j & 63))
+
+
+def sift(
+    edges: np.ndarray, bits: np.ndarray, start: int, count: int,
+    window: Extent, sizes: tuple[Real, Real], group: int, found: np.ndarray,
+) -> int:  # fmt: skip
+    """List the live boxes that meet `window`, have a size in range and are of `group`, and a few others with them.
+
+    None is live before `start`. Returns how many are listed.
+    """
+    own, hits, words, listed = _bin(edges, _GROUP, group), _new_hits(0), 0, 0
+    wanted = (
+        0, _row(count, _LEFT, _bin(edges, _LEFT, window[2]) + 1), _row(count, _TOP, _bin(edges, _TOP, window[3]) + 1),
+        _row(count, _SIZE, _bin(edges, _SIZE, sizes[1]) + 1), _row(count, _GROUP, own + 1),
+    )  # fmt: skip
+    unwanted = (
+        _row(count, _RIGHT, _bin(edges, _RIGHT, window[0])), _row(count, _BOTTOM, _bin(edges, _BOTTOM, window[1])),
+        _row(count, _SIZE, _bin(edges, _SIZE, sizes[0])), _row(count, _GROUP, own),
+    )  # fmt: skip
+    last = (count - 1) >> 9
+    for line in range(start >> 9, last + 1):
+        words |= _combine(bits, line * _WORDS, wanted, unwanted, hits)
+        if line & 7 == 7 or line == last:  # listing between steps would keep their loads from overlapping
+            while words:
+                word = lowest_bit(words)
+                listed = list_bits(hits[word], (line >> 3 << 12) + 64 * word, found, listed)
+                words &= words - 1
+    return listed
