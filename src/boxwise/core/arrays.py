@@ -1,12 +1,18 @@
 """The few things that the public functions do to an array, for NumPy and PyTorch alike."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
 Array = Any
 """A NumPy array or a tensor."""
+Kind = TypeVar("Kind", Any, "Tensor", "NDArray[Any]")
+"""The first array of a public function, and its results. Of the types that fit, a checker takes the last."""
 
 HALVES = ("float16", "bfloat16")
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from boxwise.core.arrays import Array, as_arrays, as_stored
+from boxwise.core.arrays import Array, Kind, as_arrays, as_stored
 from boxwise.core.checks import choice, real
 from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
@@ -19,7 +19,7 @@ _RULES = RULES | {None: ANY_ANGLE}
 
 @public()
 def encode(
-    boxes: Array,
+    boxes: Kind,
     anchors: Array,
     *,
     weights: Sequence[float] | None = None,
@@ -27,7 +27,7 @@ def encode(
     edge_swap: bool = False,
     angle_rule: str | None = "le90",
     fmt: Formats = None,
-) -> Array:
+) -> Kind:
     """Return the deltas that `decode` turns back into `boxes`. The leading axes of boxes and anchors broadcast.
 
     Deltas are (dx, dy, log dw, log dh), then for rotated boxes a turn in radians, in the direction of their
@@ -46,7 +46,7 @@ def encode(
 
 @public("boxes")
 def decode(
-    deltas: Array,
+    deltas: Kind,
     anchors: Array,
     *,
     weights: Sequence[float] | None = None,
@@ -56,7 +56,7 @@ def decode(
     max_log_scale: float = MAX_LOG_SCALE,
     clip_to: Any = None,
     fmt: Formats = None,
-) -> Array:
+) -> Kind:
     """Apply (..., K·D) deltas for K classes to (..., D) anchors, giving (..., K·D) boxes, in one pass.
 
     The options are `encode`'s. A side grows by at most exp(`max_log_scale`), and shrinks without limit.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxwise.core.arrays import Array, as_array, as_stored
+from boxwise.core.arrays import Kind, as_array, as_stored
 from boxwise.core.checks import choice
 from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, QUAD, WIDTHS, format_of
@@ -11,7 +11,7 @@ from boxwise.ops.rows import map_boxes
 
 
 @public("boxes")
-def convert(boxes: Array, src: str, dst: str) -> Array:
+def convert(boxes: Kind, src: str, dst: str) -> Kind:
     """Return (..., D) boxes of format `src` in format `dst`, as a new array.
 
     An upright `dst` gives the envelope. From `quad` to a rotated format gives the rectangle of least area,
@@ -26,7 +26,7 @@ def convert(boxes: Array, src: str, dst: str) -> Array:
 
 
 @public()
-def area(boxes: Array, *, fmt: str | None = None) -> Array:
+def area(boxes: Kind, *, fmt: str | None = None) -> Kind:
     """Return the areas (...) of (..., D) boxes: 0 if a side is not positive, NaN if a number is not finite.
 
     Half-precision boxes give float32, since their areas would overflow.
@@ -36,7 +36,7 @@ def area(boxes: Array, *, fmt: str | None = None) -> Array:
 
 
 @public("boxes")
-def clip(boxes: Array, size: Any, *, fmt: str | None = None) -> Array:
+def clip(boxes: Kind, size: Any, *, fmt: str | None = None) -> Kind:
     """Return (..., D) boxes cut to an image of `size`: (height, width), or (B, 2) for (B, ..., N, D) boxes.
 
     A rotated box is cut only if its sides lie within 1° of the axes, and keeps its angle. Quads are refused.
@@ -51,7 +51,7 @@ def clip(boxes: Array, size: Any, *, fmt: str | None = None) -> Array:
 
 
 @public("boxes")
-def normalize_angle(boxes: Array, rule: str, *, fmt: str | None = None) -> Array:
+def normalize_angle(boxes: Kind, rule: str, *, fmt: str | None = None) -> Kind:
     """Return the same (..., D) rotated rectangles with their clockwise angle in the range of `rule`.
 
     `le90` is [-π/2, π/2) and `le135` is [-π/4, 3π/4), both with w ≥ h; `oc` is (0, π/2]; `half_pi` is [0, π/2).

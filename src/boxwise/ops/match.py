@@ -1,8 +1,8 @@
 """Overlap without the matrix."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
-from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
+from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
 from boxwise.core.checks import real
 from boxwise.core.foreign import public
 from boxwise.core.formats import Formats
@@ -12,19 +12,19 @@ from boxwise.ops.overlap import pairing
 _NO_PROMOTION = 2.0
 
 
-class Pairs(NamedTuple):
-    rows: Array
-    cols: Array
-    values: Array
+class Pairs(NamedTuple, Generic[Kind]):
+    rows: Kind
+    cols: Kind
+    values: Kind
 
 
-class Assignment(NamedTuple):
-    matches: Array
-    iou: Array
+class Assignment(NamedTuple, Generic[Kind]):
+    matches: Kind
+    iou: Kind
 
 
 @public()
-def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats = None) -> Pairs:
+def overlapping_pairs(a: Kind, b: Array, *, min_iou: float = 0.0, fmt: Formats = None) -> Pairs[Kind]:
     """Return the entries of `iou(a, b)` above `min_iou`, by row and then column, for boxes (N, D) and (M, D).
 
     A spatial index finds them, so time and memory follow the pairs that meet rather than N × M.
@@ -40,7 +40,7 @@ def overlapping_pairs(a: Array, b: Array, *, min_iou: float = 0.0, fmt: Formats 
 
 @public()
 def assign(
-    anchors: Array,
+    anchors: Kind,
     truths: Array,
     *,
     low: float,
@@ -48,7 +48,7 @@ def assign(
     low_quality: float | None = None,
     valid: Array = None,
     fmt: Formats = None,
-) -> Assignment:
+) -> Assignment[Kind]:
     """Return each anchor's best truth (..., N) and their IoU, for anchors (..., N, D) and truths (..., M, D).
 
     A match is -1, background, if IoU < `low` or there is no truth, and -2, ignored, if IoU < `high`. On ties the
@@ -73,7 +73,7 @@ def assign(
         came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
         raise ValueError(f"valid must be bool of shape {tuple(truths.shape[:-1])}, one for each truth, got {came}")
     if anchors.ndim > 2:  # anchors that all images share are read in place
-        lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
+        lead: tuple[int, ...] = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
         anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
         truths = spread(truths, (*lead, *truths.shape[-2:]), dtype)
     if valid is not None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
+from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
 from boxwise.core.checks import choice, positive
 from boxwise.core.foreign import public
 from boxwise.core.formats import Formats, format_of, split_formats
@@ -24,7 +24,7 @@ def pairing(a_name: str, a: Array, b_name: str, b: Array, fmt: Formats) -> Pairi
 
 
 @public()
-def iou(a: Array, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Array:
+def iou(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Kind:
     """Return the overlap (..., N, M) of boxes (..., N, D) and (..., M, D), or (..., N) if they are `paired`.
 
     `mode` is `iou`, `iof` (the share of a), `giou`, `diou` or `ciou`; the last three enclose both shapes with their
@@ -36,7 +36,7 @@ def iou(a: Array, b: Array, *, mode: str = "iou", paired: bool = False, fmt: For
 
 
 @public()
-def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Array:
+def iou3d(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False) -> Kind:
     """Return `iou` by volume for `box3d` boxes: x, y, z of the centre, dx, dy, dz, and yaw in radians.
 
     `giou`, `diou` and `ciou` enclose in all three dimensions; `ciou` compares the aspect of the footprints.
@@ -48,7 +48,7 @@ def iou3d(a: Array, b: Array, *, mode: str = "iou", paired: bool = False) -> Arr
 
 @public()
 def iou_loss(
-    pred: Array,
+    pred: Kind,
     target: Array,
     *,
     mode: str = "iou",
@@ -57,7 +57,7 @@ def iou_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
     fmt: Formats = None,
-) -> Array:
+) -> Kind:
     """Return the loss of paired (..., N, D) boxes: 1 - overlap, or for `form="log"` -log(max(overlap, `eps`)).
 
     `mode` is `iou`'s. `weight` is (..., N); a row of weight 0 adds exactly 0 to the loss and to the gradient, even

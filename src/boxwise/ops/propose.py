@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
-from boxwise.core.arrays import Array, as_arrays, dense, detached, namespace, take_along, working_dtype
+from boxwise.core.arrays import Array, Kind, as_arrays, dense, detached, namespace, take_along, working_dtype
 from boxwise.core.checks import choice, real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
@@ -17,15 +17,15 @@ from boxwise.ops.suppress import nms_padded
 _ON_ENVELOPE = {"box": False, "envelope": True}
 
 
-class Proposals(NamedTuple):
-    boxes: Array
-    scores: Array
-    counts: Array
+class Proposals(NamedTuple, Generic[Kind]):
+    boxes: Kind
+    scores: Kind
+    counts: Kind
 
 
 @public()
 def propose(
-    scores: Array | Sequence[Array],
+    scores: Kind | Sequence[Kind],
     deltas: Array | Sequence[Array],
     anchors: Array | Sequence[Array],
     image_sizes: Any,
@@ -39,7 +39,7 @@ def propose(
     weights: Sequence[float] | None = None,
     coder: str = "image",
     fmt: Formats = None,
-) -> Proposals:
+) -> Proposals[Kind]:
     """Turn scores (B, N), deltas (B, N, D) and anchors (N, D), or lists of them with one entry a level, into proposals.
 
     Each level's best `pre_nms` anchors are decoded and clipped to `image_sizes`, (height, width) or (B, 2). Boxes with

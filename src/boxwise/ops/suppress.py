@@ -1,11 +1,21 @@
 """Non-maximum suppression."""
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_arrays, as_indices, as_stored, dense, detached, is_compiling, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    as_arrays,
+    as_indices,
+    as_stored,
+    dense,
+    detached,
+    is_compiling,
+    working_dtype,
+)
 from boxwise.core.checks import choice, positive, real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
@@ -16,19 +26,19 @@ from boxwise.ops.dispatch import call
 _MAX_BOXES = 2**31 - 1  # ranks are 32 bits inside the kernels
 
 
-class Kept(NamedTuple):
-    indices: Array
-    counts: Array
+class Kept(NamedTuple, Generic[Kind]):
+    indices: Kind
+    counts: Kind
 
 
-class Rescored(NamedTuple):
-    indices: Array
-    scores: Array
+class Rescored(NamedTuple, Generic[Kind]):
+    indices: Kind
+    scores: Kind
 
 
 @public()
 def nms(
-    boxes: Array,
+    boxes: Kind,
     scores: Array,
     iou_threshold: float,
     *,
@@ -37,7 +47,7 @@ def nms(
     top_k: int | None = None,
     max_keep: int | None = None,
     fmt: str | None = None,
-) -> Array:
+) -> Kind:
     """Return the indices of the (N, D) boxes that greedy suppression keeps, in falling order of their (N) scores.
 
     Of the boxes with score > `min_score`, the best `top_k` take part. A box goes if a kept one of its own group has
@@ -54,7 +64,7 @@ def nms(
 
 @public()
 def nms_padded(
-    boxes: Array,
+    boxes: Kind,
     scores: Array,
     iou_threshold: float,
     max_keep: int,
@@ -63,7 +73,7 @@ def nms_padded(
     min_score: float | None = None,
     top_k: int | None = None,
     fmt: str | None = None,
-) -> Kept:
+) -> Kept[Kind]:
     """Run `nms` on each image of (B, N, D) boxes. Returns indices (B, max_keep) padded with -1, and counts (B).
 
     It never waits for the GPU. To pad the input, give the spare boxes NaN scores.
@@ -75,7 +85,7 @@ def nms_padded(
 
 @public()
 def soft_nms(
-    boxes: Array,
+    boxes: Kind,
     scores: Array,
     *,
     method: str = "gaussian",
@@ -85,7 +95,7 @@ def soft_nms(
     groups: Array = None,
     max_keep: int | None = None,
     fmt: str | None = None,
-) -> Rescored:
+) -> Rescored[Kind]:
     """Keep the best box and lower the scores of its group, over and over. Returns indices and final scores, best first.
 
     `gaussian` multiplies a score by exp(-IoU² / `sigma`); `linear` by 1 - IoU, where IoU > `iou_threshold`.
