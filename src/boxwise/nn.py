@@ -25,12 +25,12 @@ class OptionsModule(torch.nn.Module):
         for name, value in options.items():
             setattr(self, name, value)
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         """Return the options as they now stand, by name."""
         return {name: getattr(self, name) for name in self._option_names}
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
 
 
 class RoIAlign(OptionsModule):
@@ -51,7 +51,7 @@ class RoIAlign(OptionsModule):
         self, features: Tensor | Sequence[Tensor], boxes: Tensor, index: Tensor | None = None,
         levels: Tensor | None = None,
     ) -> Tensor:  # fmt: skip
-        return roi_align(features, boxes, index, levels=levels, **self.options())
+        return roi_align(features, boxes, index, levels=levels, **self._options())
 
 
 class RoISample(OptionsModule):
@@ -67,7 +67,7 @@ class RoISample(OptionsModule):
         )  # fmt: skip
 
     def forward(self, images: Tensor, boxes: Tensor, index: Tensor | None = None) -> Tensor | Crops:
-        return roi_sample(images, boxes, index, **self.options())
+        return roi_sample(images, boxes, index, **self._options())
 
 
 class IoULoss(OptionsModule):
@@ -80,7 +80,7 @@ class IoULoss(OptionsModule):
         super().__init__(mode=mode, form=form, eps=eps, reduction=reduction, fmt=fmt)
 
     def forward(self, pred: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
-        return iou_loss(pred, target, weight=weight, **self.options())
+        return iou_loss(pred, target, weight=weight, **self._options())
 
 
 class RandomFlip(OptionsModule):
@@ -96,5 +96,5 @@ class RandomFlip(OptionsModule):
         self, images: Tensor | None, boxes: Tensor | None = None, index: Tensor | None = None, *,
         sizes: Any = None, generator: torch.Generator | None = None,
     ) -> RandomlyFlipped:  # fmt: skip
-        options = self.options() if self.training else self.options() | {"p": 0.0}
+        options = self._options() if self.training else self.options() | {"p": 0.0}
         return random_flip(images, boxes, index, sizes=sizes, generator=generator, **options)

@@ -210,7 +210,7 @@ class RoIAlign(OptionsModule):
         self.use_torchvision = use_torchvision
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        return roi_align(input, rois, **self.options())
+        return roi_align(input, rois, **self._options())
 
 
 class RoIAlignRotated(OptionsModule):
@@ -231,7 +231,7 @@ class RoIAlignRotated(OptionsModule):
         )  # fmt: skip
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        return roi_align_rotated(input, rois, **self.options())
+        return roi_align_rotated(input, rois, **self._options())
 
 
 def _direction(clockwise: bool) -> str:

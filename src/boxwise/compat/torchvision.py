@@ -76,7 +76,7 @@ class RoIAlign(OptionsModule):
         )
 
     def forward(self, input: Tensor, rois: Tensor | Sequence[Tensor]) -> Tensor:
-        return roi_align(input, rois, **self.options())
+        return roi_align(input, rois, **self._options())
 
 
 class MultiScaleRoIAlign(_Pooler):
