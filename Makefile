@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel bench
 
 demo: .venv/has-base
 	$(BIN)/boxwise demo -o demo.png
@@ -16,6 +16,9 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel:
+	tests/wheel.sh $(PYTHON)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks
