@@ -28,6 +28,7 @@ _TASK1 = "image score x1 y1 x2 y2 x3 y3 x4 y4"
 _TASK2 = "image score xmin ymin xmax ymax"
 _HEADER = re.compile(r"([^\W\d_][^\d:]*):")
 _CORNERS = " ".join(["%.15g"] * 8)
+_MAX_FLAG = 9  # a longer number is the end of a name, as in "Boeing 737"
 CUT = 2
 """The flag of an object that a tile shows too little of."""
 TASK = re.compile(r"task([12])_", re.IGNORECASE)
@@ -47,7 +48,7 @@ def _class_name(field: str) -> str:
 
 
 def _is_flag(values: np.ndarray) -> bool:
-    return bool(((values == np.rint(values)) & (np.abs(values) < 2**31)).all())
+    return bool(((values == np.rint(values)) & (np.abs(values) <= _MAX_FLAG)).all())
 
 
 def _read_objects(path: Path, classes: Names, headers: set[str]) -> np.ndarray:
@@ -62,7 +63,7 @@ def _read_objects(path: Path, classes: Names, headers: set[str]) -> np.ndarray:
         flag = number(fields[9]) if len(fields) == 10 else 0.0
         if not _is_flag(np.array(flag)):
             raise ValueError(
-                f"difficult must be a whole number such as 0 or 1, got {reprlib.repr(fields[9])}; "
+                f"difficult must be a whole number of one digit, such as 0 or 1, got {reprlib.repr(fields[9])}; "
                 "a class name cannot hold spaces"
             )
         return [*quad, classes.code(name), flag]
@@ -161,7 +162,7 @@ def labels_text(labels: Labels, words: Sequence[str]) -> str:
     """Return the file of one image. `words` spell the classes. A crowd is as little to be found as a hard object."""
     names = [words[at] for at in labels.class_index.tolist()]
     flags = np.where(labels.difficulty != 0, labels.difficulty, labels.crowd)
-    return as_lines(f"{_CORNERS} %s %d", *labels.quads.T, names, flags)
+    return as_lines(f"{_CORNERS} %s %d", *labels.quads.T, names, flags.clip(-_MAX_FLAG, _MAX_FLAG))
 
 
 def results_text(labels: Labels, words: Sequence[str]) -> str:

@@ -35,15 +35,23 @@ def _split_lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
+def open_plain(path: Path) -> BinaryIO:
+    """Open a file to read. A pipe or a device is refused, since it may never end."""
+    try:
+        if not stat.S_ISREG(mode := path.stat().st_mode):
+            raise FileError(path, "Is a directory" if stat.S_ISDIR(mode) else "not a plain file")
+        return path.open("rb")
+    except OSError as error:
+        raise FileError(path, error.strerror or str(error)) from None
+
+
 def read_text(path: Path) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, without a byte-order mark."""
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise FileError(path, "Is a directory" if stat.S_ISDIR(status.st_mode) else "not a plain file")
-        if status.st_size > MAX_TEXT_BYTES:
-            raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
-        data = path.read_bytes()
+        with open_plain(path) as file:
+            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
+                raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
+            data = file.read()
     except OSError as error:
         raise FileError(path, error.strerror or str(error)) from None
     try:

@@ -1,15 +1,16 @@
 """Find, read and write image files."""
 
 import contextlib
+import re
 import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from boxwise.labels.files import FileError, list_folder, replacing, stem
+from boxwise.labels.files import FileError, list_folder, open_plain, replacing, stem
 from boxwise.labels.naming import base_name
 
 MAX_PIXELS = 1 << 31
@@ -17,6 +18,7 @@ MAX_PIXELS = 1 << 31
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}
 _EXTENSIONS = {*_FORMATS, ".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".avif"}
+_DEEP_SAMPLES = re.compile(";16[BLN]")
 
 
 def without_extension(name: str) -> str:
@@ -81,10 +83,12 @@ _own_limit = _OwnLimit()
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Pillow gets a stream: given a name it maps the file, and then scrambles a TIFF that EXIF data turns."""
     too_large = FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels")
+    stream = open_plain(path)
     try:
-        with _own_limit, warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        with stream, _own_limit, warnings.catch_warnings(action="ignore"), Image.open(stream) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield file
@@ -94,7 +98,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise FileError(path, "not an image that Pillow can read") from None
     except MemoryError:
         raise FileError(path, "does not fit in memory") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow raises all of these
+    except Exception as error:  # on a damaged file, Pillow's decoders raise errors of every kind
         raise FileError(path, getattr(error, "strerror", None) or f"cannot be read as an image: {error}") from None
 
 
@@ -104,6 +108,12 @@ def read_size(path: Path) -> tuple[int, int]:
         # The base class's method: PNG's own would decode the whole image. A TIFF comes with its size turned.
         turned = file.format != "TIFF" and Image.Image.getexif(file).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return file.size if turned else file.size[::-1]
+
+
+def is_deep(path: Path) -> bool:
+    """Tell whether an image has more than 8 bits a channel. Pillow's mode does not show that for colour."""
+    with _opened(path) as file:
+        return file.mode[0] in "IF" or any(_DEEP_SAMPLES.search(str(part[3])) for part in file.tile)
 
 
 def load_image(path: Path) -> Image.Image:

@@ -15,7 +15,7 @@ from boxwise.core.checks import choice, real, whole
 from boxwise.core.threads import get_num_threads
 from boxwise.labels import dota
 from boxwise.labels.files import FileError, check_folder, make_folder, stem, write_text
-from boxwise.labels.images import ImageFolder, read_size
+from boxwise.labels.images import ImageFolder, is_deep, read_size
 from boxwise.labels.naming import as_file_name, as_word, base_name, only_classes
 from boxwise.labels.reading import PathLike, Progress
 from boxwise.labels.table import Labels, rows_by
@@ -181,6 +181,8 @@ def tile(
             patches = [patches[at] for at in used]
         parts.append(part)
         jobs.append(Pixels(path.absolute(), patches, layout.size, (out / IMAGES).absolute(), suffix))
+    if deep := [path.name for path in scenes if is_deep(path)]:
+        notes.append(f"Tiles have 8 bits a channel, so depth is lost in {counted(len(deep), 'image')}: {some(deep)}.")
     if unseen:
         notes.append(f"Left out {counted(unseen, 'object')} lying wholly off the image.")
 

@@ -1,0 +1,105 @@
+"""A damaged file is read soundly or raises `FileError`, and what fuzzing has found stays fixed."""
+
+import contextlib
+import json
+import os
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from boxwise import labels, scenes
+from boxwise.labels import FileError
+from boxwise.labels.images import is_deep, read_image, read_size
+
+QUAD = "10 10 30 10 30 20 10 20"
+BOX = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}
+COCO = {
+    "images": [{"id": 1, "file_name": "a.png", "height": 40, "width": 60}],
+    "categories": [{"id": 1, "name": "ship"}],
+    "annotations": [BOX | {"id": 1, "area": 12, "iscrowd": 0, "segmentation": [[1, 2, 4, 2, 4, 6, 1, 6]]}],
+}
+FILES = {
+    "dota.txt": f"gsd:0.1 \n {QUAD} ship 0 \n {QUAD} car 1",
+    "Task1_ship.txt": f"a 0.5 {QUAD} \n b 0.7 {QUAD}",
+    "yolo.txt": "0 .5 .5 .1 .1 \n 1 .2 .2 .1 .3",
+    "obb.txt": "0 .1 .1 .3 .1 .3 .2 .1 .2 .9",
+    "coco.json": json.dumps(COCO, separators=(" , ", " : ")),
+    "results.json": json.dumps([BOX | {"score": 0.5}], separators=(" , ", " : ")),
+}
+FIELDS = [
+    "", "NaN", "1e400", "-1e15", "1e-320", "-1", "0", "1.5", "1_0", "٣", "²", "9" * 400, str(2**63), "\0", "\u2028",
+    "a:b", "null", "true", "[]", "{}", "[[]]", '""', '"1"', '"../x"', '"\\ud800"',
+]  # fmt: skip
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", FILES)
+def test_any_one_field_may_be_anything(tmp_path, name):
+    fields, path = FILES[name].split(" "), tmp_path / name
+    for at in (at for at, field in enumerate(fields) if field not in ",:"):
+        for other in FIELDS:
+            path.write_text(" ".join([*fields[:at], other, *fields[at + 1 :]]), "utf-8")
+            with contextlib.suppress(FileError):
+                assert np.isfinite(labels.read(path, image_size=(40, 60)).quads).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".bmp", ".avif"])
+def test_any_byte_of_an_image_may_be_anything(tmp_path, suffix):
+    if suffix not in Image.registered_extensions():
+        pytest.skip("this Pillow lacks the format")
+    path, choices = tmp_path / f"a{suffix}", random.Random(0)
+    Image.new("RGB", (9, 7)).save(path)
+    whole = path.read_bytes()
+    for at in range(min(len(whole), 300)):
+        path.write_bytes(whole[:at] + bytes([choices.choice([0, 1, 2, 255])]) + whole[at + 1 :])
+        with contextlib.suppress(FileError):
+            if np.prod(size := read_size(path)) < 10_000:
+                assert read_image(path).shape == (*size, 3)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA"])
+def test_an_uncompressed_tiff_is_turned(tmp_path, mode):
+    grey, exif = np.arange(63, dtype=np.uint8).reshape(7, 9), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(grey).convert(mode).save(tmp_path / "a.tif", exif=exif)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif")[..., 0], np.rot90(grey, -1))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_no_image(tmp_path):
+    os.mkfifo(tmp_path / "a.png")
+    with pytest.raises(FileError, match="not a plain file"):
+        read_size(tmp_path / "a.png")
+
+
+def test_the_number_in_a_class_name_is_no_flag(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{QUAD} ship 0\n{QUAD} Boeing 737\n")
+    with pytest.raises(FileError, match=r"line 2: .*'737'; a class name cannot hold spaces"):
+        labels.read(tmp_path / "a.txt")
+
+
+def test_any_difficulty_is_written_so_that_it_can_be_read(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(COCO | {"annotations": [BOX | {"difficult": 100}]}))
+    labels.write(labels.read(tmp_path / "a.json"), tmp_path / "out", "dota")
+    assert labels.read(tmp_path / "out").difficulty.all()
+
+
+def deep_colour_png():
+    """One pixel of 16-bit RGB, which Pillow reads as 8 bits and cannot write."""
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(7)), b"IEND"
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def test_tiling_says_which_scenes_lose_depth(tmp_path):
+    (tmp_path / "colour.png").write_bytes(deep_colour_png())
+    Image.new("I;16", (4, 4)).save(tmp_path / "grey.tif")
+    Image.new("RGB", (4, 4)).save(tmp_path / "plain.png")
+    assert not is_deep(tmp_path / "plain.png")
+    assert scenes.tile(tmp_path, None, tmp_path / "out", size=4, overlap=0).notes == [
+        "Tiles have 8 bits a channel, so depth is lost in 2 images: 'colour.png', 'grey.tif'."
+    ]
