@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import boxwise
 from boxwise import flip, random_flip
@@ -245,6 +246,20 @@ def test_operators_are_registered_rightly():
     torch.library.opcheck(operators.flip_images, (images.clone().requires_grad_(), *options))
     torch.library.opcheck(operators.flip_images_into, (torch.empty_like(images), images, *options))
     torch.library.opcheck(operators.flip_boxes, (torch.rand(2, 4), None, *options[:3], 1, 2, 3, 0))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_image_sizes_may_vary_under_compile(padded):
+    def flipped(images, boxes):
+        return flip(images, boxes, sizes=(images.shape[2] - 1, images.shape[3] - 2) if padded else None)
+
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(flipped, fullgraph=True, backend=counter)
+    for height, width in ((5, 7), (6, 9), (8, 11), (13, 10)):
+        given = torch.rand(2, 3, height, width), torch.rand(2, 3, 4)
+        torch.testing.assert_close(compiled(*given), flipped(*given), rtol=0, atol=0)
+    assert counter.frame_count <= 2  # PyTorch first compiles for the very sizes that it sees
 
 
 def seeded(backend, seed):

@@ -29,7 +29,7 @@ def flip_boxes(
     boxes: Tensor, index: Tensor | None, which: Tensor | None, sizes: Tensor | None,
     size: list[float], count: int, batch: int, direction: int, fmt: int,
 ) -> Tensor:  # fmt: skip
-    return boxes.new_empty(boxes.shape)
+    return torch.empty_like(boxes)
 
 
 def _keep_all_but_images(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

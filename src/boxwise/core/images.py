@@ -38,6 +38,15 @@ def from_batch(batch: Array, model: Array) -> Array:
     return batch if model.ndim == 4 else batch.reshape(model.shape)
 
 
+def in_plane_order(sides: Any, channels_last: bool, missing: int) -> tuple[int, int, int, int]:
+    """Return the shape or the strides of images that `as_batch` would take, as (B, C, H, W), at no cost of a view."""
+    rank = len(sides)
+    if rank == 2:
+        return missing, missing, sides[0], sides[1]
+    batch, a, b, c = sides if rank == 4 else (missing, *sides)
+    return (batch, c, a, b) if channels_last else (batch, a, b, c)
+
+
 def as_planes(batch: Array, channels_last: bool) -> Array:
     """Return a batch, or a view of it, with the axes (B, C, H, W). Its strides still tell the order in memory."""
     if not channels_last:
@@ -52,29 +61,34 @@ def from_planes(planes: Array, channels_last: bool) -> Array:
     return planes.transpose(0, 2, 3, 1) if type(planes) is np.ndarray else planes.permute(0, 2, 3, 1)
 
 
+def boxes_an_image(boxes: Array, index: Array | None, batch: int) -> int:
+    """Check the shapes of (..., D) boxes and their index, and return the count that `boxes_by_image` describes."""
+    shape = boxes.shape
+    rank = len(shape)
+    if rank < 2:
+        raise ValueError(f"boxes must have shape (N, D) or (B, N, D), got {tuple(shape)}")
+    if index is not None:
+        if index.shape != shape[:-1]:
+            raise ValueError(f"index must have shape {tuple(shape[:-1])}, one image a box, got {tuple(index.shape)}")
+        return 1
+    if (rank == 2 and (batch == 1 or shape[0] == 0)) or (rank == 3 and shape[0] == batch):
+        return max(shape[-2], 1)
+    allowed = "(N, D) or (1, N, D) for one image" if batch == 1 else f"({batch}, N, D) for {batch} images"
+    raise ValueError(f"without an index, boxes must have shape {allowed}, got {tuple(shape)}")
+
+
 def boxes_by_image(boxes: Array, index: Array | None, batch: int, dtype: str) -> tuple[Array, Array | None, int]:
     """Return contiguous (K, D) boxes, their contiguous int64 (K,) index or None, and a count of boxes an image.
 
     Without an index, box k belongs to image k // count, and count is at least 1. The values of an index are not
     read here: a kernel must skip a box whose image is not in [0, batch).
     """
-    shape = boxes.shape
-    if len(shape) < 2:
-        raise ValueError(f"boxes must have shape (N, D) or (B, N, D), got {tuple(shape)}")
-    count = 1
-    if index is not None:
-        if index.shape != shape[:-1]:
-            raise ValueError(f"index must have shape {tuple(shape[:-1])}, one image a box, got {tuple(index.shape)}")
-        index = as_indices("index", index)
-    elif (len(shape) == 2 and (batch == 1 or shape[0] == 0)) or (len(shape) == 3 and shape[0] == batch):
-        count = max(shape[-2], 1)
-    else:
-        allowed = "(N, D) or (1, N, D) for one image" if batch == 1 else f"({batch}, N, D) for {batch} images"
-        raise ValueError(f"without an index, boxes must have shape {allowed}, got {tuple(shape)}")
-    boxes = dense(boxes, dtype)
-    if len(shape) == 2:
+    count = boxes_an_image(boxes, index, batch)
+    boxes, index = dense(boxes, dtype), None if index is None else as_indices("index", index)
+    if boxes.ndim == 2:
         return boxes, index, count
-    return boxes.reshape(math.prod(shape[:-1]), shape[-1]), None if index is None else index.reshape(-1), count
+    *lead, width = boxes.shape
+    return boxes.reshape(math.prod(lead), width), None if index is None else index.reshape(-1), count
 
 
 def explicit_index(boxes: Array, index: Array | None, count: int) -> Array:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_tensor
+from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_compiling, is_tensor, namespace
 from boxwise.core.checks import is_symbolic, real
 
 _UNUSED = [0.0, 0.0]
@@ -48,3 +48,14 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
         pairs = sizes.reshape(-1, 2).tolist()
     sides = [[1.0 * _side(name, height), 1.0 * _side(name, width)] for height, width in pairs]
     return (None, sides[0]) if len(shape) == 1 else (beside(model, sides, dtype).reshape(-1, 2), _UNUSED)
+
+
+def traceable(sizes: Array, size: list[float], model: Array, batch: int, dtype: str) -> tuple[Array, list[float]]:
+    """Return the results of `image_sizes`, but always as a tensor under `torch.compile`.
+
+    An operator's floats are constants of the graph, which would be compiled anew for each size of image.
+    """
+    if sizes is not None or not is_tensor(model) or not is_compiling():
+        return sizes, size
+    torch = namespace(model)
+    return torch.stack([model.new_full((batch,), side, dtype=getattr(torch, dtype)) for side in size], 1), _UNUSED

@@ -13,6 +13,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.core.formats import WIDTHS
 from boxwise.formulas.flip import HORIZONTAL, VERTICAL, mirror_box
 from boxwise.formulas.primitives import like
 from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
@@ -48,12 +49,17 @@ def _divide(n: Block, divisor: Divisor) -> tuple[Block, Block]:
 
 
 def _mirrored(
-    i: Block, geometry: Geometry, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr
-) -> Block:
-    """The unit of an image that trades places with unit `i`. SPLIT says that a pixel is several units."""
+    i: Block, geometry: Geometry, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr,
+    PLANES: tl.constexpr,
+) -> Block:  # fmt: skip
+    """The unit of an image that trades places with unit `i`.
+
+    SPLIT says that a pixel is several units, and PLANES that an image is several planes.
+    """
     row_units, pixel_units, plane_rows, h, w = geometry
-    row, x = _divide(i, row_units)
-    y = _divide(row, plane_rows)[1]
+    y, x = _divide(i, row_units)
+    if PLANES:
+        y = _divide(y, plane_rows)[1]
     step = 1
     if SPLIT:
         x, step = _divide(x, pixel_units)[0], pixel_units[0]
@@ -91,9 +97,10 @@ def _side(size: Block, limit: Block) -> Block:
 def _flip_tiles(
     out: Pointer, images: Pointer, which: Pointer, sizes: Pointer, true_height: Float, true_width: Float,
     tiles: Int32, image_units: Int, height: Int, width: Int, pixel_units: Int,
-    per_row: Int, per_pixel: Int, per_plane: Int,
+    lead: Int, span: Int, per_row: Int, per_pixel: Int, per_plane: Int, per_lead: Int,
     UNIT_BYTES: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, PACK: tl.constexpr, PIXEL_BYTES: tl.constexpr,
-    HUGE: tl.constexpr, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, IN_PLACE: tl.constexpr,
+    HUGE: tl.constexpr, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, PLANES: tl.constexpr,
+    IN_PLACE: tl.constexpr,
 ) -> None:  # fmt: skip
     UNIT: tl.constexpr = tl.core.get_int_dtype(8 * UNIT_BYTES, False)
     INDEX: tl.constexpr = tl.int64 if HUGE else tl.int32
@@ -104,7 +111,7 @@ def _flip_tiles(
     source, target = images + origin, out + origin
     first, count = (start - origin).to(INDEX), image_units.to(INDEX)
     whole = (first >= 0) & (first + TILE <= count)
-    chosen = first < count
+    chosen = (first < count) | IN_PLACE
     if which is not None:
         chosen &= tl.load(which + image)
     h, w = height.to(INDEX), width.to(INDEX)
@@ -112,6 +119,8 @@ def _flip_tiles(
         h, w = _side(tl.load(sizes + 2 * image), h), _side(tl.load(sizes + 2 * image + 1), w)
     elif PADDED:
         h, w = _side(true_height, h), _side(true_width, w)
+    if PADDED and not (PLANES or IN_PLACE):
+        chosen &= first < h * width * pixel_units  # what lies below is only copied
     geometry = (
         _divisor(width * pixel_units, per_row, INDEX), _divisor(pixel_units, per_pixel, INDEX),
         _divisor(height, per_plane, INDEX), h, w,
@@ -119,9 +128,12 @@ def _flip_tiles(
 
     if IN_PLACE:
         if chosen:
-            i = first + tl.arange(0, TILE)
-            other = _mirrored(i, geometry, DIRECTION, PADDED, SPLIT)
-            mask = (i >= 0) & (i < tl.minimum(first + STEP, count)) & (i <= other)  # one of each pair moves both
+            # One of each pair moves both, and it lies in the `lead` of a `span`: the first half of a row or a plane.
+            lane = tl.arange(0, TILE)
+            spans, i = _divide((tl.program_id(0) % tiles).to(INDEX) * STEP + lane, _divisor(lead, per_lead, INDEX))
+            i += spans * span.to(INDEX)
+            other = _mirrored(i, geometry, DIRECTION, PADDED, SPLIT, PLANES)
+            mask = (lane < STEP) & (i < count) & (i <= other)
             here, there = _fetch(source, i, other, mask, PIXEL_BYTES), _fetch(source, other, i, mask, PIXEL_BYTES)
             tl.debug_barrier()  # the thread that stores a unit need not be the one that loaded it
             tl.store(target + i, here, mask)
@@ -129,9 +141,9 @@ def _flip_tiles(
     elif whole & chosen:
         lane = tl.arange(0, TILE // PACK)
         i = first + lane * PACK
-        word = _fetch(source, i, _mirrored(i, geometry, DIRECTION, PADDED, SPLIT), i == i, PIXEL_BYTES)
+        word = _fetch(source, i, _mirrored(i, geometry, DIRECTION, PADDED, SPLIT, PLANES), i == i, PIXEL_BYTES)
         for k in tl.static_range(1, PACK):
-            part = tl.load(source + _mirrored(i + k, geometry, DIRECTION, PADDED, SPLIT))
+            part = tl.load(source + _mirrored(i + k, geometry, DIRECTION, PADDED, SPLIT, PLANES))
             word = word.to(tl.uint32) | part.to(tl.uint32) << (32 // PACK * k)
         tl.store((out + start).to(tl.pointer_type(word.dtype)) + lane, word)
     elif whole:
@@ -141,7 +153,8 @@ def _flip_tiles(
             unit = piece + tl.arange(0, _PIECE)
             inside = unit < tl.minimum(first + TILE, count)
             if chosen:
-                moved = _fetch(source, unit, _mirrored(unit, geometry, DIRECTION, PADDED, SPLIT), inside, PIXEL_BYTES)
+                origins = _mirrored(unit, geometry, DIRECTION, PADDED, SPLIT, PLANES)
+                moved = _fetch(source, unit, origins, inside, PIXEL_BYTES)
             else:
                 moved = tl.load(source + unit, inside)
             tl.store(target + unit, moved, inside)
@@ -172,13 +185,20 @@ def _plan(
     # In place, the three words that share four pixels must belong to one program.
     step = tile - tile % 3 if in_place and pixel_bytes == 3 else tile
     tiles = blocks(image_units, step) + (image_units % step != 0)  # tiles are aligned, and images need not be
-    reciprocals = map(_reciprocal, (width * pixel_units, pixel_units, height))
+    group = 3 if pixel_bytes == 3 else pixel_units
+    if direction & VERTICAL:
+        span, lead = height * width * pixel_units, blocks(height, 2) * width * pixel_units
+    else:
+        span, lead = width * pixel_units, blocks(width * pixel_units, 2 * group) * group
+    if in_place:
+        tiles = blocks(image_units // span * lead, step)
+    reciprocals = map(_reciprocal, (width * pixel_units, pixel_units, height, lead))
     constants = {
         "UNIT_BYTES": unit, "TILE": tile, "STEP": step, "PACK": pack, "PIXEL_BYTES": pixel_bytes,
         "HUGE": image_units >= 2**30, "DIRECTION": direction, "PADDED": padded, "SPLIT": pixel_units > 1,
-        "IN_PLACE": in_place,
+        "PLANES": planes > 1, "IN_PLACE": in_place,
     }  # fmt: skip
-    return batch * tiles, (tiles, image_units, height, width, pixel_units, *reciprocals), constants
+    return batch * tiles, (tiles, image_units, height, width, pixel_units, lead, span, *reciprocals), constants
 
 
 def _flip(
@@ -241,10 +261,9 @@ def flip_boxes(
     size: list[float], count: int, batch: int, direction: int, fmt: int,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.cpu.flip.flip_boxes`."""
-    total, width = boxes.shape
-    out = boxes.new_empty((total, width))
+    total, out = boxes.numel() // WIDTHS[fmt], torch.empty_like(boxes)
     compiled(_flip_boxes)(
         blocks(total, _BOXES), out, boxes, index, which, sizes, *size, total, count, batch, direction,
-        FMT=fmt, WIDTH=width,
+        FMT=fmt, WIDTH=WIDTHS[fmt],
     )  # fmt: skip
     return out

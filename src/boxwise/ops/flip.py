@@ -1,5 +1,6 @@
 """Flip images together with their boxes."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from boxwise.core.arrays import (
     Array,
     as_array,
     as_arrays,
+    as_indices,
     as_stored,
     beside,
     dense,
@@ -20,14 +22,14 @@ from boxwise.core.arrays import (
 from boxwise.core.checks import choice, real
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
-from boxwise.core.images import as_batch, boxes_by_image, check_out, from_batch, is_channels_last
-from boxwise.core.sizes import image_sizes, listed_sizes
+from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
+from boxwise.core.sizes import image_sizes, listed_sizes, traceable
 from boxwise.formulas.flip import DIRECTIONS
 from boxwise.ops.dispatch import call
 from boxwise.ops.flip_images import flip_batch, store
 
 _ANY_BATCH = 2**62  # an index may name any image, when no argument says how many there are
-_UNIT_SIZE = [1.0, 1.0]
+_UNIT_SIZE, _WHOLE_IMAGE = [1.0, 1.0], [2.0**62, 2.0**62]
 
 
 class Flipped(NamedTuple):
@@ -141,9 +143,11 @@ def _as_which(which: Any, model: Array, batch: int) -> Array:
 
 def _draw(model: Array, batch: int, p: float, generator: Any) -> Array:
     if type(model) is np.ndarray:
-        if generator is not None and not isinstance(generator, np.random.Generator):
+        if generator is None:  # seeding a new generator would take longer than a small flip
+            return np.frombuffer(os.urandom(4 * batch), np.uint32) < p * 2.0**32
+        if not isinstance(generator, np.random.Generator):
             raise TypeError(f"generator must be a numpy.random.Generator for NumPy arrays, got {generator!r}")
-        return np.random.default_rng(generator).random(batch) < p
+        return generator.random(batch) < p
     torch = namespace(model)
     if generator is None:
         return torch.rand(batch, dtype=torch.float32, device=model.device) < p
@@ -164,21 +168,25 @@ def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
     return out[0], out[1]
 
 
-def _true_sizes(sizes: Any, model: Array, batch: int, limits: list[float] | None) -> tuple[Array, list[float]]:
+def _check_within(sizes: Any, limits: tuple[int, int]) -> None:
     """Sizes on a GPU cannot be checked without waiting for it, so the kernels clamp them too."""
-    result = image_sizes("sizes", sizes, model, None if batch == _ANY_BATCH else batch, "float64")
     pairs = listed_sizes(sizes)
     if pairs is None:
         given = as_array("sizes", sizes)
         pairs = given.reshape(-1, 2).tolist() if on_host(given) else []
-    if limits is not None:
-        for height, width in pairs:
-            if height > limits[0] or width > limits[1] or height % 1 or width % 1:
-                raise ValueError(
-                    f"sizes must be whole numbers within the images' (height, width) of "
-                    f"({limits[0]:.0f}, {limits[1]:.0f}), got ({height}, {width})"
-                )
-    if result[0] is not None and batch == _ANY_BATCH:
+    for height, width in pairs:
+        if height > limits[0] or width > limits[1] or height % 1 or width % 1:
+            raise ValueError(
+                f"sizes must be whole numbers within the images' (height, width) of "
+                f"({limits[0]}, {limits[1]}), got ({height}, {width})"
+            )
+
+
+def _true_sizes(sizes: Any, model: Array, batch: int) -> tuple[Array, list[float]]:
+    if batch != _ANY_BATCH:
+        return traceable(*image_sizes("sizes", sizes, model, batch, "float64"), model, batch, "float64")
+    result = image_sizes("sizes", sizes, model, None, "float64")
+    if result[0] is not None:
         raise ValueError("with an index and no images, sizes on a GPU must have shape (B, 2), got (2,)")
     return result
 
@@ -190,31 +198,32 @@ def _flip(
     axes = choice("direction", direction, DIRECTIONS)
     model = boxes if images is None else images
     channels_last = is_channels_last(model, layout)
-    size: Any = None
     if images is not None:
         pixels = as_batch("images", images, channels_last, unbatched=True)
-        _, a, b, c = pixels.shape
-        size = [float(a), float(b)] if channels_last else [float(b), float(c)]
     elif sizes is None and not normalized:
         raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
-    if sizes is not None:
-        sizes, size = _true_sizes(sizes, model, batch, size)
+    moving = (None, _WHOLE_IMAGE) if sizes is None else _true_sizes(sizes, model, batch)
+    if sizes is not None and images is not None:
+        _check_within(sizes, in_plane_order(pixels.shape, channels_last, 1)[2:])
     images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
 
     # On a GPU the images' kernel hides all that follows it. But `out` is written only once every argument has passed.
     into = images_out is not None
     if images is not None and not into:
-        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, sizes, size), axes), images)
+        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, *moving), axes), images)
     if boxes is not None:
-        code = format_of("boxes", boxes, fmt)
-        rows, index, count = boxes_by_image(boxes, index, batch, working_dtype(boxes))
+        code, count = format_of("boxes", boxes, fmt), boxes_an_image(boxes, index, batch)
+        index = None if index is None else as_indices("index", index)
     if into:
         target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
-        flip_batch(pixels, target, channels_last, (which, sizes, size), axes)
+        flip_batch(pixels, target, channels_last, (which, *moving), axes)
     if boxes is not None:
         if normalized:
-            sizes, size = None, _UNIT_SIZE
-        rows = call("flip.flip_boxes", rows, index, which, sizes, size, count, batch, axes, code)
-        rows = rows if boxes.ndim == 2 else rows.reshape(boxes.shape)
+            moving = None, _UNIT_SIZE
+        elif sizes is None:
+            _, _, height, width = in_plane_order(pixels.shape, channels_last, 1)
+            moving = traceable(None, [1.0 * height, 1.0 * width], model, batch, "float64")
+        rows = dense(boxes, working_dtype(boxes))
+        rows = call("flip.flip_boxes", rows, index, which, *moving, count, batch, axes, code)
         boxes_out = as_stored(rows, boxes) if boxes_out is None else store(boxes_out, rows)
     return images_out, boxes_out

@@ -2,17 +2,8 @@
 
 from typing import Any
 
-from boxwise.core.arrays import (
-    Array,
-    broadcast_shapes,
-    dense,
-    is_compiling,
-    is_tensor,
-    namespace,
-    spread,
-    working_dtype,
-)
-from boxwise.core.sizes import image_sizes
+from boxwise.core.arrays import Array, broadcast_shapes, dense, spread, working_dtype
+from boxwise.core.sizes import image_sizes, traceable
 from boxwise.ops.dispatch import call
 
 _NO_NUMBERS = [0.0]
@@ -48,10 +39,4 @@ def map_with_anchors(
 
 def _sizes(name: str, size: Any, model: Array, dtype: str) -> tuple[Array, list[float]]:
     batch = model.shape[0] if model.ndim > 2 else None
-    sizes, one_size = image_sizes(name, size, model, batch, dtype)
-    if sizes is not None or not is_tensor(model) or not is_compiling():
-        return sizes, one_size
-    # An operator's floats are constants of the graph, which would be compiled anew for each size of image.
-    torch, count = namespace(model), 1 if batch is None else batch
-    sides = [model.new_full((count,), side, dtype=getattr(torch, dtype)) for side in one_size]
-    return torch.stack(sides, 1), _NO_SIZE[1]
+    return traceable(*image_sizes(name, size, model, batch, dtype), model, 1 if batch is None else batch, dtype)
