@@ -29,8 +29,10 @@ def batch_rows(device):
     level = scattered * np.float32([1, 1, 1, 1, 0])
     owners = np.repeat(np.arange(batch), count)
 
-    def row(name, layout, boxes, index=None, upright=False, target=None, **style):
+    def row(name, layout, boxes, index=None, upright=False, target=None, side=SIDE, **style):
         images = last if layout == "channels_last" else first
+        if side != SIDE:  # rows that are not whole vectors
+            images = put(get(images)[:, :, :side, :side].copy(), device)
         given = inputs.upright(boxes) if upright else boxes
         arguments = [given.reshape(batch, count, -1)] if index is None else [given, index]
 
@@ -51,6 +53,7 @@ def batch_rows(device):
         yield row("upright boxes", layout, level, upright=True, target=target)
     shuffled = np.random.default_rng(1).permutation(owners)
     yield row("rotated boxes, by a shuffled index,", "channels_first", scattered, shuffled, target=target)
+    yield row("rotated boxes", "channels_first", scattered, side=SIDE - 1)
     yield row("rotated boxes, 3 wide,", "channels_first", scattered, width=3)
     yield row("rotated boxes, filled,", "channels_first", scattered, fill=0.25)
     yield row("boxes with sides of 2 to 2,000", "channels_first", inputs.mixed_sizes(batch * count, SIDE))

@@ -70,6 +70,13 @@ def test_channels_and_layouts(backend, rng, layout, channels, width):
     np.testing.assert_array_equal(result, list(map(reference.draw, images, boxes, colors)))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_long_ragged_rows_are_copied_whole(backend, rng, dtype):
+    images, boxes = noise(rng, 2, 5, 1039, 3, dtype=dtype), np.float32([[[512, 2, 40, 3, 0.05]]] * 2)
+    expected = [reference.draw(image, boxes[0], [(0, 0, 0)]) for image in images]
+    np.testing.assert_array_equal(backend.run(draw, images, boxes, colors="black", fmt="obb", **LAST), expected)
+
+
 @pytest.mark.parametrize("dtype", [np.uint16, np.int64, np.float16, np.float32, np.float64])
 def test_pixel_types(backend, rng, dtype):
     image, boxes, colors = noise(rng, 16, 32, 3, dtype=dtype), scatter(rng, 4, 16, 32), rng.integers(0, 256, (4, 3))
@@ -158,7 +165,9 @@ def test_index_in_any_order_with_padding(backend, rng):
     np.testing.assert_array_equal(result, expected)
 
 
-def test_long_lists_keep_their_order(backend, rng):
+def test_long_lists_keep_their_order(backend, rng, monkeypatch):
+    if backend.name == "triton":
+        monkeypatch.setattr("boxwise.gpu.draw._CROWD", 10_000)
     images, boxes, colors = noise(rng, 2, 16, 32, 3), scatter(rng, 2200, 16, 32), rng.integers(0, 256, (2200, 3))
     index, shown = np.where(rng.random(2200) < 0.15, rng.integers(0, 2, 2200), -1), rng.random(2200) < 0.1
     index[-3:], shown[-3:] = 1, True
@@ -167,6 +176,27 @@ def test_long_lists_keep_their_order(backend, rng):
     for b, image in enumerate(images):
         own = shown & (index == b)
         np.testing.assert_array_equal(result[b], reference.draw(image, boxes[own], colors[own]))
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_crowd_keeps_its_order(backend, rng, monkeypatch, indexed):
+    if backend.name == "triton":
+        monkeypatch.setattr("boxwise.gpu.draw._CROWD", 2)
+    monkeypatch.setattr("boxwise.cpu.draw._SHARED_NS", 0)
+    monkeypatch.setattr("boxwise.cpu.draw._TURN_NS", 3000)
+    images, boxes, colors = noise(rng, 2, 16, 32, 3), scatter(rng, 12, 16, 32), rng.integers(0, 256, (12, 3))
+    index = rng.permutation([-1, 2, *[0, 1] * 5]) if indexed else np.arange(12) // 6
+    given = (boxes, index) if indexed else (boxes.reshape(2, 6, 5),)
+    result = backend.run(draw, images, *given, colors=colors, width=2, fmt="obb", **LAST)
+    expected = [reference.draw(image, boxes[index == b], colors[index == b], 2) for b, image in enumerate(images)]
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_long_outlines_on_reversed_strides(rng, width):
+    image, boxes = noise(rng, 40, 1500, 3), np.float32([[750, 20, 1400, 20, 0.01], [700, 25, 2000, 9, -0.03]])
+    expected, canvas = reference.draw(image, boxes, [RED] * 2, width), image[::-1, ::-1, ::-1].copy()[::-1, ::-1, ::-1]
+    np.testing.assert_array_equal(draw(canvas, boxes, colors=RED, width=width, out=canvas, fmt="obb"), expected)
 
 
 def test_threads_do_not_change_the_picture(rng):
@@ -374,20 +404,28 @@ def test_the_operator_is_well_formed():
     ],
 )
 def test_bad_arguments(error, message, arguments):
-    draw(np.zeros((8, 8, 3), np.uint8), np.ones((2, 4)))  # what a good call leaves behind must not hide the error
     with pytest.raises(error, match=message):
         draw(**{"images": np.zeros((8, 8, 3), np.uint8), "boxes": np.ones((2, 4))} | arguments)
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
-@pytest.mark.parametrize(("width", "fill"), [(1, 0.0), (3, 0.3)])
-def test_crowded_batches_match_the_cpu(cuda, rng, layout, width, fill):
-    images = noise(rng, *((6, 500, 656, 3) if layout == "channels_last" else (6, 3, 500, 656)))
-    boxes, index = scatter(rng, 30_000, 500, 656), rng.integers(-1, 6, 30_000)
+@pytest.mark.parametrize(
+    ("count", "side", "width", "fill"),
+    [(3000, 656, 1, 0), (3000, 651, 1, 0), (30_000, 656, 2, 0), (30_000, 656, 3, 0.3)],
+)
+def test_crowded_batches_match_the_cpu(cuda, rng, layout, count, side, width, fill):
+    images = noise(rng, *((6, 500, side, 3) if layout == "channels_last" else (6, 3, 500, side)))
+    boxes, index = scatter(rng, count, 500, side), rng.integers(-1, 6, count)
     options = {"width": width, "fill": fill, "layout": layout, "fmt": "obb"}
     np.testing.assert_array_equal(
         cuda.run(draw, images, boxes, index, **options), draw(images, boxes, index, **options)
     )
+
+
+def test_a_large_batch_matches_the_cpu(cuda, rng):
+    images, boxes = rng.integers(0, 256, (7, 3, 999, 1001), np.uint8), scatter(rng, 700, 999, 1001).reshape(7, -1, 5)
+    options = {"layout": "channels_first", "fmt": "obb"}
+    np.testing.assert_array_equal(cuda.run(draw, images, boxes, **options), draw(images, boxes, **options))
 
 
 def test_offsets_beyond_32_bits(cuda):

@@ -6,7 +6,7 @@ from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, detac
 from boxwise.core.formats import YXYX
 from boxwise.core.images import as_batch
 from boxwise.formulas.draw import TENSORFLOW
-from boxwise.ops.draw import paint, plan_for
+from boxwise.ops.draw import check_canvas, paint
 
 __all__ = ["draw_bounding_boxes"]
 
@@ -31,10 +31,11 @@ def draw_bounding_boxes(images: Array, boxes: Array, colors: Any = None) -> Arra
     if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
         raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")
     count = max(boxes.shape[1], 1)
-    plan = plan_for(images, True, "float32", count, (1.0, 0.0), YXYX, TENSORFLOW)
-    table = None if colors is None else _table(as_array("colors", colors), images, plan.channels)
-    palette = [1.0] * 4 if plan.channels == 1 else _DEFAULT
-    return paint(images, None, dense(boxes, "float32"), None, table, count, palette, plan, None)
+    _, channels, kind, low, high = check_canvas(images, True)
+    table = None if colors is None else _table(as_array("colors", colors), images, channels)
+    palette = [1.0] * 4 if channels == 1 else _DEFAULT
+    settings = count, count, palette, [1.0, 0.0, low, high], [YXYX, TENSORFLOW, kind]
+    return paint(images, None, dense(boxes, "float32"), None, table, True, settings, None)
 
 
 def _table(colors: Array, images: Array, channels: int) -> Array | None:

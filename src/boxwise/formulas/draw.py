@@ -26,14 +26,15 @@ PIXELS, NORMALIZED, TENSORFLOW = range(3)
 
 Stroke = Any
 """Steepness (1 if u is y, else 0), the range of u, the side's line, its depth in pixels (negative if it lies towards
-lesser v), and the position and lean of each end."""
+lesser v), the position and lean of each end, and the steps of u that one of v takes."""
 Window = Any
 """The first column and row of a block of pixels, and those just after it."""
 
-STROKE_FIELDS = 10
+STROKE_FIELDS = 11
 
 _FAR = 2.0**40  # within this, no product overflows and a pixel is still many steps of float64
 _TINY = 2.0**-40
+_SLACK = 2.0**-7  # more than rounding moves a line by, within _FAR
 _GRID = 256.0  # rounding to this many steps a pixel hides the last bit of a sine, in which devices may differ
 
 
@@ -167,6 +168,7 @@ def stroke_of(quad: Row, line_width: Real, fmt: Option, units: Option) -> Stroke
         slope, v0 - slope * u0, inward * depth,
         minimum(along0, along1) - before, where(rising, lean0, lean1),
         maximum(along0, along1) + after, where(rising, lean1, lean0),
+        divide(1.0, where(slope == 0.0, _TINY, slope)),
     )  # fmt: skip
 
 
@@ -174,11 +176,13 @@ def reach_of(stroke: Stroke, window: Window) -> Extent:
     """The part of `window` that a stroke may paint, as the first u and v and those just after."""
     left, top, right, bottom = window
     steep = stroke[0] > 0.0
-    first = maximum(stroke[1], where(steep, top, left))
-    last = minimum(stroke[2], where(steep, bottom, right))
-    entering, leaving = run_at(stroke, first), run_at(stroke, last - 1.0)
-    low = maximum(where(steep, left, top), minimum(entering[0], leaving[0]))
-    return first, low, last, minimum(where(steep, right, bottom), maximum(entering[1], leaving[1]))
+    low, high = where(steep, left, top), where(steep, right, bottom)
+    # Where the side's line comes near enough for a run to touch the window.
+    one = (low - maximum(stroke[5], 0.0) - _SLACK - stroke[4]) * stroke[10]
+    other = (high - 1.0 - minimum(stroke[5], 0.0) + _SLACK - stroke[4]) * stroke[10]
+    first = maximum(maximum(stroke[1], where(steep, top, left)), _ceil(minimum(one, other)))
+    last = minimum(minimum(stroke[2], where(steep, bottom, right)), _ceil(maximum(one, other)))
+    return first, low, last, high
 
 
 def run_at(stroke: Stroke, u: Real) -> tuple[Real, Real]:
@@ -200,3 +204,10 @@ def crossing(x0: Real, y0: Real, x1: Real, y1: Real, y: Real) -> Real:
     """
     crosses = (y0 <= y) != (y1 <= y)
     return where(crosses, _ceil(x0 + divide((y - y0) * (x1 - x0), where(crosses, y1 - y0, 1.0))), 2.0 * _FAR)
+
+
+def in_order(a: Real, b: Real, c: Real, d: Real) -> tuple[Real, Real, Real, Real]:
+    """Four crossings from left to right: the inside lies between the first two, and between the last two."""
+    a, b, c, d = minimum(a, b), maximum(a, b), minimum(c, d), maximum(c, d)
+    a, b, c, d = minimum(a, c), minimum(b, d), maximum(a, c), maximum(b, d)
+    return a, minimum(b, c), maximum(b, c), d

@@ -1,6 +1,6 @@
 """Draw boxes on images."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +18,14 @@ from boxwise.core.arrays import (
 from boxwise.core.checks import real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
-from boxwise.core.images import as_batch, as_planes, boxes_by_image, check_out, is_channels_last
+from boxwise.core.images import as_batch, as_planes, boxes_an_image, check_out, in_plane_order, is_channels_last
 from boxwise.formulas.draw import NORMALIZED, PIXELS
 from boxwise.formulas.ink import BFLOAT16, FLOAT, FLOAT16, INTEGER
 from boxwise.ops.captions import label_texts, write_labels
 from boxwise.ops.colors import color_table
 from boxwise.ops.dispatch import call
 
-_MAX_WIDTH = 2**40
-_MAX_PLANS = 64
+_MAX_WIDTH, _MAX_SIDE = 2.0**40, 2**31 - 1
 _NO_PERIOD = 2**62
 
 
@@ -42,21 +41,6 @@ _PIXELS = {f"{sign}int{bits}": _integers(f"{sign}int{bits}") for sign in ("u", "
     "float32": (FLOAT, 0.0, 0.0),
     "float64": (FLOAT, 0.0, 0.0),
 }
-
-
-class Plan(NamedTuple):
-    """What the shapes, types and options of a call decide. The last three are arguments of the kernels."""
-
-    channels_last: bool
-    channels: int
-    empty: bool
-    precision: str
-    boxes_an_image: int
-    numbers: list[float]
-    options: list[int]
-
-
-_plans: dict[Any, Plan] = {}
 
 
 @public("images")
@@ -78,90 +62,66 @@ def draw(
     A box with a negative side or a number that is not finite is left out. There is no gradient.
     """
     images, boxes, index = as_arrays(images=images, boxes=boxes, index=index)
-    plan = _plan(images, boxes, index, width, fill, layout, normalized, fmt)
-    table, palette = color_table(colors, boxes, plan.channels)
+    channels_last, code = is_channels_last(images, layout), format_of("boxes", boxes, fmt)
+    batch, channels, kind, low, high = check_canvas(images, channels_last)
+    count = boxes_an_image(boxes, index, batch)
+    numbers = [float(width) if whole("width", width) < _MAX_WIDTH else _MAX_WIDTH, real("fill", fill, 0, 1), low, high]
+    table, palette = color_table(colors, boxes, channels)
     texts = None if labels is None else label_texts(labels, boxes)
     if out is not None:
         check_out("out", out, images)
-    period = plan.boxes_an_image if index is None and table is None else _NO_PERIOD
+    period = count if index is None and table is None else _NO_PERIOD
     index = None if index is None else as_indices("index", index)
-    return paint(images, out, dense(boxes, plan.precision), index, table, period, palette, plan, texts)
+    settings = count, period, palette, numbers, [code, NORMALIZED if normalized else PIXELS, kind]
+    return paint(images, out, dense(boxes, working_dtype(boxes)), index, table, channels_last, settings, texts)
 
 
-def _plan(images: Array, boxes: Array, index: Array | None, *options: Any) -> Plan:
-    """A GPU idles while arguments are checked, so a call like a recent one skips the checks that ignore values."""
-    if boxes is None or is_compiling():
-        return _new_plan(images, boxes, index, *options)
-    shapes = images.shape, boxes.shape, None if index is None else index.shape
-    key = (shapes, images.dtype, boxes.dtype, type(options[0]), options)
-    try:
-        return _plans[key]
-    except TypeError:  # something cannot be hashed
-        return _new_plan(images, boxes, index, *options)
-    except KeyError:
-        if len(_plans) >= _MAX_PLANS:
-            _plans.clear()
-    plan = _plans[key] = _new_plan(images, boxes, index, *options)
-    return plan
-
-
-def _new_plan(
-    images: Array, boxes: Array, index: Array | None, width: int, fill: float, layout: str | None, normalized: bool,
-    fmt: str | None,
-) -> Plan:  # fmt: skip
-    if boxes is None:
-        raise TypeError("boxes must be an array, got None")
-    channels_last = is_channels_last(images, layout)
-    batch = as_batch("images", images, channels_last, unbatched=True)
-    code, precision = format_of("boxes", boxes, fmt), working_dtype(boxes)
-    count = boxes_by_image(boxes, index, batch.shape[0], precision)[2]
-    style = float(min(whole("width", width), _MAX_WIDTH)), real("fill", fill, 0, 1)
-    return plan_for(batch, channels_last, precision, count, style, code, NORMALIZED if normalized else PIXELS)
-
-
-def plan_for(
-    batch: Array, channels_last: bool, precision: str, count: int, style: tuple[float, float], fmt: int, units: int
-) -> Plan:
-    """Check that a batch can be drawn on. `style` is the line's width and the fill's opacity."""
-    shape, name = tuple(batch.shape), dtype_name(batch)
-    channels = shape[3 if channels_last else 1]
+def check_canvas(images: Array, channels_last: bool) -> tuple[int, int, int, float, float]:
+    """Return how many images and channels there are to draw on, the kind of pixel and, for integers, their range."""
+    shape = images.shape
+    if not 2 <= len(shape) <= 4:
+        as_batch("images", images, channels_last, unbatched=True)  # raises
+    batch, channels, height, width = in_plane_order(shape, channels_last, 1)
     if channels not in (1, 3, 4):
         raise ValueError(
-            f"images must have 1, 3 or 4 channels, got {channels} in a batch of shape {shape} "
+            f"images must have 1, 3 or 4 channels, got {channels} in shape {tuple(shape)} "
             f"with layout {'channels_last' if channels_last else 'channels_first'!r}"
         )
-    if max(shape[1:]) >= 2**31:
-        raise ValueError(f"images must have sides below 2**31, got a batch of shape {shape}")
-    if name not in _PIXELS:
-        raise TypeError(f"images must hold integers or floats of 16 to 64 bits, got {name}")
-    kind, low, high = _PIXELS[name]
-    return Plan(channels_last, channels, 0 in shape, precision, count, [*style, low, high], [fmt, units, kind])
+    if height > _MAX_SIDE or width > _MAX_SIDE:
+        raise ValueError(f"images must have sides below 2**31, got shape {tuple(shape)}")
+    pixels = _PIXELS.get(dtype_name(images))
+    if pixels is None:
+        raise TypeError(f"images must hold integers or floats of 16 to 64 bits, got {dtype_name(images)}")
+    return batch, channels, *pixels
 
 
 def paint(
     images: Array, out: Array | None, boxes: Array, index: Array | None, colors: Array | None,
-    period: int, palette: list[float], plan: Plan, texts: list[str] | None,
+    channels_last: bool, settings: tuple[Any, ...], texts: list[str] | None,
 ) -> Array:  # fmt: skip
-    """Draw checked arguments; see `boxwise.cpu.draw.paint`."""
-    channels_last, _, empty, _, count, numbers, options = plan
-    library, kind = namespace(images), options[2]
+    """Draw checked arguments. `settings` are the last five of `boxwise.cpu.draw.paint`."""
+    library, kind = namespace(images), settings[4][2]
     tracked = library is not np and kind != INTEGER and library.is_grad_enabled()
     tracked = tracked and (images.requires_grad or boxes.requires_grad or (out is not None and out.requires_grad))
     result = library.empty_like(images) if out is None or tracked else out
-    if not empty:
-        canvas, source = result, None if result is images else images
-        if kind != INTEGER or images.ndim != 4 or out is not None:
-            canvas = _raw(canvas, channels_last, kind)
-            source = None if source is None else _raw(source, channels_last, kind)
-        rows, settings = detached(boxes), (count, period, palette, numbers, options)
-        if library is np or canvas.is_cuda or canvas.is_cpu:
-            call("draw.paint", canvas, source, rows, index, colors, channels_last, *settings)
-        else:  # the kernel writes to the host's copy
-            on_cpu = canvas.cpu()
-            call("draw.paint", on_cpu, source, rows, index, colors, channels_last, *settings)
-            canvas.copy_(on_cpu)
-        if texts:
-            write_labels(as_planes(canvas, channels_last), texts, rows, index, colors, *settings)
+    canvas, source, rows = result, None if result is images else images, boxes
+    if library is np:
+        canvas = np.asarray(canvas)
+    else:
+        rows = detached(boxes)
+        if kind != INTEGER:
+            canvas, source = detached(canvas), None if source is None else detached(source)
+    if kind >= FLOAT16:  # halves travel as their bits
+        canvas, source = canvas.view(library.int16), None if source is None else source.view(library.int16)
+    if library is np or canvas.is_cuda or canvas.is_cpu:
+        call("draw.paint", canvas, source, rows, index, colors, channels_last, *settings)
+    else:  # the kernel writes to the host's copy
+        on_cpu = canvas.cpu()
+        call("draw.paint", on_cpu, source, rows, index, colors, channels_last, *settings)
+        canvas.copy_(on_cpu)
+    if texts:
+        planes = as_planes(as_batch("images", canvas, channels_last, unbatched=True), channels_last)
+        write_labels(planes, texts, rows, index, colors, *settings)
     if tracked:
         from boxwise.autograd.draw import without_gradient
 
@@ -170,10 +130,3 @@ def paint(
     if out is not None and library is not np and not is_compiling():
         library.autograd.graph.increment_version(out)
     return result
-
-
-def _raw(images: Array, channels_last: bool, kind: int) -> Array:
-    """Images as the kernels take them: a batch, with halves as their bits."""
-    images = np.asarray(images) if isinstance(images, np.ndarray) else detached(images)
-    batch = as_batch("images", images, channels_last, unbatched=True)
-    return batch.view(namespace(batch).int16) if kind >= FLOAT16 else batch
