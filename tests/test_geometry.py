@@ -167,7 +167,9 @@ def test_bad_arguments(call, words):
 
 
 def test_sine_and_cosine_are_within_one_unit_in_the_last_place(rng):
-    sizes = np.concatenate([10 ** rng.uniform(-3, 3, 600), np.arange(1, 700, 3) * np.pi / 4, [0, 1e-9, 512, 1e22, 1e300]])
+    sizes = np.concatenate(
+        [10 ** rng.uniform(-3, 3, 600), np.arange(1, 700, 3) * np.pi / 4, [0, 1e-9, 512, 1e22, 1e300]]
+    )
     boxes = np.zeros((len(sizes), 5))
     boxes[:, 2], boxes[:, 4] = 2, sizes * rng.choice([-1, 1], len(sizes))
     with mpmath.workprec(100):

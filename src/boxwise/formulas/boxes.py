@@ -15,6 +15,7 @@ from boxwise.formulas.primitives import (
     maximum,
     minimum,
     sine,
+    sqrt,
     where,
     wide,
 )
@@ -133,6 +134,12 @@ def heading(angle: Real, fmt: Option) -> tuple[Real, Real]:
             cos, sin = where(odd, -sin, cos), where(odd, cos, sin)
             cos, sin = where(quarters >= 2.0, -cos, cos), where(quarters >= 2.0, -sin, sin)
     return cos, sin
+
+
+def length(x: Real, y: Real) -> Real:
+    """The length of a vector, with a finite derivative at zero."""
+    square = x * x + y * y
+    return where(square == 0.0, 0.0, sqrt(where(square == 0.0, 1.0, square)))
 
 
 def half_reach(half_w: Real, half_h: Real, cos: Real, sin: Real) -> tuple[Real, Real]:

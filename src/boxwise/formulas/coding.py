@@ -2,9 +2,19 @@
 
 from boxwise.core.formats import OBB
 from boxwise.formulas.angles import LE90, LE135, OC, normalized, quarter_turn, wrap
-from boxwise.formulas.boxes import Frame, Row, change_unit, counter_clockwise, frame_of, frame_row, half_reach, heading
+from boxwise.formulas.boxes import (
+    Frame,
+    Row,
+    change_unit,
+    counter_clockwise,
+    frame_of,
+    frame_row,
+    half_reach,
+    heading,
+    length,
+)
 from boxwise.formulas.geometry import Numbers, Size, clip
-from boxwise.formulas.primitives import Option, Real, arctan2, divide, exp, like, log, maximum, sqrt, where
+from boxwise.formulas.primitives import Option, Real, arctan2, divide, exp, like, log, maximum, where
 
 IMAGE, LOCAL, MIDPOINT = range(3)
 CODERS = {"image": IMAGE, "local": LOCAL, "midpoint": MIDPOINT}
@@ -35,12 +45,6 @@ def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]
     cos, sin = heading(upright[4], fmt)
     across, down = half_reach(w, h, cos, sin)
     return across, down, divide(0.5 * (h * sin - w * cos), across), divide(0.5 * (w * sin - h * cos), down)
-
-
-def length(x: Real, y: Real) -> Real:
-    """The length of a vector, with a finite derivative at zero."""
-    square = x * x + y * y
-    return where(square == 0.0, 0.0, sqrt(where(square == 0.0, 1.0, square)))
 
 
 def from_midpoints(across: Real, down: Real, top: Real, right: Real) -> tuple[Real, Real, Real]:

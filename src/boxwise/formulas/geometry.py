@@ -15,13 +15,14 @@ from boxwise.formulas.boxes import (
     frame_of,
     frame_row,
     is_finite,
+    length,
     quad_extent,
     row_like,
     signed_area,
     untangled,
     wide_row,
 )
-from boxwise.formulas.primitives import Option, Real, absolute, arctan2, divide, like, sqrt, where, wide
+from boxwise.formulas.primitives import Option, Real, absolute, arctan2, divide, like, where, wide
 
 Size = Any
 """An image's height and width."""
@@ -37,8 +38,8 @@ UPRIGHT_WITHIN = (1 + 1e-5) / 90
 def fit_along(quad: Row, dx: Real, dy: Real) -> Fit:
     """The smallest rectangle around a quad that has a side along (dx, dy)."""
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
-    length = sqrt(dx * dx + dy * dy)
-    cos, sin = where(length > 0.0, divide(dx, length), 1.0), where(length > 0.0, divide(dy, length), 0.0)
+    side = length(dx, dy)
+    cos, sin = where(side > 0.0, divide(dx, side), 1.0), where(side > 0.0, divide(dy, side), 0.0)
     x1, y1, x2, y2, x3, y3 = x1 - x0, y1 - y0, x2 - x0, y2 - y0, x3 - x0, y3 - y0
     zero = like(0.0, x0)
     turned = (
@@ -103,12 +104,12 @@ def confine(value: Real, limit: Real) -> Real:
     return where(value < 0.0, 0.0, where(value > limit, limit, value))
 
 
-def confine_span(centre: Real, length: Real, limit: Real) -> tuple[Real, Real]:
+def confine_span(centre: Real, span: Real, limit: Real) -> tuple[Real, Real]:
     """Clip a span, which keeps its very numbers if it already fits."""
-    start, stop = centre - 0.5 * length, centre + 0.5 * length
+    start, stop = centre - 0.5 * span, centre + 0.5 * span
     low, high = confine(start, limit), confine(stop, limit)
     fits = (low == start) & (high == stop)
-    return where(fits, centre, 0.5 * (low + high)), where(fits, length, high - low)
+    return where(fits, centre, 0.5 * (low + high)), where(fits, span, high - low)
 
 
 def clip(row: Row, _anchor: Row, size: Size, _numbers: Numbers, fmt: Option) -> Row:

@@ -4,7 +4,7 @@ import math
 
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import Extent
-from boxwise.formulas.primitives import Flag, Option, Real, arctan2, divide, like, maximum, minimum, where
+from boxwise.formulas.primitives import Flag, Option, Real, arctan2, divide, fma, like, maximum, minimum, where
 from boxwise.formulas.shape import Figure, Triple
 
 IOU, IOF, GIOU, DIOU, CIOU = range(5)
@@ -21,8 +21,7 @@ def apart(a: Extent, b: Extent) -> Flag:
 def quotient(part: Real, whole: Real) -> Real:
     """part / whole where both are above zero, else 0."""
     both = (part > 0.0) & (whole > 0.0)
-    # Dividing ones keeps the GPU off its slow path for zeros.
-    return where(both, divide(where(both, part, 1.0), where(both, whole, 1.0)), 0.0)
+    return where(both, divide(where(both, part, 1.0), whole), 0.0)  # a GPU is slow to divide a zero
 
 
 def ratio(a: Figure, b: Figure, mode: Option) -> Real:
@@ -30,7 +29,7 @@ def ratio(a: Figure, b: Figure, mode: Option) -> Real:
     size_a, size_b = shape.size(a), shape.size(b)
     shared = minimum(shape.shared(a, b), minimum(size_a, size_b))
     whole = where(mode == IOF, size_a, size_a + size_b - shared)
-    return quotient(shared, whole) + 0.0 * (size_a + size_b)  # a box that is not finite has size NaN
+    return fma(0.0, size_a + size_b, quotient(shared, whole))  # a box that is not finite has size NaN
 
 
 def enclosure(a: Figure, b: Figure) -> Triple:

@@ -18,11 +18,12 @@ from boxwise.formulas.boxes import (
     frame_row,
     heading,
     is_finite,
+    length,
     quad_extent,
     signed_area,
     untangled,
 )
-from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, sqrt, where
+from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, where
 from boxwise.formulas.shape import Figure, Pulls, Triple
 from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign
 
@@ -126,7 +127,7 @@ def midlines(figure: Figure) -> tuple[Real, Real, Real, Real]:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     ux, uy, vx, vy = midlines(figure)
-    return sqrt(ux * ux + uy * uy), sqrt(vx * vx + vy * vy)
+    return length(ux, uy), length(vx, vy)
 
 
 def crossing(u0: Real, t0: Real, u1: Real, t1: Real) -> tuple[Real, Real]:
