@@ -168,8 +168,8 @@ def test_index_in_any_order_with_padding(backend, rng):
 def test_long_lists_keep_their_order(backend, rng, monkeypatch):
     if backend.name == "triton":
         monkeypatch.setattr("boxwise.gpu.draw._CROWD", 10_000)
-    images, boxes, colors = noise(rng, 2, 16, 32, 3), scatter(rng, 2200, 16, 32), rng.integers(0, 256, (2200, 3))
-    index, shown = np.where(rng.random(2200) < 0.15, rng.integers(0, 2, 2200), -1), rng.random(2200) < 0.1
+    images, boxes, colors = noise(rng, 2, 16, 32, 3), scatter(rng, 4200, 16, 32), rng.integers(0, 256, (4200, 3))
+    index, shown = np.where(rng.random(4200) < 0.08, rng.integers(0, 2, 4200), -1), rng.random(4200) < 0.1
     index[-3:], shown[-3:] = 1, True
     boxes[~shown, 0] = -100
     result = backend.run(draw, images, boxes, index, colors=colors, fmt="obb", **LAST)

@@ -32,6 +32,10 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
     Sizes are options rather than data, so a list serves with tensors too. `batch` is None if there is none.
     A tensor on `model`'s device is taken as it is: its values are not read.
     """
+    if type(sizes) is tuple and len(sizes) == 2:
+        height, width = sizes
+        if type(height) is int and type(width) is int and height >= 0 and width >= 0:
+            return None, [1.0 * height, 1.0 * width]
     pairs = listed_sizes(sizes)
     if pairs is None:
         sizes = as_array(name, sizes)

@@ -9,7 +9,7 @@ from boxwise.gpu.compiler import Block, Float, Pointer
 from boxwise.gpu.draw_table import INK, WINDOW, X, Y
 
 _LANES = 32
-_FILL_ROWS, _FILL_STEPS = 4, 4
+_FILL_ROWS, _FILL_STEPS = 4, 2
 
 
 def window_of(record: Pointer) -> Window:

@@ -19,7 +19,7 @@ CELL = 4  # pixels; a box's window is kept in cells too, as four uint16
 LAST_CELL = 2**16 - 2
 
 HEAD_BYTES, _HEAD_PIECE = 2**24, 2**15
-_BOXES, _INDICES, _WARPS = 64, 2048, 8
+_BOXES, _INDICES, _WARPS = 64, 4096, 8
 _MAX_SPLITS, _MAX_GROUPED_SPLITS = 2**15, 16
 
 

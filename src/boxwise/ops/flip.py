@@ -203,14 +203,14 @@ def _flip(
     elif sizes is None and not normalized:
         raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
     moving = (None, _WHOLE_IMAGE) if sizes is None else _true_sizes(sizes, model, batch)
-    if sizes is not None and images is not None:
-        _check_within(sizes, in_plane_order(pixels.shape, channels_last, 1)[2:])
     images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
 
     # On a GPU the images' kernel hides all that follows it. But `out` is written only once every argument has passed.
     into = images_out is not None
     if images is not None and not into:
         images_out = from_batch(flip_batch(pixels, None, channels_last, (which, *moving), axes), images)
+    if sizes is not None and images is not None:
+        _check_within(sizes, in_plane_order(pixels.shape, channels_last, 1)[2:])
     if boxes is not None:
         code, count = format_of("boxes", boxes, fmt), boxes_an_image(boxes, index, batch)
         index = None if index is None else as_indices("index", index)
