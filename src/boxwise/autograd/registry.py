@@ -25,29 +25,6 @@ def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
     return registered
 
 
-def differentiable(name: str, registered: Any, backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Give the operator "family.function" a backward rule over `kept_inputs`, and return its eager form.
-
-    That skips the dispatcher, which takes several times as long as a small kernel.
-    """
-    registered.register_autograd(backward, setup_context=keep_inputs)
-
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        keep_inputs(ctx, inputs, None)
-        return run_on_tensors(name, *inputs)
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(name.replace(".", "_"), (torch.autograd.Function,), methods)
-    return function.apply
-
-
-def in_backward(name: str, gradient: torch.Tensor, *args: Any) -> Any:
-    """Run the backward kernel "family.function": through the dispatcher only if it is traced or differentiated."""
-    if is_plain(gradient) and not torch.is_grad_enabled():
-        return run_on_tensors(name, gradient, *args)
-    return getattr(torch.ops.boxwise, name.split(".")[1])(gradient, *args)
-
-
 def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     """A `setup_context` that keeps every input for `kept_inputs`."""
     ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in inputs))
@@ -57,6 +34,40 @@ def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 def kept_inputs(ctx: Any) -> list[Any]:
     """Return the inputs that `keep_inputs` kept."""
     return [option if tensor is None else tensor for tensor, option in zip(ctx.saved_tensors, ctx.options, strict=True)]
+
+
+def differentiable(
+    name: str, registered: Any, backward: Callable[..., Any], keep: Callable[..., None] = keep_inputs
+) -> Callable[..., Any]:
+    """Give the operator "family.function" a backward rule over what `keep` keeps, and return its eager form.
+
+    That skips the dispatcher, which takes several times as long as a small kernel. The first input may be a list.
+    """
+    registered.register_autograd(backward, setup_context=keep)
+    schema = getattr(torch.ops.boxwise, name.split(".")[1]).default._schema
+    count, listed = len(schema.arguments), isinstance(schema.arguments[0].type, torch.ListType)
+
+    # Autograd sees no tensor inside a list. Its items go last, so that the other inputs keep their places.
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        if listed:
+            inputs = list(inputs[count:]), *inputs[1:count]
+        keep(ctx, inputs, None)
+        return run_on_tensors(name, *inputs)
+
+    def backward_of_items(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        of_items, *of_others = backward(ctx, gradient)
+        return None, *of_others, *of_items
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward_of_items if listed else backward)}
+    function: Any = type(name.replace(".", "_"), (torch.autograd.Function,), methods)
+    return (lambda items, *others: function.apply(None, *others, *items)) if listed else function.apply
+
+
+def in_backward(name: str, gradient: torch.Tensor, *args: Any) -> Any:
+    """Run the backward kernel "family.function": through the dispatcher only if it is traced or differentiated."""
+    if is_plain(gradient) and not torch.is_grad_enabled():
+        return run_on_tensors(name, gradient, *args)
+    return getattr(torch.ops.boxwise, name.split(".")[1])(gradient, *args)
 
 
 def refuse_gradient(registered: Any, message: str) -> None:

@@ -1,14 +1,12 @@
 """RoI sampling under autograd. The maps get gradients; the boxes get none."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwise.autograd.registry import in_backward, operator, refuse_gradient
+from boxwise.autograd.registry import differentiable, in_backward, operator, refuse_gradient
 from boxwise.core.strides import is_interleaved
-from boxwise.devices import run_on_tensors
 
 
 def _new(model: Tensor, shape: tuple[int, int, int, int], interleaved: bool) -> Tensor:
@@ -50,30 +48,6 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return in_backward("roi.pool_rois_backward", gradient, *ctx.saved_tensors, *ctx.options, deterministic), *[None] * 9
 
 
-class _EagerPool(torch.autograd.Function):
-    """The operator without the dispatcher, whose handling of lists takes longer than the kernel runs."""
-
-    @staticmethod
-    def forward(ctx: Any, options: tuple[Any, ...], boxes: Tensor, *maps: Tensor) -> Tensor:
-        inputs = list(maps), boxes, *options
-        _keep(ctx, inputs, None)
-        return run_on_tensors("roi.pool_rois", *inputs)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-        return None, None, *_backward(ctx, gradient)[0]
-
-
-def _differentiable(registered: Any) -> Callable[..., Tensor]:
-    registered.register_autograd(_backward, setup_context=_keep)
-
-    def run(maps: list[Tensor], boxes: Tensor, *options: Any) -> Tensor:
-        return _EagerPool.apply(options, boxes, *maps)
-
-    return run
-
-
-@_differentiable
 @operator
 def pool_rois(
     maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None,
@@ -83,4 +57,5 @@ def pool_rois(
     return _new(maps[0], (boxes.shape[0], maps[0].shape[1], size[0], size[1]), interleaved)
 
 
+pool_rois = differentiable("roi.pool_rois", pool_rois, _backward, _keep)
 refuse_gradient(pool_rois_backward, "roi_sample and roi_align have first-order gradients only")
