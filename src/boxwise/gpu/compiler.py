@@ -133,7 +133,8 @@ class Kernel:
             function = _jit(_binder(self._substitutes, False).copy(self._function))
             source = ASTSource(function, signature, fixed, hints if aligned else {})
             # Only an explicit `fma` fuses, and denormals are kept, as on the CPU.
-            options = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+            options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+            options["maxnreg"] = constants.get("REGISTERS")  # a thread's allowance, where the assembler's guess is poor
             return triton.compile(source, target, options)
 
     def load(self, args: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
