@@ -1,11 +1,9 @@
 """Crop boxes out of images and feature maps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from boxwise.core.arrays import HALVES, Array, as_arrays, as_indices, cast, dtype_name, working_dtype
+from boxwise.core.arrays import HALVES, Array, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
 from boxwise.core.checks import choice, positive, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import QUAD, format_of
@@ -22,6 +20,10 @@ _RULES = {
 _DETERMINISM = {None: None, False: False, True: True}
 _ALIGNMENTS = {True: roi.ALIGNED, False: roi.UNALIGNED}
 _MAX_BINS = 2**30
+_LISTS = list, tuple
+
+_How = tuple[list[int], int, int, list[float], list[float]]
+"""The output size, the rule and ratio of sampling, each level's scale, and the canonical size and scale."""
 
 
 class Crops(NamedTuple):
@@ -30,19 +32,6 @@ class Crops(NamedTuple):
     values: Array
     mask: Array
     """True for each sample that lies on its image."""
-
-
-class _Rois(NamedTuple):
-    """Checked arguments, in the form that the kernels take."""
-
-    maps: list[Array]  # (N, C, H, W)
-    boxes: Array  # (K, D)
-    index: Array
-    levels: Array
-    dtype: str  # of the maps
-    fmt: int
-    lead: tuple[int, ...]
-    channels_last: bool
 
 
 @public()
@@ -70,17 +59,8 @@ def roi_sample(
     get a gradient; on a GPU its last bits vary unless `deterministic`, which by default follows PyTorch's setting.
     """
     rule = choice("padding", padding, choice("interpolation", interpolation, _RULES))
-    size = _output_size(output_size, 1)
-    rois = _checked({"images": images}, boxes, index, None, layout, fmt)
-    if rule > roi.NEAREST_ZERO and "float" not in rois.dtype:
-        raise TypeError(f"images must be floating-point unless interpolation is 'nearest', got {rois.dtype}")
-    values = _pool(rois, [1.0], [1.0, 1.0], size, rule, 1, deterministic)
-    if not return_mask:
-        return values
-    count, _, height, width = rois.maps[0].shape
-    boxes = rois.boxes if type(rois.boxes) is np.ndarray else rois.boxes.detach()
-    mask = call("roi.mask_rois", boxes, rois.index, count, height, width, size, rois.fmt)
-    return Crops(values, mask.reshape(*rois.lead, *size))
+    how = _output_size(output_size, 1), rule, 1, [1.0], [1.0, 1.0]
+    return _pool({"images": images}, boxes, index, None, how, layout, deterministic, fmt, return_mask)
 
 
 @public()
@@ -110,28 +90,28 @@ def roi_align(
     the list. `index`, `layout`, `deterministic`, bad boxes and gradients are as in `roi_sample`.
     """
     rule, ratio = choice("aligned", aligned, _ALIGNMENTS), whole("sampling_ratio", sampling_ratio)
-    size = _output_size(output_size, max(ratio, 1))
-    named = {"features": features}
-    if isinstance(features, (list, tuple)) and all(getattr(each, "ndim", 0) == 4 for each in features):
+    size = _output_size(output_size, ratio or 1)
+    if isinstance(features, _LISTS) and all(getattr(each, "ndim", 0) == 4 for each in features):
         named = {f"features[{level}]": each for level, each in enumerate(features)}
-    scales = [positive("scale", each) for each in (scale if isinstance(scale, (list, tuple)) else [scale])]
+    else:
+        named = {"features": features}
+    scales = [positive("scale", each) for each in scale] if isinstance(scale, _LISTS) else [positive("scale", scale)]
     if len(scales) != len(named) or not named:
         raise ValueError(
             f"features and scale must list the same levels, at least one, got {len(named)} and {len(scales)}"
         )
     canonical = [positive("canonical_size", canonical_size), positive("canonical_scale", canonical_scale)]
-    rois = _checked(named, boxes, index, levels, layout, fmt)
-    if "float" not in rois.dtype:
-        raise TypeError(f"features must be floating-point, got {rois.dtype}")
-    return _pool(rois, scales, canonical, size, rule, ratio, deterministic)
+    return _pool(named, boxes, index, levels, (size, rule, ratio, scales, canonical), layout, deterministic, fmt, False)
 
 
 def _output_size(value: Any, ratio: int) -> list[int]:
-    sides = value if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0 else (value, value)
-    if len(sides) != 2:
+    if type(value) is int or not (isinstance(value, _LISTS) or getattr(value, "ndim", 0) > 0):
+        rows = columns = whole("output_size", value, 1)
+    elif len(value) == 2:
+        rows, columns = whole("output_size", value[0], 1), whole("output_size", value[1], 1)
+    else:
         raise ValueError(f"output_size must be one integer or (height, width), got {value!r}")
-    rows, columns = whole("output_size", sides[0], 1), whole("output_size", sides[1], 1)
-    if max(rows, columns) * ratio > roi.MAX_SIDE or rows * columns > _MAX_BINS:
+    if rows * ratio > roi.MAX_SIDE or columns * ratio > roi.MAX_SIDE or rows * columns > _MAX_BINS:
         raise ValueError(
             f"output_size must have at most {_MAX_BINS} cells and {roi.MAX_SIDE} samples a side, "
             f"got {value!r} with {ratio} samples a side of a cell"
@@ -139,43 +119,58 @@ def _output_size(value: Any, ratio: int) -> list[int]:
     return [rows, columns]
 
 
-def _checked(named: dict[str, Any], boxes: Any, index: Any, levels: Any, layout: str | None, fmt: str | None) -> _Rois:
-    arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
-    maps, (boxes, index, levels) = arrays[:-3], arrays[-3:]
-    if boxes is None:
-        raise TypeError("boxes must be an array, got None")
-    channels_last = is_channels_last(maps[0], layout)
-    for level, name in enumerate(named):
-        each = maps[level] = as_planes(as_batch(name, maps[level], channels_last), channels_last)
-        shape = each.shape
-        if max(shape[2], shape[3]) > roi.MAX_SIDE:
-            raise ValueError(f"{name} must have at most {roi.MAX_SIDE} pixels a side, got {shape[2]} × {shape[3]}")
-        if level and (shape[:2] != maps[0].shape[:2] or each.dtype != maps[0].dtype):
+def _check_levels(names: Iterable[str], maps: list[Array], channels_last: bool) -> Sequence[int]:
+    """Turn each of `maps` into (N, C, H, W), and return the shape of the first."""
+    for level, name in enumerate(names):
+        each = maps[level]
+        if channels_last or each.ndim != 4:
+            each = maps[level] = as_planes(as_batch(name, each, channels_last), channels_last)
+        images, channels, height, width = shape = each.shape
+        if height > roi.MAX_SIDE or width > roi.MAX_SIDE:
+            raise ValueError(f"{name} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
+        if not level:
+            first = shape
+        elif images != first[0] or channels != first[1] or each.dtype != maps[0].dtype:
             raise ValueError(
-                f"{name} must have the images, channels and type of the first level, {tuple(maps[0].shape[:2])} of "
-                f"{dtype_name(maps[0])}, got {tuple(shape[:2])} of {dtype_name(each)}"
+                f"{name} must have the images, channels and type of the first level, {tuple(first[:2])} of "
+                f"{dtype_name(maps[0])}, got {(images, channels)} of {dtype_name(each)}"
             )
-    code, lead = format_of("boxes", boxes, fmt), boxes.shape[:-1]
-    if code == QUAD:
-        raise ValueError("boxes must be upright or rotated rectangles, got quads; use convert(boxes, 'quad', 'obb')")
-    boxes, index, _ = boxes_by_image(boxes, index, maps[0].shape[0], working_dtype(boxes))
-    if levels is not None:
-        if levels.shape != lead:
-            raise ValueError(f"levels must have shape {tuple(lead)}, one level a box, got {tuple(levels.shape)}")
-        levels = as_indices("levels", levels).reshape(-1)
-    return _Rois(maps, boxes, index, levels, dtype_name(maps[0]), code, lead, channels_last)
+    return first
 
 
 def _pool(
-    rois: _Rois, scales: list[float], canonical: list[float], size: list[int], rule: int, ratio: int, deterministic: Any
-) -> Array:
-    maps, dtype = rois.maps, rois.dtype
-    interleaved = is_interleaved(maps[0], rois.channels_last)
-    widened = dtype in HALVES and not runs_on_gpu(maps[0])  # Numba has no half precision
-    result = call(
-        "roi.pool_rois", [cast(each, "float32") for each in maps] if widened else maps, rois.boxes, rois.index,
-        rois.levels, scales, canonical, size, [rois.fmt, rule, ratio], interleaved,
+    named: dict[str, Any], boxes: Any, index: Any, levels: Any, how: _How,
+    layout: str | None, deterministic: bool | None, fmt: str | None, return_mask: bool,
+) -> Array | Crops:  # fmt: skip
+    size, rule, ratio, scales, canonical = how
+    *maps, given, index, levels = as_arrays(**named, boxes=boxes, index=index, levels=levels)
+    code, channels_last = format_of("boxes", given, fmt), is_channels_last(maps[0], layout)
+    if code == QUAD:
+        raise ValueError("boxes must be upright or rotated rectangles, got quads; use convert(boxes, 'quad', 'obb')")
+    images, _, height, width = _check_levels(named, maps, channels_last)
+    dtype = dtype_name(maps[0])
+    if rule > roi.NEAREST_ZERO and "float" not in dtype:
+        if rule >= roi.ALIGNED:
+            raise TypeError(f"features must be floating-point, got {dtype}")
+        raise TypeError(f"images must be floating-point unless interpolation is 'nearest', got {dtype}")
+    boxes, index, _ = boxes_by_image(given, index, images, working_dtype(given))
+    if levels is not None:
+        if levels.shape != given.shape[:-1]:
+            raise ValueError(
+                f"levels must have shape {tuple(given.shape[:-1])}, one level a box, got {tuple(levels.shape)}"
+            )
+        levels = as_indices("levels", levels).reshape(-1)
+
+    widened = dtype in HALVES and not runs_on_gpu(boxes)  # Numba has no half precision
+    values = call(
+        "roi.pool_rois", [cast(each, "float32") for each in maps] if widened else maps, boxes, index, levels,
+        scales, canonical, size, [code, rule, ratio], is_interleaved(maps[0], channels_last),
         choice("deterministic", deterministic, _DETERMINISM),
     )  # fmt: skip
-    result = from_planes(cast(result, dtype) if widened else result, rois.channels_last)
-    return result if len(rois.lead) == 1 else result.reshape(*rois.lead, *result.shape[1:])
+    values = from_planes(cast(values, dtype) if widened else values, channels_last)
+    if given.ndim != 2:
+        values = values.reshape(*given.shape[:-1], *values.shape[1:])
+    if not return_mask:
+        return values
+    mask = call("roi.mask_rois", detached(boxes), index, images, height, width, size, code)
+    return Crops(values, mask.reshape(*given.shape[:-1], *size))
