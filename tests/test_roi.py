@@ -54,6 +54,13 @@ def both_ways(backend, function, maps, boxes, index, gradient, **options):
     return backend.get(result), found if several else found[0]
 
 
+def as_if_large(backend, monkeypatch):
+    """Let a tiny input take the ways that a GPU keeps for large ones: transposed maps, and long runs of bins."""
+    if backend.name == "triton":
+        for name, value in {"_LAUNCH_COST": 0, "_FILLS_THE_CARD": 0, "_READ_COSTS": (2, 2), "_ADD_COST": 16}.items():
+            monkeypatch.setattr(f"boxwise.gpu.roi.{name}", value)
+
+
 SAMPLINGS = [
     ("bilinear", "border", "obb"), ("bilinear", "zero", "yxyx"),
     ("nearest", "border", "yxyx"), ("nearest", "zero", "obb"),
@@ -91,7 +98,8 @@ def test_roi_sample_backward_matches_the_reference(tensors, rng, interpolation, 
 
 @pytest.mark.parametrize("channels", [1, 3, 40, 261])
 @pytest.mark.parametrize("interleaved", [False, True])
-def test_any_channel_count_layout_and_memory_format(backend, rng, channels, interleaved):
+def test_any_channel_count_layout_and_memory_format(backend, rng, monkeypatch, channels, interleaved):
+    as_if_large(backend, monkeypatch)
     images, boxes = noise(rng, 2, channels, 9, 11), rectangles(rng, True, 7)[5:]
     size, index = (7, 8), INDEX[:2]
     expected = reference.forward([reference.sample_matrix(box, size, 9, 11) for box in boxes], images, index)
@@ -109,7 +117,8 @@ def test_any_channel_count_layout_and_memory_format(backend, rng, channels, inte
 @pytest.mark.parametrize(
     ("interleaved", "woven_gradient", "size"), [(0, 0, (7, 8)), (0, 1, (2, 3)), (1, 1, (2, 3)), (1, 0, (2, 3))]
 )
-def test_backward_in_any_memory_format(tensors, rng, interleaved, woven_gradient, size, deterministic):
+def test_backward_in_any_memory_format(tensors, rng, monkeypatch, interleaved, woven_gradient, size, deterministic):
+    as_if_large(tensors, monkeypatch)
     images, boxes, gradient = noise(rng, 1, 40, 9, 11), rectangles(rng, True, 7)[5:], noise(rng, 2, 40, *size)
     index = np.zeros(2, int)
     _, found = both_ways(
@@ -121,7 +130,8 @@ def test_backward_in_any_memory_format(tensors, rng, interleaved, woven_gradient
     assert is_woven(found) if interleaved else found.flags.c_contiguous
 
 
-def test_a_crop_of_many_cells(backend, rng):
+def test_a_crop_of_many_cells(backend, rng, monkeypatch):
+    as_if_large(backend, monkeypatch)
     images, boxes, size = noise(rng, 1, 16, 9, 11), rectangles(rng, True)[1:2], (17, 20)
     found = backend.run(boxwise.roi_sample, images, boxes, INDEX[:1], size, fmt="obb", **FIRST)
     close(found, reference.forward([reference.sample_matrix(boxes[0], size, 9, 11)], images, [0]))

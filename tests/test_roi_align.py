@@ -6,7 +6,21 @@ import torchvision
 import boxwise
 from tests.backends import Backend
 from tests.references import roi as reference
-from tests.test_roi import FIRST, INDEX, INF, NAN, SIZE, both_ways, close, is_woven, noise, rectangles, stored, woven
+from tests.test_roi import (
+    FIRST,
+    INDEX,
+    INF,
+    NAN,
+    SIZE,
+    as_if_large,
+    both_ways,
+    close,
+    is_woven,
+    noise,
+    rectangles,
+    stored,
+    woven,
+)
 
 # Inside, over each edge, off the map, empty, a line, under a pixel, reversed, and with samples just on -1 and 9.
 AWKWARD = np.array(
@@ -58,7 +72,7 @@ def test_rotated_matches_the_reference(tensors, rng, ratio, aligned, determinist
     close(of_maps, reference.backward(matrices, gradient, INDEX, maps.shape))
 
 
-@pytest.mark.parametrize("channels", [40, 136])
+@pytest.mark.parametrize("channels", [32, 40, 136])
 def test_rotated_with_many_channels(tensors, rng, channels):
     maps, gradient = noise(rng, 1, channels, 3, 4), noise(rng, 1, channels, 2, 2)
     boxes, options = np.array([[2, 1.4, 3, 2, 0.6]], "f4"), {"sampling_ratio": 2}
@@ -91,8 +105,9 @@ def test_float64_keeps_its_precision(tensors, rng, deterministic):
 
 
 @pytest.mark.parametrize(("dtype", "deterministic"), [(torch.float16, False), (torch.bfloat16, True)])
-def test_half_features_with_float32_boxes(tensors, rng, dtype, deterministic):
+def test_half_features_with_float32_boxes(tensors, rng, monkeypatch, dtype, deterministic):
     """Half precision cannot place these boxes, nor add up their samples: only the results may be rounded."""
+    as_if_large(tensors, monkeypatch)
     boxes = tensors.put(np.array([[1.3, 0.2, 7.1, 2.9], [5.6, 0.7, 7.3, 2.2]], "f4"))
     maps, gradient = (tensors.put(noise(rng, *shape)).to(dtype) for shape in [(1, 16, 3, 8), (2, 16, 7, 7)])
     results = []
@@ -202,9 +217,21 @@ def test_more_boxes_than_a_tile_tests_at_once(triton, rng):
     close(found, reference.backward(matrices, gradient[real, :, :1, :2], index[real], maps.shape))
 
 
+@pytest.mark.parametrize(("channels", "side", "spread"), [(15, 16, 0), (16, 4, 3)])
+def test_boxes_that_crowd_on_a_tile(triton, rng, monkeypatch, channels, side, spread):
+    """On the larger map several warps share a crowded tile; the smaller has no room for their sums."""
+    monkeypatch.setattr("boxwise.gpu.roi_gather._MIN_BUDGET", 4)
+    monkeypatch.setattr("boxwise.gpu.roi_gather._MAX_PARTS", 4)
+    maps, gradient, index = noise(rng, 1, channels, side, side), noise(rng, 7, channels, 1, 2), np.zeros(7, int)
+    boxes = rng.uniform([1.5, 1, 0.5, 0.5, -4], [2 + spread, 1.2 + spread, 0.8, 0.8, 4], (7, 5)).astype("f4")
+    found = both_ways(triton, boxwise.roi_align, maps, boxes, index, gradient, fmt="obb", deterministic=True)[1]
+    matrices = [reference.align_matrix(box, (1, 2), side, side) for box in boxes]
+    close(found, reference.backward(matrices, gradient, index, maps.shape))
+
+
 @pytest.mark.parametrize("function", [boxwise.roi_sample, boxwise.roi_align])
 def test_the_thread_count_changes_no_bit(rng, function):
-    arguments, results = crowd(rng, 200, 32, 60), []
+    arguments, results = crowd(rng, 200, 40, 60), []
     try:
         for threads in (1, 3):
             boxwise.set_num_threads(threads)
@@ -212,6 +239,17 @@ def test_the_thread_count_changes_no_bit(rng, function):
     finally:
         boxwise.set_num_threads(None)
     np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize(("count", "interleaved"), [(4, False), (60, False), (60, True)])
+def test_a_map_larger_than_the_cache(rng, count, interleaved):
+    """The CPU reads planes for few boxes and a transposed copy for many, and takes the boxes out of turn."""
+    maps, boxes, index, gradient = crowd(rng, count, 22, 80)
+    boxes = stored(boxes * np.float32([1, 1, 1, 1, 0]), "xyxy")
+    given = woven(maps) if interleaved else maps
+    found = both_ways(Backend("torch"), boxwise.roi_align, given, boxes, index, gradient, sampling_ratio=2)
+    for part, expected in zip(found, with_torchvision(maps, boxes, index, gradient, 1.0, 2, True), strict=True):
+        close(part, expected, 1e-4)
 
 
 def test_deterministic_follows_pytorch(triton, monkeypatch):
@@ -254,6 +292,19 @@ def test_at_size_the_gpu_equals_the_cpu(cuda, rng, function, interleaved):
     np.testing.assert_array_equal(runs[1][1], runs[2][1])
 
 
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_crowded_and_thin_boxes_at_size(cuda, rng, ratio):
+    maps, boxes, index, gradient = crowd(rng, 700, 256, 160)
+    boxes[:300], boxes[300:400], boxes[400:500, 2:4] = boxes[0], 0, (2, 400)
+    arguments, options = (boxwise.roi_align, maps, boxes, index, gradient), {"sampling_ratio": ratio, "fmt": "obb"}
+    expected = both_ways(Backend("torch"), *arguments, **options)
+    runs = [both_ways(cuda, *arguments, **options, deterministic=flag) for flag in (False, True, True)]
+    for found, of_maps in runs:
+        close(found, expected[0])
+        close(of_maps, expected[1], 1e-3)
+    np.testing.assert_array_equal(runs[1][1], runs[2][1])
+
+
 @pytest.mark.parametrize("count", [500, 5000])
 def test_deterministic_backward_needs_at_most_twice_the_map(cuda, rng, count):
     maps, boxes, index, gradient = map(cuda.put, crowd(rng, count, 32, 128))
@@ -264,12 +315,14 @@ def test_deterministic_backward_needs_at_most_twice_the_map(cuda, rng, count):
     assert torch.cuda.max_memory_allocated() - before <= 2 * maps.nbytes
 
 
-def test_offsets_beyond_32_bits(cuda):
-    images = torch.zeros((2, 3, 20000, 20000), dtype=torch.uint8, device="cuda")
-    images[1, 2, -1, -1] = 7
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(2, 3), (1, 6)])
+def test_offsets_beyond_32_bits(cuda, shape, memory_format):
+    images = torch.empty((*shape, 20000, 20000), dtype=torch.uint8, device="cuda", memory_format=memory_format).zero_()
+    images[-1, -1, -1, -1] = 7
     boxes = cuda.put([[19999.0, 19999, 20000, 20000]])
-    crops = boxwise.roi_sample(images, boxes, cuda.put([1]), 1, interpolation="nearest")
-    assert crops.ravel().tolist() == [0, 0, 7]
+    crops = boxwise.roi_sample(images, boxes, cuda.put([shape[0] - 1]), 1, interpolation="nearest")
+    assert crops.ravel().tolist() == [0] * (shape[1] - 1) + [7]
 
 
 def test_a_cuda_graph_captures_it(cuda, rng):

@@ -5,20 +5,22 @@ either memory format: `interleaved` with the channels innermost, or else planar.
 """
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
-from boxwise.core.threads import parallel
+from boxwise.core.threads import get_num_threads, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack
+from boxwise.cpu.roi_channels import VECTOR, collect, scatter
 from boxwise.cpu.roi_maps import Shape, map_strides, memory_of, new_maps, reformatted
 from boxwise.cpu.rows import read_row
 from boxwise.cpu.transpose import turn
 from boxwise.formulas import roi
 from boxwise.formulas.boxes import is_finite
 from boxwise.formulas.overlap import apart
-from boxwise.formulas.primitives import Real, fma, like, maximum, minimum, where
+from boxwise.formulas.primitives import Real, floor, like, maximum, minimum, where, wide
 from boxwise.formulas.roi import Grid, Span
 
 Options = tuple[int, int, int]
@@ -28,8 +30,11 @@ Cursor = Any
 """A bin, as a count and as a row and column, and the row and column of the sample within it that comes next."""
 
 _CHANNELS, _BINS, _SAMPLES = 256, 32, 32  # at a time
-_VECTOR = 8  # fewer channels than this do not repay a loop along them
+_READ_COST = 4  # of a sample on planes, in pixels transposed
+_BAND, _MAX_BAND = 32.0, 64  # rows of pixels
+_CACHED = 2**20  # a map of so many bytes stays in the cache, in whatever order it is read
 _PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MARK_NS = 50, 12, 0.5, 1.0
+_SHAPE = operator.attrgetter("shape")
 _NONE = np.empty(0, np.int64)
 
 _bin_values, _pairs, _fours = on_stack(_BINS * _CHANNELS), on_stack(2, _SAMPLES), on_stack(4, _SAMPLES)
@@ -58,6 +63,9 @@ def _plan(
         span = roi.span_of(grid, usable, like(pyramid[level, 3], model), like(pyramid[level, 4], model), ratio)
         plan = plans[k]
         plan.level, plan.image = level, image if usable else 0
+        plan.samples = wide(span[1] - span[0]) * wide(span[3] - span[2])
+        y, x = roi.position(grid, 0.5 * grid[8], 0.5 * grid[9], fmt)
+        plan.place = (plan.image * pyramid[level, 3] + floor(y / _BAND)) * pyramid[level, 4] + x
         for field in range(roi.GRID_FIELDS):
             plan.grid[field] = grid[field]
         for field in range(4):
@@ -85,16 +93,17 @@ def _list(
     count, zero = 0, like(0.0, i)
     while cell < end and count < _SAMPLES:
         first_i, end_i, first_j, end_j = roi.in_bin(span, grid, row, column)
-        i, j = maximum(i, first_i), maximum(j, first_j)
-        samples[0, count], samples[1, count], taps[0, count] = i, j, cell
-        count += (i < end_i) & (j < end_j)
-        j += 1.0
-        if j >= end_j or i >= end_i:
-            i, j = i + 1.0, zero
-            if i >= end_i or first_j >= end_j:
-                cell, column, i = cell + 1, column + 1.0, zero
-                if column == like(columns, zero):
-                    row, column = row + 1.0, zero
+        i, j = maximum(i, first_i) if first_j < end_j else end_i, maximum(j, first_j)
+        while i < end_i and count < _SAMPLES:
+            at = np.uint64(count)
+            samples[0, at], samples[1, at], taps[0, at] = i, j, cell
+            count, j = count + 1, j + 1.0
+            if j >= end_j:
+                i, j = i + 1.0, first_j
+        if i >= end_i:
+            cell, column, i, j = cell + 1, column + 1.0, zero, zero
+            if column == like(columns, zero):
+                row, column = row + 1.0, zero
     return count, (cell, row, column, i, j)
 
 
@@ -110,89 +119,73 @@ def _weigh(
         column, left, right = roi.taps(x, width, options[1], model)
         upper = where((row >= top) & (row < bottom), upper, model)
         lower = where((row + 1.0 >= top) & (row + 1.0 < bottom), lower, model)
-        taps[1, s], taps[2, s] = np.int32(row), np.int32(column)
+        taps[1, s] = np.int64(np.int32(row)) * shape[3] + np.int32(column)
         weights[0, s], weights[1, s] = upper * left, upper * right
         weights[2, s], weights[3, s] = lower * left, lower * right
 
 
-def _add_sample(
-    sums: np.ndarray, at: int, channels: int, source: np.ndarray, pixel: int, steps: tuple[int, int, int], weights: Any
-) -> None:
-    channel_step, right, below = steps
-    first, second, third, fourth = weights
-    if (first == 0.0) | (second == 0.0) | (third == 0.0) | (fourth == 0.0):
-        for tap in range(4):
-            if weights[tap] != 0.0:
-                for c in range(channels):
-                    value = source[np.uint64(pixel + (tap & 1) * right + (tap >> 1) * below + c * channel_step)]
-                    sums[np.uint64(at + c)] = fma(weights[tap], value, sums[np.uint64(at + c)])
-        return
-    for c in range(channels):
-        corner = pixel + c * channel_step
-        total = fma(first, source[np.uint64(corner)], sums[np.uint64(at + c)])
-        total = fma(second, source[np.uint64(corner + right)], total)
-        total = fma(third, source[np.uint64(corner + below)], total)
-        sums[np.uint64(at + c)] = fma(fourth, source[np.uint64(corner + below + right)], total)
+def _locate(taps: np.ndarray, first: int, channels: int, image: int, step: int) -> None:
+    """Turn each sample's bin and pixel into offsets."""
+    for s in range(_SAMPLES):
+        taps[0, s], taps[1, s] = (taps[0, s] - first) * channels, image + taps[1, s] * step
 
 
 def _pool(
-    start: int, stop: int, plans: np.ndarray, level: int, source: np.ndarray, shape: Shape, interleaved: bool,
-    out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
+    start: int, stop: int, plans: np.ndarray, order: np.ndarray, level: int, source: np.ndarray, shape: Shape,
+    interleaved: bool, out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
     """Average some runs of bins, counted through all RoIs."""
     zero, model = like(0.0, out[0]), plans[0].span[0]
-    sums, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
+    sums, samples, taps, weights = _bin_values(zero), _pairs(model), _pairs(0), _fours(zero)
     image_step, channel_step, step = map_strides(shape, interleaved)
     steps, channels, cells = (channel_step, step, shape[3] * step), shape[1], out_shape[2] * out_shape[3]
     runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
-        k, first = item // runs, item % runs * _BINS
+        k, first = order[item // runs] if len(order) else item // runs, item % runs * _BINS
         if plans[k].level != level:
             continue
         grid, span, bins = _grid(plans[k]), _span(plans[k]), minimum(cells - first, _BINS)
         share = roi.share(grid, zero)
         for channel in range(0, channels, _CHANNELS):
-            wide, image = minimum(channels - channel, _CHANNELS), plans[k].image * image_step + channel * channel_step
-            for at in range(bins * wide):
+            block, image = minimum(channels - channel, _CHANNELS), plans[k].image * image_step + channel * channel_step
+            for at in range(bins * block):
                 sums[at] = zero
             cursor = _cursor(first, out_shape[3], model)
             while cursor[0] < first + bins:
                 count, cursor = _list(samples, taps, grid, span, cursor, first + bins, out_shape[3])
                 _weigh(samples, taps, weights, grid, shape, like(0.0, model), like(shape[2], model), options)
-                for s in range(count):
-                    pixel = image + taps[1, s] * steps[2] + taps[2, s] * step
-                    four = weights[0, s], weights[1, s], weights[2, s], weights[3, s]
-                    _add_sample(sums, (taps[0, s] - first) * wide, wide, source, pixel, steps, four)
-            for at in range(bins * wide):
+                _locate(taps, first, block, image, step)
+                collect(sums, block, source, steps, (count, taps, weights))
+            for at in range(bins * block):
                 sums[at] *= share
             if out_interleaved:
                 for cell in range(bins):
                     at = (k * cells + first + cell) * channels + channel
-                    for c in range(wide):
-                        out[np.uint64(at + c)] = sums[np.uint64(cell * wide + c)]
+                    for c in range(block):
+                        out[np.uint64(at + c)] = sums[np.uint64(cell * block + c)]
             else:
-                turn(sums, 0, wide, out, (k * channels + channel) * cells + first, cells, bins, wide)
+                turn(sums, like(0, block), block, out, (k * channels + channel) * cells + first, cells, bins, block)
 
 
 def _pick(
-    start: int, stop: int, plans: np.ndarray, level: int, source: np.ndarray, shape: Shape, interleaved: bool,
-    out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
+    start: int, stop: int, plans: np.ndarray, order: np.ndarray, level: int, source: np.ndarray, shape: Shape,
+    interleaved: bool, out: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
     """Like `_pool`, copying the nearest pixel of any type into an `out` of zeros."""
     model = plans[0].span[0]
-    samples, taps, weights = _pairs(model), _fours(np.int32(0)), _fours(model)
+    samples, taps, weights = _pairs(model), _pairs(0), _fours(model)
     image_step, channel_step, step = map_strides(shape, interleaved)
     roi_step, out_channel_step, bin_step = map_strides(out_shape, out_interleaved)
     cells = out_shape[2] * out_shape[3]
     runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
-        k, first = item // runs, item % runs * _BINS
+        k, first = order[item // runs] if len(order) else item // runs, item % runs * _BINS
         grid, cursor, end = _grid(plans[k]), _cursor(first, out_shape[3], model), minimum(first + _BINS, cells)
         while cursor[0] < end:
             count, cursor = _list(samples, taps, grid, _span(plans[k]), cursor, end, out_shape[3])
             _weigh(samples, taps, weights, grid, shape, like(0.0, model), like(shape[2], model), options)
             for s in range(count):
-                pixel = plans[k].image * image_step + (taps[1, s] * shape[3] + taps[2, s]) * step
+                pixel = plans[k].image * image_step + taps[1, s] * step
                 at = k * roi_step + taps[0, s] * bin_step
                 for c in range(shape[1] if weights[0, s] != 0.0 else 0):
                     out[np.uint64(at + c * out_channel_step)] = source[np.uint64(pixel + c * channel_step)]
@@ -208,54 +201,59 @@ def _mark(start: int, stop: int, plans: np.ndarray, mask: np.ndarray, height: in
 
 
 def _spread(
-    start: int, stop: int, plans: np.ndarray, level: int, target: np.ndarray, shape: Shape, interleaved: bool,
-    gradient: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
+    start: int, stop: int, band: int, plans: np.ndarray, order: np.ndarray, level: int, target: np.ndarray,
+    shape: Shape, interleaved: bool, gradient: np.ndarray, out_shape: Shape, out_interleaved: bool, options: Options,
 ) -> None:  # fmt: skip
-    """Add to some rows of pixels, counted through all images. A pixel's terms come in one order, whoever owns it."""
+    """Add to some bands of rows, counted through all images. A pixel's terms come in one order, whoever owns it."""
     zero, model = like(0.0, gradient[0]), plans[0].span[0]
-    values, samples, taps, weights = _bin_values(zero), _pairs(model), _fours(np.int32(0)), _fours(zero)
+    values, samples, taps, weights = _bin_values(zero), _pairs(model), _pairs(0), _fours(zero)
     image_step, channel_step, step = map_strides(shape, interleaved)
     channels, columns, cells = shape[1], out_shape[3], out_shape[2] * out_shape[3]
     height, width = like(shape[2], model), like(shape[3], model)
-    for k in range(len(plans)):
+    for n in range(len(plans)):
+        k = order[n] if len(order) else n
         plan = plans[k]
-        top = like(maximum(start - plan.image * shape[2], 0), model)
-        bottom = like(minimum(stop - plan.image * shape[2], shape[2]), model)
+        top = like(maximum(start * band - plan.image * shape[2], 0), model)
+        bottom = like(minimum(stop * band - plan.image * shape[2], shape[2]), model)
         if plan.level != level or top >= bottom:
             continue
         grid, window = _grid(plan), roi.catchment((like(0.0, model), top, width, bottom), height, width, options[1])
         span = roi.narrowed(_span(plan), grid, window)
         if apart(roi.envelope(grid), window) or span[0] >= span[1] or span[2] >= span[3]:
             continue
-        reached, share = roi.bins_of(span, grid), roi.share(grid, zero)
-        end = int(reached[1]) * columns
-        for first in range(int(reached[0]) * columns, end, _BINS):
+        share, end = roi.share(grid, zero), (int(roi.bin_of(grid, span[1] - 1.0, span[2])[0]) + 1) * columns
+        for first in range(int(roi.bin_of(grid, span[0], span[2])[0]) * columns, end, _BINS):
             bins = minimum(end - first, _BINS)
             for channel in range(0, channels, _CHANNELS):
-                wide, image = minimum(channels - channel, _CHANNELS), plan.image * image_step + channel * channel_step
+                block, image = minimum(channels - channel, _CHANNELS), plan.image * image_step + channel * channel_step
                 if out_interleaved:
                     for cell in range(bins):
                         at = (k * cells + first + cell) * channels + channel
-                        for c in range(wide):
-                            values[np.uint64(cell * wide + c)] = gradient[np.uint64(at + c)]
+                        for c in range(block):
+                            values[np.uint64(cell * block + c)] = gradient[np.uint64(at + c)]
                 else:
-                    turn(gradient, (k * channels + channel) * cells + first, cells, values, 0, wide, wide, bins)
+                    turn(
+                        gradient,
+                        (k * channels + channel) * cells + first,
+                        cells,
+                        values,
+                        like(0, block),
+                        block,
+                        block,
+                        bins,
+                    )
                 cursor = _cursor(first, columns, model)
                 while cursor[0] < first + bins:
                     count, cursor = _list(samples, taps, grid, span, cursor, first + bins, columns)
                     _weigh(samples, taps, weights, grid, shape, top, bottom, options)
-                    for item in range(4 * count):
-                        s, tap = item >> 2, item & 3
-                        pixel = image + ((taps[1, s] + (tap >> 1)) * shape[3] + taps[2, s] + (tap & 1)) * step
-                        at, weight = (taps[0, s] - first) * wide, weights[tap, s] * share
-                        for c in range(wide if weight != 0.0 else 0):
-                            place = np.uint64(pixel + c * channel_step)
-                            target[place] = fma(weight, values[np.uint64(at + c)], target[place])
+                    _locate(taps, first, block, image, step)
+                    scatter(values, share, block, target, (channel_step, step, shape[3] * step), (count, taps, weights))
 
 
 @functools.cache
 def _plan_type(dtype: np.dtype) -> np.dtype:
-    return np.dtype([("level", "i8"), ("image", "i8"), ("grid", dtype, roi.GRID_FIELDS), ("span", dtype, 4)], True)
+    numbers = [("level", "i8"), ("image", "i8"), ("samples", "f8"), ("place", "f8")]
+    return np.dtype([*numbers, ("grid", dtype, roi.GRID_FIELDS), ("span", dtype, 4)], True)
 
 
 @functools.lru_cache(64)
@@ -266,30 +264,31 @@ def _pyramid(shapes: tuple[Shape, ...], scales: tuple[float, ...], canonical: tu
 
 def _plans(
     shapes: tuple[Shape, ...], boxes: np.ndarray, index: np.ndarray | None, levels: np.ndarray | None,
-    scales: list[float], canonical: list[float], size: list[int], options: Options,
+    scales: list[float], canonical: list[float], rows: int, columns: int, options: Options,
 ) -> np.ndarray:  # fmt: skip
     plans = np.empty(len(boxes), _plan_type(boxes.dtype))
     parallel(
         compiled(_plan), len(boxes), _PLAN_NS, boxes[None], _NONE if index is None else index,
         _NONE if levels is None else levels, _pyramid(shapes, tuple(scales), tuple(canonical)), plans,
-        shapes[0][0], *size, options,
+        shapes[0][0], rows, columns, options,
     )  # fmt: skip
     return plans
 
 
-def _samples(plans: np.ndarray, level: int, levels: int, bins: int, ratio: int) -> float:
-    """About how many samples one level has."""
-    if len(plans) < 16 and ratio == 0:
-        spans = zip(plans["span"].tolist(), plans["level"].tolist(), strict=True)
-        return sum((end_i - i) * (end_j - j) for (i, end_i, j, end_j), own in spans if own == level)
+def _samples(plans: np.ndarray, levels: int, bins: int, ratio: int) -> list[float]:
+    """About how many samples each level has."""
     if ratio and levels == 1:
-        return len(plans) * bins * ratio**2
-    spans = plans["span"][plans["level"] == level]
-    return float(((spans[:, 1] - spans[:, 0]) * (spans[:, 3] - spans[:, 2])).sum())
+        return [len(plans) * bins * ratio * ratio]
+    return np.bincount(plans["level"], plans["samples"], levels).tolist()
+
+
+def _order(plans: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Boxes that are near each other go together, so that they find their pixels in the cache. Empty means in turn."""
+    return plans["place"].argsort(kind="stable") if maps.nbytes > _CACHED and maps.shape[1] >= VECTOR else _NONE
 
 
 def _repays_interleaving(shape: Shape, samples: float) -> bool:
-    return shape[1] >= _VECTOR and 8 * samples > shape[0] * shape[2] * shape[3]
+    return shape[1] >= VECTOR and _READ_COST * samples > shape[0] * shape[2] * shape[3]
 
 
 def pool_rois(
@@ -303,20 +302,19 @@ def pool_rois(
     size and scale choose its level. `options` are the format, the rule and the sampling ratio.
     """
     how: Any = tuple(options)
-    plans = _plans(tuple([each.shape for each in maps]), boxes, index, levels, scales, canonical, size, how)
-    shape = (len(boxes), maps[0].shape[1], size[0], size[1])
-    nearest = how[1] <= roi.NEAREST_ZERO
+    shapes, (rows, columns), count = tuple(map(_SHAPE, maps)), size, len(boxes)
+    plans = _plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
+    shape, nearest = (count, shapes[0][1], rows, columns), how[1] <= roi.NEAREST_ZERO
     out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
-    if not out.size:
+    if not (count and shape[1]):
         return out
-    items, memory = len(boxes) * -(-size[0] * size[1] // _BINS), out.ravel("K")
-    for level, source in enumerate(maps):
-        samples = _samples(plans, level, len(maps), size[0] * size[1], how[2])
-        if _repays_interleaving(source.shape, samples):
-            source = reformatted(source, True)
+    items, memory, order = count * -(-rows * columns // _BINS), out.ravel("K"), _order(plans, maps[0])
+    kernel = compiled(_pick if nearest else _pool)
+    for level, samples in enumerate(_samples(plans, len(maps), rows * columns, how[2])):
+        source, own = maps[level], shapes[level]
+        source, woven = memory_of(reformatted(source, True) if _repays_interleaving(own, samples) else source)
         cost = (samples / items + 1) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
-        kernel = compiled(_pick if nearest else _pool)
-        parallel(kernel, items, cost, plans, level, *memory_of(source), memory, shape, interleaved, how)
+        parallel(kernel, items, cost, plans, order, level, source, own, woven, memory, shape, interleaved, how)
     return out
 
 
@@ -329,16 +327,19 @@ def pool_rois_backward(
     how: Any = tuple(options)
     _, channels, rows, columns = gradient.shape
     shapes = tuple((images, channels, height, width) for height, width in zip(heights, widths, strict=True))
-    plans = _plans(shapes, boxes, index, levels, scales, canonical, [rows, columns], how)
-    stored, results = memory_of(gradient), []
-    for level, shape in enumerate(shapes):
-        samples = _samples(plans, level, len(shapes), rows * columns, how[2])
+    plans = _plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
+    (stored, woven), results = memory_of(gradient), []
+    for level, samples in enumerate(_samples(plans, len(shapes), rows * columns, how[2])):
+        shape = shapes[level]
         along_channels = interleaved[level] or _repays_interleaving(shape, samples)
         sums = new_maps(np.zeros, shape, gradient.dtype, along_channels)
         if sums.size and samples:
-            items = images * shape[2]
+            # A box that two bands share is weighed twice, so bands are as high as the threads allow.
+            band = max(1, min(_MAX_BAND, images * shape[2] // (2 * get_num_threads())))
+            items = -(-images * shape[2] // band)
             cost = samples / items * (_SAMPLE_NS + 2 * _CHANNEL_NS * channels)
-            parallel(compiled(_spread), items, cost, plans, level, sums.ravel("K"), shape, along_channels, *stored, how)
+            target, source = (sums.ravel("K"), shape, along_channels), (stored, gradient.shape, woven)
+            parallel(compiled(_spread), items, cost, band, plans, _order(plans, sums), level, *target, *source, how)
         results.append(sums if along_channels == interleaved[level] else reformatted(sums, False))
     return results
 
@@ -348,7 +349,7 @@ def mask_rois(
 ) -> np.ndarray:
     """Which of each box's (K, *size) samples lie on its image."""
     options = (fmt, roi.NEAREST_ZERO, 1)
-    plans = _plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size, options)
+    plans = _plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
     mask = np.empty((len(boxes), *size), bool)
     parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
     return mask

@@ -12,7 +12,7 @@ from boxwise.formulas.primitives import minimum
 
 Shape = tuple[int, int, int, int]
 
-_TILE = 32
+_NARROW, _LONG = 8, 256
 _MOVE_NS = 1.0
 
 
@@ -22,15 +22,21 @@ def map_strides(shape: Shape, interleaved: bool) -> tuple[int, int, int]:
     return shape[1] * pixels, 1 if interleaved else pixels, shape[1] if interleaved else 1
 
 
+def _tile(rows: int, columns: int) -> tuple[int, int]:
+    """Few planes and many of their pixels, since planes a power of two apart compete for the same cache lines."""
+    return (_NARROW, _LONG) if rows < columns else (_LONG, _NARROW)
+
+
 def _transpose(start: int, stop: int, source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
     """Turn some tiles of (N, rows, columns) into (N, columns, rows), going along the shorter axis first."""
-    down, across = (rows + _TILE - 1) // _TILE, (columns + _TILE - 1) // _TILE
+    high, wide = _tile(rows, columns)
+    down, across = (rows + high - 1) // high, (columns + wide - 1) // wide
     for item in range(start, stop):
         image, tile = item // (down * across) * rows * columns, item % (down * across)
-        a, b = (tile % down, tile // down) if down < across else (tile // across, tile % across)
-        a, b = a * _TILE, b * _TILE
-        high, wide = minimum(rows - a, _TILE), minimum(columns - b, _TILE)
-        turn(source, image + a * columns + b, columns, target, image + b * rows + a, rows, high, wide)
+        a, b = (tile % down, tile // down) if rows < columns else (tile // across, tile % across)
+        a, b = a * high, b * wide
+        first, place = image + a * columns + b, image + b * rows + a
+        turn(source, first, columns, target, place, rows, minimum(rows - a, high), minimum(columns - b, wide))
 
 
 def new_maps(allocate: Any, shape: Shape, dtype: np.dtype, interleaved: bool) -> np.ndarray:
@@ -39,19 +45,21 @@ def new_maps(allocate: Any, shape: Shape, dtype: np.dtype, interleaved: bool) ->
     return allocate(shape, dtype)
 
 
-def memory_of(maps: np.ndarray) -> tuple[np.ndarray, Shape, bool]:
-    """Maps as the kernels take them: their memory, their shape, and whether they are interleaved."""
-    if is_interleaved(maps):
-        return maps.transpose(0, 2, 3, 1).ravel(), maps.shape, True
-    return maps.ravel(), maps.shape, False
+def memory_of(maps: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The memory of maps, copied unless it is dense, and whether they are interleaved."""
+    woven = maps.transpose(0, 2, 3, 1)
+    if woven.flags.c_contiguous or is_interleaved(maps):
+        return woven.ravel(), True
+    return maps.ravel(), False
 
 
 def reformatted(maps: np.ndarray, interleaved: bool) -> np.ndarray:
     if is_interleaved(maps, interleaved) == interleaved or not maps.size:
         return maps
-    memory, shape, _ = memory_of(maps)
+    memory, shape = memory_of(maps)[0], maps.shape
     result = new_maps(np.empty, shape, maps.dtype, interleaved)
     a, b = (shape[1], shape[2] * shape[3]) if interleaved else (shape[2] * shape[3], shape[1])
-    tiles = len(maps) * -(-a // _TILE) * -(-b // _TILE)
-    parallel(compiled(_transpose), tiles, _TILE * _TILE * _MOVE_NS, memory, result.ravel("K"), a, b)
+    high, wide = _tile(a, b)
+    tiles = len(maps) * -(-a // high) * -(-b // wide)
+    parallel(compiled(_transpose), tiles, high * wide * _MOVE_NS, memory, result.ravel("K"), a, b)
     return result

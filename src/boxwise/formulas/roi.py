@@ -195,9 +195,6 @@ def in_bin(span: Span, grid: Grid, row: Real, column: Real) -> Span:
     return maximum(span[0], i), minimum(span[1], i + grid[6]), maximum(span[2], j), minimum(span[3], j + grid[7])
 
 
-def bins_of(span: Span, grid: Grid) -> Span:
-    """The rows and columns of the bins that hold a span which is not empty."""
-    return (
-        floor(divide(span[0], grid[6])), floor(divide(span[1] - 1.0, grid[6])) + 1.0,
-        floor(divide(span[2], grid[7])), floor(divide(span[3] - 1.0, grid[7])) + 1.0,
-    )  # fmt: skip
+def bin_of(grid: Grid, i: Real, j: Real) -> tuple[Real, Real]:
+    """The row and column of the bin that holds a sample."""
+    return floor(divide(i, grid[6])), floor(divide(j, grid[7]))

@@ -12,6 +12,8 @@ from boxwise.formulas.roi import Grid, Span
 from boxwise.gpu.compiler import Block, Floats, Int32, Ints, Pointer
 from boxwise.gpu.rows import read_row
 
+Rois = tuple[Any, ...]
+"""The arguments with which every RoI kernel begins."""
 Plan = Any
 """The level, the image, the height and width of the map, the grid, and its span."""
 
@@ -71,7 +73,6 @@ def span_in_bins(span: Span, grid: Grid, bins: Block, columns: Int32) -> Span:
 def describe(
     boxes: Tensor, index: Tensor | None, levels: Tensor | None, scales: list[float], canonical: list[float],
     images: int, heights: list[int], widths: list[int],
-) -> tuple[Any, ...]:  # fmt: skip
-    """The arguments with which every RoI kernel begins."""
-    pyramid = roi.pyramid(tuple(scales), *canonical)
+) -> Rois:  # fmt: skip
+    pyramid = roi.pyramid(tuple(scales), canonical[0], canonical[1])
     return boxes, index, levels, (boxes.shape[0], images), tuple(heights), tuple(widths), pyramid
