@@ -128,9 +128,23 @@ def sample_rows(device):
     )
 
 
-def pyramid_rows(device, vision):
+def one_image_rows(device, vision, count):
+    """Few boxes on one NCHW map."""
+    maps, boxes, _ = workload(device)
+    maps, boxes, gradient = maps[:1], inputs.upright(boxes[:count]), noise((count, 256, 7, 7), device, 1)
+    ours = functools.partial(boxwise.roi_align, boxes=boxes, index=None, output_size=7, sampling_ratio=2)
+    rois = torch.nn.functional.pad(boxes, (1, 0))
+    theirs = functools.partial(vision.ops.roi_align, boxes=rois, output_size=7, sampling_ratio=2, aligned=True)
+    for name, our_call, their_call in [
+        ("forward", lambda: ours(maps), lambda: theirs(maps)),
+        ("backward", backward(ours, [maps], gradient), backward(theirs, [maps], gradient)),
+    ]:
+        name = f"upright RoIAlign {name}, {count} boxes"
+        yield Row(name, our_call, near(their_call), {"torchvision": their_call}, target=Target(speedup=1))
+
+
+def pyramid_rows(device, vision, images, count, suffix="", speedup=4):
     """A Faster R-CNN's second stage on images of 800 × 1216, with sides from 16 to 600."""
-    images, count = (2, 1000) if device == "cuda" else (1, 512)
     maps = [noise((images, 256, 800 // stride, 1216 // stride), device, stride) for stride in STRIDES]
     rng = np.random.default_rng(0)
     sides = np.exp(
@@ -149,11 +163,12 @@ def pyramid_rows(device, vision):
 
     woven = [each.contiguous(memory_format=torch.channels_last) for each in maps]
     for name, our_call, their_call, target in [
-        ("forward, NCHW", lambda: ours(*maps), lambda: theirs(*maps), Target(speedup=4)),
-        ("forward, channels-last", lambda: ours(*woven), lambda: theirs(*woven), Target(speedup=4)),
+        ("forward, NCHW", lambda: ours(*maps), lambda: theirs(*maps), Target(speedup=speedup)),
+        ("forward, channels-last", lambda: ours(*woven), lambda: theirs(*woven), Target(speedup=speedup)),
         ("backward", backward(ours, maps, gradient), backward(theirs, maps, gradient), None),
     ]:
-        yield Row(f"FPN RoIAlign {name}", our_call, near(their_call), {"MultiScaleRoIAlign": their_call}, target=target)
+        name = f"FPN RoIAlign {name}{suffix}"
+        yield Row(name, our_call, near(their_call), {"MultiScaleRoIAlign": their_call}, target=target)
 
 
 def small_rows():
@@ -171,6 +186,9 @@ def rows(device):
     yield from align_rows(device, vision)
     yield from sample_rows(device)
     if vision:
-        yield from pyramid_rows(device, vision)
+        yield from pyramid_rows(device, vision, *((2, 1000) if device == "cuda" else (1, 512)))
+        yield from pyramid_rows(device, vision, 1, 100, ", 100 boxes", speedup=1)
+        for count in (10, 100):
+            yield from one_image_rows(device, vision, count)
     if device == "cpu":
         yield from small_rows()
