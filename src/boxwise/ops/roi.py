@@ -143,7 +143,8 @@ def _pool(
     layout: str | None, deterministic: bool | None, fmt: str | None, return_mask: bool,
 ) -> Array | Crops:  # fmt: skip
     size, rule, ratio, scales, canonical = how
-    *maps, given, index, levels = as_arrays(**named, boxes=boxes, index=index, levels=levels)
+    arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
+    maps, (given, index, levels) = arrays[:-3], arrays[-3:]  # PyTorch 2.11 cannot trace a starred target here
     code, channels_last = format_of("boxes", given, fmt), is_channels_last(maps[0], layout)
     if code == QUAD:
         raise ValueError("boxes must be upright or rotated rectangles, got quads; use convert(boxes, 'quad', 'obb')")
