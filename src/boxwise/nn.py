@@ -96,5 +96,5 @@ class RandomFlip(OptionsModule):
         self, images: Tensor | None, boxes: Tensor | None = None, index: Tensor | None = None, *,
         sizes: Any = None, generator: torch.Generator | None = None,
     ) -> RandomlyFlipped:  # fmt: skip
-        options = self._options() if self.training else self.options() | {"p": 0.0}
+        options = self._options() if self.training else self._options() | {"p": 0.0}
         return random_flip(images, boxes, index, sizes=sizes, generator=generator, **options)
