@@ -40,11 +40,13 @@ def _sum_rows(
 
 
 def _row_at(rows: np.ndarray, j: int) -> Row:
-    return rows[0, j], rows[1, j], rows[2, j], rows[3, j], rows[4, j], rows[5, j], rows[6, j], rows[7, j]
+    at = np.uint64(j)  # unsigned, or Numba would look for a negative index
+    return rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at], rows[6, at], rows[7, at]
 
 
 def _put_row(rows: np.ndarray, j: int, row: Row) -> None:
-    rows[0, j], rows[1, j], rows[2, j], rows[3, j], rows[4, j], rows[5, j], rows[6, j], rows[7, j] = row
+    at = np.uint64(j)
+    rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at], rows[6, at], rows[7, at] = row
 
 
 def _paired(
@@ -61,7 +63,7 @@ def _paired(
             _put_row(rows, j, row_like(read_row(a, 0, i), model))
             shares[j] = weights[i]
         for j in range(whole_vectors(count)):
-            weight = where((mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[j])
+            weight = where((mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[np.uint64(j)])
             figure, other = figure_at(firsts, j), figure_at(seconds, j)
             _put_row(rows, j, add_gradient(zero_row(model), weight, _row_at(rows, j), a_fmt, figure, other, mode))
         for j in range(count):

@@ -63,6 +63,11 @@ def divide(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def reciprocal(typing: Any, a: Any) -> Any:
+    return a(a), lambda context, builder, signature, args: builder.fdiv(args[0].type(1), args[0])
+
+
+@intrinsic
 def saturate(typing: Any, a: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         real, whole = args[0].type, ir.IntType(a.bitwidth)

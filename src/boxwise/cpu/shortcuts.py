@@ -3,19 +3,26 @@
 This leans on Numba's internals. Where they are not as expected, Numba's own way is taken: slower, with the same result.
 """
 
+import functools
 import gc
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from numba import njit, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.core.types.functions import BaseFunction
 
 _UNEXPECTED = (AttributeError, TypeError)
-# Passes for closures, `with`, array expressions and Numba's own inlining.
-_IDLE_PASSES = {"inline_closure_likes", "with_lifting", "nopython_rewrites", "inline_inlinables", "inline_overloads"}
+# For closures, `with`, array expressions, Numba's own inlining, and dropping references.
+_IDLE_PASSES = {
+    "inline_closure_likes", "with_lifting", "nopython_rewrites", "inline_inlinables", "inline_overloads",
+    "ir_legalization",
+}  # fmt: skip
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -47,15 +54,9 @@ class _KernelCompiler(Compiler):
         return pipelines
 
     def compile_extra(self, function: Any) -> Any:
-        collecting = gc.isenabled()
-        gc.disable()  # compiling makes millions of objects, and frees few
-        try:
-            with suppress(*_UNEXPECTED):
-                return self._compile_quickly(function)
-            return Compiler(*self._arguments).compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
+        with suppress(*_UNEXPECTED):
+            return self._compile_quickly(function)
+        return Compiler(*self._arguments).compile_extra(function)
 
     def _compile_quickly(self, function: Any) -> Any:
         return super().compile_extra(function)
@@ -84,10 +85,52 @@ class _Cache(FunctionCache):
         return super().load_overload(signature, context)
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Compiling makes millions of objects and frees few, so collecting garbage meanwhile is wasted."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            if not gc.get_freeze_count():  # count them as old, or the next collection would go through them all
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
+
+
+@contextmanager
+def _operators_remembered() -> Iterator[None]:
+    """Numba searches all its templates, three times over, for each `+` that it meets."""
+    resolve = BaseFunction.get_call_type
+    recall = functools.cache(lambda function, context, kinds: resolve(function, context, kinds, {}))
+
+    def get_call_type(function: Any, context: Any, kinds: Any, keywords: Any) -> Any:
+        if keywords or getattr(function.typing_key, "__module__", None) != "_operator":
+            return resolve(function, context, kinds, keywords)
+        return recall(function, context, tuple(kinds))
+
+    BaseFunction.get_call_type = get_call_type
+    try:
+        yield
+    finally:
+        BaseFunction.get_call_type = resolve
+
+
 def kernel_jit(function: Any, **options: Any) -> Any:
     kernel = njit(pipeline_class=_KernelCompiler, **options)(function)
     if type(getattr(kernel, "_cache", None)) is FunctionCache:
         kernel._cache.__class__ = _Cache
+    if compile_ := getattr(kernel, "compile", None):
+
+        def compile_quickly(signature: Any) -> Any:
+            with global_compiler_lock, _no_collection():
+                with suppress(*_UNEXPECTED), _operators_remembered():
+                    return compile_(signature)
+                return compile_(signature)
+
+        kernel.compile = compile_quickly
     return kernel
 
 
