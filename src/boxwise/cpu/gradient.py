@@ -63,7 +63,9 @@ def _paired(
             _put_row(rows, j, row_like(read_row(a, 0, i), model))
             shares[j] = weights[i]
         for j in range(whole_vectors(count)):
-            weight = where((mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[np.uint64(j)])
+            weight = where(
+                (mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[np.uint64(j)]
+            )
             figure, other = figure_at(firsts, j), figure_at(seconds, j)
             _put_row(rows, j, add_gradient(zero_row(model), weight, _row_at(rows, j), a_fmt, figure, other, mode))
         for j in range(count):

@@ -103,7 +103,8 @@ def _no_collection() -> Iterator[None]:
 @contextmanager
 def _operators_remembered() -> Iterator[None]:
     """Numba searches all its templates, three times over, for each `+` that it meets."""
-    resolve = BaseFunction.get_call_type
+    owner: Any = BaseFunction
+    resolve = owner.get_call_type
     recall = functools.cache(lambda function, context, kinds: resolve(function, context, kinds, {}))
 
     def get_call_type(function: Any, context: Any, kinds: Any, keywords: Any) -> Any:
@@ -111,11 +112,11 @@ def _operators_remembered() -> Iterator[None]:
             return resolve(function, context, kinds, keywords)
         return recall(function, context, tuple(kinds))
 
-    BaseFunction.get_call_type = get_call_type
+    owner.get_call_type = get_call_type
     try:
         yield
     finally:
-        BaseFunction.get_call_type = resolve
+        owner.get_call_type = resolve
 
 
 def kernel_jit(function: Any, **options: Any) -> Any:
