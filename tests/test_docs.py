@@ -1,0 +1,172 @@
+"""The manual against the code.
+
+Blocks marked `python` run, those of a page in one namespace, and a comment after `print` is what it must print.
+In blocks marked `sh`, the `boxwise` commands run. Signatures and synopses are marked `text`.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import math
+import pkgutil
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import typer
+from PIL import Image
+
+import boxwise
+import boxwise.compat
+from boxwise.cli import app
+from tests.test_cli import command  # noqa: F401
+
+# ruff: noqa: F811
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
+    f"boxwise.compat.{each.name}" for each in pkgutil.iter_modules(boxwise.compat.__path__) if each.name[0] != "_"
+]
+COMMANDS = typer.main.get_command(app).commands
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def only(language, page):
+    """The lines of a page, blank outside the blocks of one language, so that a traceback gives the page's line."""
+    text = read(page)
+    lines = [""] * text.count("\n")
+    for block in BLOCK.finditer(text):
+        if block[1] == language:
+            first, code = text.count("\n", 0, block.start(2)), block[2].splitlines()
+            lines[first : first + len(code)] = code
+    return lines
+
+
+def sections(page):
+    """The text under each heading, by the anchor that GitHub gives it."""
+    parts = re.split(r"^#+ (.*)$", BLOCK.sub(lambda block: block[0].replace("\n", "\n "), read(page)), flags=re.M)
+    anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in parts[1::2]]
+    return dict(zip(anchors, parts[2::2], strict=True))
+
+
+@pytest.fixture
+def data_set(tmp_path, monkeypatch):
+    """The files that the examples speak of: a scene of two tiles, its labels, and detections in it and in them."""
+    monkeypatch.chdir(tmp_path)
+    ship, other_ship, plane = "10 10 50 10 50 30 10 30", "900 20 940 10 944 26 904 36", "80 5 110 5 110 35 80 35"
+    files = {
+        "classes.txt": "plane\nship\n",
+        "val/labelTxt/P0001.txt": f"{plane} plane 0\n{ship} ship 0\n{other_ship} ship 0\n",
+        "results/Task1_ship.txt": f"P0001 0.9 {ship}\n",
+        "tile-results/Task1_ship.txt": f"P0001__1__0___0 0.9 {ship}\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    Path("val/images").mkdir()
+    Image.new("RGB", (1100, 40), "navy").save("val/images/P0001.png")
+
+
+@each_page
+def test_python_examples_run_and_print_what_they_say(page, data_set):
+    lines = only("python", page)
+
+    def checked_print(*values):
+        _, _, comment = lines[sys._getframe(1).f_lineno - 1].partition("  # ")
+        printed = " ".join(map(str, values))
+        assert not comment or re.findall(r"[][]|[^][\s]+", printed) == re.findall(r"[][]|[^][\s]+", comment), printed
+
+    exec(compile("\n".join(lines), page, "exec"), {"print": checked_print})
+
+
+@each_page
+def test_commands_run(page, command, data_set):
+    for line in only("sh", page):
+        if line.startswith("boxwise "):
+            status, text = command(*shlex.split(line, comments=True)[1:])
+            assert status == 0, f"{line}: {text}"
+
+
+@each_page
+def test_blocks_say_what_they_hold(page):
+    assert {block[1] for block in BLOCK.finditer(read(page))} <= {"python", "sh", "text"}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", read(page))):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in sections(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in read(PAGES[0])] == []
+
+
+def parameters(function):
+    every = inspect.signature(function).parameters.values()
+    return [(each.name, each.kind, each.default) for each in every if each.name not in ("self", "cls")]
+
+
+def states(text, name, function):
+    """Whether the text has the signature of a function, with all its defaults."""
+    for written in re.findall(rf"\b{name}\(((?:[^()]|\([^()]*\))*)\)", text):
+        try:
+            if parameters(eval(f"(lambda {written}: None)", {"log": math.log})) == parameters(function):
+                return True
+        except (SyntaxError, NameError):  # a call
+            continue
+    return False
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_index_leads_to_the_signature_of_every_public_name(module):
+    rows = re.findall(rf"^\| `{module}` \| \[.*\]\(([^)#]*).*\) \| (.*) \|$", read(DOCS / "reference.md"), re.M)
+    texts = {name: read(DOCS / path) for path, names in rows for name in re.findall(r"\w+", names)}
+    module = importlib.import_module(module)
+    assert sorted(texts) == sorted(module.__all__)
+    for name, text in texts.items():
+        value = getattr(module, name)
+        if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+            assert [field for field in inspect.signature(value).parameters if f"`{field}`" not in text] == []
+        else:
+            assert states(text, name, value) if callable(value) else f"`{name}`" in text, name
+        for method in vars(value) if inspect.isclass(value) else ():
+            if method[0] != "_" and inspect.isroutine(getattr(value, method)):
+                assert states(text, method, getattr(value, method)), f"{name}.{method}"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_in_the_index_and_its_synopsis_has_its_flags(name):
+    assert f"(commands.md#boxwise-{name})" in read(DOCS / "reference.md")
+    synopsis = "".join(re.findall(r"```text(.*?)```", sections(DOCS / "commands.md")[f"boxwise-{name}"], re.DOTALL))
+    flags = {flag for each in COMMANDS[name].params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"}
+    assert set(re.findall(r"(?<![\w-])-[\w-]+", synopsis)) == flags
+
+
+@pytest.mark.parametrize("fmt", ["obb_deg", "obb_deg_ccw"])
+def test_the_drawing_of_the_angle_has_the_corners_that_convert_gives(fmt):
+    points = ElementTree.parse(DOCS / "angle.svg").find(f".//*[@id='{fmt}']").get("points")
+    corners = boxwise.convert(np.float32([200, 160, 200, 100, 30]), fmt, "quad")
+    np.testing.assert_allclose(np.float32(re.split("[ ,]", points)), corners, atol=0.05)
+
+
+def test_the_readme_picture_can_be_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["picture.py", str(tmp_path / "picture.webp")])
+    runpy.run_path(DOCS / "picture.py")
+    with Image.open(sys.argv[1]) as made, Image.open(DOCS / "picture.webp") as shown:
+        assert made.size == shown.size
