@@ -14,15 +14,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from boxwise.cpu.primitives import lowest_bit, on_stack
-from boxwise.cpu.table import LANES, TABLE_ROWS, list_bits, put_figure
+from boxwise.cpu.table import LANES, TABLE_ROWS, envelope_at, list_bits, put_figure
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import INFINITY, Extent
-from boxwise.formulas.primitives import Real, maximum, minimum
+from boxwise.formulas.overlap import apart
+from boxwise.formulas.primitives import Real, like, maximum, minimum
 from boxwise.formulas.shape import Figure
 
 _LEFT, _TOP, _RIGHT, _BOTTOM, _SIZE, _GROUP = range(6)
 _KEYS, _EDGES, _WORDS = 6, 64, 8
 _ROWS = 1 + _KEYS * (_EDGES + 2)
+_WORTH_WEEDING = 64
 VALUES = TABLE_ROWS + 2
 """Below the figures, the table has a row of sizes, one of groups, and this one to spare."""
 
@@ -101,13 +103,13 @@ def put(table: np.ndarray, j: int, figure: Figure, group: int) -> None:
     table[TABLE_ROWS, j], table[TABLE_ROWS + 1, j] = shape.size(figure), group
 
 
-def _choose_edges(values: np.ndarray, count: int, used: int, edges: np.ndarray) -> None:
+def _choose_edges(values: np.ndarray, count: int, used: int, key: int, edges: np.ndarray) -> None:
     """The edges are a sorted sample of the values, so that no outlier spoils them, and then every eighth again."""
     sample = _new_sample(edges[0])
     for k in range(_EDGES):
         sample[k] = INFINITY
-    for k in range(used):  # the sample follows no period that the order may have
-        sample[k] = values[np.uint64((k * 0x9E3779B9 & 0xFFFFFFFF) * count >> 32)]
+    for k in range(used):  # the sample follows no period of the order, and differs by key, since keys may correlate
+        sample[k] = values[np.uint64(((k + key * _EDGES) * 0x9E3779B9 & 0xFFFFFFFF) * count >> 32)]
     for k in range(_EDGES + 8):
         edges[k] = INFINITY if k >= used else -INFINITY
     for k in range(used):
@@ -130,7 +132,7 @@ def mark(table: np.ndarray, count: int, edges: np.ndarray, bits: np.ndarray) -> 
     used, pitch = minimum(count >> 3, _EDGES), _pitch(count)
     for key in range(_KEYS):
         values, rows = table[key if key < _SIZE else key - _SIZE + TABLE_ROWS], bits[_row(count, key, 0) :]
-        _choose_edges(values, count, used, edges[key])
+        _choose_edges(values, count, used, key, edges[key])
         for word in range((used + 2) * pitch):
             rows[word] = 0
         for j in range(count):
@@ -153,8 +155,17 @@ def strike(bits: np.ndarray, j: int, really: bool) -> None:
     bits[np.uint64(j >> 6)] &= ~(np.int64(really) << (j & 63))
 
 
+def _weed(table: np.ndarray, window: Extent, group: int, found: np.ndarray, count: int) -> int:
+    """Drop the boxes that only share a bin with those that are wanted. Returns how many are left."""
+    left, own = 0, like(group, window[0])
+    for k in range(count):
+        found[np.uint64(left)] = j = found[k]
+        left += (table[TABLE_ROWS + 1, np.uint64(j)] == own) & (not apart(window, envelope_at(table, j)))
+    return left
+
+
 def sift(
-    edges: np.ndarray, bits: np.ndarray, start: int, count: int,
+    table: np.ndarray, edges: np.ndarray, bits: np.ndarray, start: int, count: int,
     window: Extent, sizes: tuple[Real, Real], group: int, found: np.ndarray,
 ) -> int:  # fmt: skip
     """List the live boxes that meet `window`, have a size in range and are of `group`, and a few others with them.
@@ -178,4 +189,4 @@ def sift(
                 word = lowest_bit(words)
                 listed = list_bits(hits[word], (line >> 3 << 12) + 64 * word, found, listed)
                 words &= words - 1
-    return listed
+    return _weed(table, window, group, found, listed) if listed > _WORTH_WEEDING else listed

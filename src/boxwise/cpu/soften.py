@@ -85,7 +85,7 @@ def _soften_by_sieve(
         kept[taken], final[taken], figure, group = order[rank], scores[rank], figure_at(table, rank), own_groups[rank]
         strike(bits, rank, True)
         if shape.size(figure) > 0.0:
-            near = sift(edges, bits, 0, count, shape.envelope(figure), (0.0, INFINITY), group, found)
+            near = sift(table, edges, bits, 0, count, shape.envelope(figure), (0.0, INFINITY), group, found)
             found_ratios(figure, table, found, near, tile, values)
             for k in range(near):
                 if own_groups[found[k]] == group:

@@ -23,7 +23,7 @@ from boxwise.formulas.suppress import exceeds, takes_part
 
 NO_GROUPS = _NO_COUNTS = np.empty(0, np.int64)
 
-_ROOM = 1 << 15  # the boxes that a thread's own scratch holds
+_ROOM = 20_480  # the boxes that a thread's own scratch holds
 _FEW = _ROOM  # the sieve is the faster while boxes × kept boxes is at most the square of this
 _FLOAT64 = np.dtype(np.float64)
 _MARGIN = 0.01  # an IoU this far below the threshold does not round to above it
@@ -135,7 +135,7 @@ def _greedy_by_sieve(
             strike(bits, rank, True)
             if threshold < 1.0 and shape.size(figure) > 0.0:  # padding often coincides, and none of it suppresses
                 window, sizes = _demands(figure, threshold)
-                near = sift(edges, bits, rank, count, window, sizes, group, found)
+                near = sift(table, edges, bits, rank, count, window, sizes, group, found)
                 found_ratios(figure, table, found, near, tile, values)
                 for k in range(near):
                     rival = own_groups[np.uint64(found[k])] == group
