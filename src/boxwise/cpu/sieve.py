@@ -127,10 +127,10 @@ def _bin(edges: np.ndarray, key: int, value: Real) -> int:
     return first + _below_in_8(edges, key * (_EDGES + 8) + first, value)
 
 
-def mark(table: np.ndarray, count: int, edges: np.ndarray, bits: np.ndarray) -> None:
+def mark(table: np.ndarray, count: int, grouped: bool, edges: np.ndarray, bits: np.ndarray) -> None:
     """Index the first `count` columns."""
     used, pitch = minimum(count >> 3, _EDGES), _pitch(count)
-    for key in range(_KEYS):
+    for key in range(_KEYS if grouped else _GROUP):
         values, rows = table[key if key < _SIZE else key - _SIZE + TABLE_ROWS], bits[_row(count, key, 0) :]
         _choose_edges(values, count, used, key, edges[key])
         for word in range((used + 2) * pitch):
@@ -141,6 +141,11 @@ def mark(table: np.ndarray, count: int, edges: np.ndarray, bits: np.ndarray) -> 
             rows[np.uint64(word + pitch)] |= rows[word]
     for word in range(pitch):
         bits[word] = bits[np.uint64(_row(count, _LEFT, used + 1) + word)]
+    if not grouped:  # one bin holds all
+        for k in range(_EDGES + 8):
+            edges[_GROUP, k] = INFINITY
+        for word in range(pitch):
+            bits[_row(count, _GROUP, 0) + word], bits[_row(count, _GROUP, 1) + word] = 0, -1
 
 
 def next_live(bits: np.ndarray, start: int, count: int) -> int:

@@ -114,7 +114,7 @@ def sieve_image(
     for rank in range(count):
         work[2, rank] = groups[image * len(scores) + work[0, rank]] if len(groups) else 0
         put(table, rank, read_figure(boxes, image, work[0, rank], fmt, table[0, 0]), work[2, rank])
-    mark(table, count, edges, bits)
+    mark(table, count, len(groups) > 0, edges, bits)
     return count
 
 
