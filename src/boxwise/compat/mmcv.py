@@ -10,7 +10,7 @@ from torch import Tensor
 
 import boxwise
 from boxwise.compat._common import categories, pair, pooled, rows, split_rois
-from boxwise.core.arrays import Array, as_arrays, as_stored, cast, detached, namespace, working_dtype
+from boxwise.core.arrays import Array, Kind, as_arrays, as_stored, cast, detached, namespace, working_dtype
 from boxwise.core.checks import choice, positive
 from boxwise.nn import OptionsModule
 
@@ -80,8 +80,8 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
 
 @_with_old_names
 def nms(
-    boxes: Array, scores: Array, iou_threshold: float, offset: int = 0, score_threshold: float = 0, max_num: int = -1
-) -> tuple[Array, Array]:
+    boxes: Kind, scores: Array, iou_threshold: float, offset: int = 0, score_threshold: float = 0, max_num: int = -1
+) -> tuple[Kind, Kind]:
     """Return the (K, 5) kept boxes with their scores, best first, and their indices, from (N, 4) `xyxy` boxes.
 
     `offset` 1 adds one to each width and height. `score_threshold` and `max_num` apply only if above 0.
@@ -91,14 +91,14 @@ def nms(
 
 @_with_old_names
 def soft_nms(
-    boxes: Array,
+    boxes: Kind,
     scores: Array,
     iou_threshold: float = 0.3,
     sigma: float = 0.5,
     min_score: float = 1e-3,
     method: str = "linear",
     offset: int = 0,
-) -> tuple[Array, Array]:
+) -> tuple[Kind, Kind]:
     """Return the (K, 5) kept boxes with their lowered scores, and their indices.
 
     `method` is `linear`, `gaussian`, or `naive` for hard suppression.

@@ -3,15 +3,15 @@
 from typing import Any
 
 from boxwise.compat import _transform
-from boxwise.core.arrays import Array, as_array, cast, on_host
+from boxwise.core.arrays import Array, Kind, as_array, cast, on_host
 from boxwise.core.checks import real
 
 __all__ = ["axis_aligned_bbox_transform", "rotated_bbox_transform"]
 
 
 def axis_aligned_bbox_transform(
-    rois: Array, deltas: Array, im_info: Array, weights: Any, apply_scale: bool
-) -> tuple[Array, Array]:
+    rois: Kind, deltas: Array, im_info: Array, weights: Any, apply_scale: bool
+) -> tuple[Kind, Kind]:
     """Apply deltas (R, K·4) to rois (R, 5): image number, x1, y1, x2, y2. With one image the number may be left out.
 
     `im_info` is (B, 3): height, width and scale. Returns the clipped boxes (R, K·4), and the int32 count of each
@@ -26,9 +26,9 @@ def axis_aligned_bbox_transform(
 
 
 def rotated_bbox_transform(
-    rois: Array, deltas: Array, im_info: Array, weights: Any, apply_scale: bool,
+    rois: Kind, deltas: Array, im_info: Array, weights: Any, apply_scale: bool,
     angle_bound_on: bool, angle_bound_low: float, angle_bound_high: float, clip_angle_threshold: float,
-) -> tuple[Array, Array]:  # fmt: skip
+) -> tuple[Kind, Kind]:  # fmt: skip
     """`axis_aligned_bbox_transform` for boxes of cx, cy, w, h and degrees; the fifth delta is in radians.
 
     Angles wrap into the closed bounds. A box is clipped only if its angle is then below `clip_angle_threshold`.

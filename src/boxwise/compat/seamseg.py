@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from boxwise.core.arrays import HALVES, Array, as_arrays, cast, dtype_name
+from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, cast, dtype_name
 from boxwise.ops.roi import roi_sample
 
 __all__ = ["roi_sampling"]
 
 
 def roi_sampling(
-    x: Array,
+    x: Kind,
     bbx: Array,
     idx: Array,
     roi_size: Sequence[int],
     interpolation: str = "bilinear",
     padding: str = "border",
     valid_mask: bool = False,
-) -> Array | tuple[Array, Array]:
+) -> Kind | tuple[Kind, Kind]:
     """Crop (K, 4) boxes (y0, x0, y1, x1) from the images `idx` (K,) of `x` (N, C, H, W), giving (K, C, h, w).
 
     Cell (i, j) is the sample at y0 + (i + 0.5) / h · (y1 − y0), and likewise in x, with pixel centres at half-integers.

@@ -1,12 +1,12 @@
 """The flip of NVIDIA's SSD training code."""
 
-from boxwise.core.arrays import Array, as_arrays, as_indices, namespace, on_host
+from boxwise.core.arrays import Array, Kind, as_arrays, as_indices, namespace, on_host
 from boxwise.ops.flip import random_flip
 
 __all__ = ["random_horiz_flip"]
 
 
-def random_horiz_flip(img: Array, bboxes: Array, bbox_offsets: Array, p: float, nhwc: bool) -> list[Array]:
+def random_horiz_flip(img: Kind, bboxes: Array, bbox_offsets: Array, p: float, nhwc: bool) -> list[Kind]:
     """Flip each image and its boxes with probability `p`, and return `[new_img, new_bboxes]`.
 
     `img` is (N, C, H, W), or (N, H, W, C) if `nhwc`. `bboxes` are (M, 4): left, top, right and bottom, from 0 to 1.

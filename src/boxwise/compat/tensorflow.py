@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor
+from boxwise.core.arrays import Array, Kind, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor
 from boxwise.core.formats import YXYX
 from boxwise.core.images import as_batch
 from boxwise.formulas.draw import TENSORFLOW
@@ -17,7 +17,7 @@ _COLORS = (
 _DEFAULT = [float(level) for color in _COLORS for level in (*color, 1)]
 
 
-def draw_bounding_boxes(images: Array, boxes: Array, colors: Any = None) -> Array:
+def draw_bounding_boxes(images: Kind, boxes: Array, colors: Any = None) -> Kind:
     """Return a copy of (B, H, W, C) images with the one-pixel outlines of (B, M, 4) boxes; C is 1, 3 or 4.
 
     A box is (y0, x0, y1, x1), normalised. Its first and last rows are y × (H − 1), in float32 and truncated towards

@@ -6,6 +6,7 @@ import numpy as np
 
 from boxwise.core.arrays import (
     Array,
+    Kind,
     as_arrays,
     as_indices,
     dense,
@@ -45,10 +46,10 @@ _PIXELS = {f"{sign}int{bits}": _integers(f"{sign}int{bits}") for sign in ("u", "
 
 @public("images")
 def draw(
-    images: Any, boxes: Array, index: Array | None = None, *, colors: Any = None, width: int = 1, fill: float = 0.0,
+    images: Kind, boxes: Array, index: Array | None = None, *, colors: Any = None, width: int = 1, fill: float = 0.0,
     labels: Any = None, layout: str | None = None, normalized: bool = False, out: Array | None = None,
     fmt: str | None = None,
-) -> Any:  # fmt: skip
+) -> Kind:  # fmt: skip
     """Return a batch of images, or one image, with the outlines of boxes drawn on it. Later boxes lie on top.
 
     `boxes` are (N, D) with an `index` that gives each one's image (-1 skips it), (N, D) for one image, or (B, N, D).

@@ -1,12 +1,13 @@
 """Flip images together with their boxes."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from boxwise.core.arrays import (
     Array,
+    Kind,
     as_array,
     as_arrays,
     as_indices,
@@ -32,27 +33,27 @@ _ANY_BATCH = 2**62  # an index may name any image, when no argument says how man
 _UNIT_SIZE, _WHOLE_IMAGE = [1.0, 1.0], [2.0**62, 2.0**62]
 
 
-class Flipped(NamedTuple):
+class Flipped(NamedTuple, Generic[Kind]):
     """What `flip` returns. A part that was not given is None."""
 
-    images: Array
-    boxes: Array
+    images: Kind
+    boxes: Kind
 
 
-class RandomlyFlipped(NamedTuple):
+class RandomlyFlipped(NamedTuple, Generic[Kind]):
     """What `random_flip` returns. `which` has one boolean an image, true where it was flipped."""
 
-    images: Array
-    boxes: Array
-    which: Array
+    images: Kind
+    boxes: Kind
+    which: Kind
 
 
 @public()
 def flip(
-    images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
+    images: Kind | None, boxes: Kind | None = None, index: Array | None = None, *,
     which: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
     normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
-) -> Flipped:  # fmt: skip
+) -> Flipped[Kind]:  # fmt: skip
     """Flip a batch of images, or one image, together with (N, D) boxes and their (N,) `index`, or (B, N, D) boxes.
 
     `direction` is "horizontal" (x becomes W − x), "vertical" or "both". An angle is negated for each axis, and not
@@ -71,10 +72,10 @@ def flip(
 
 @public()
 def random_flip(
-    images: Array | None, boxes: Array | None = None, index: Array | None = None, *,
+    images: Kind | None, boxes: Kind | None = None, index: Array | None = None, *,
     p: float = 0.5, generator: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
     normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
-) -> RandomlyFlipped:  # fmt: skip
+) -> RandomlyFlipped[Kind]:  # fmt: skip
     """`flip` each image whose one uniform draw lies below `p`, and tell `which` those were.
 
     `generator` is a `torch.Generator` for tensors and a `numpy.random.Generator` for NumPy arrays.

@@ -1,9 +1,9 @@
 """Crop boxes out of images and feature maps."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, overload
 
-from boxwise.core.arrays import HALVES, Array, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
+from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
 from boxwise.core.checks import choice, positive, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import QUAD, format_of
@@ -26,17 +26,40 @@ _How = tuple[list[int], int, int, list[float], list[float]]
 """The output size, the rule and ratio of sampling, each level's scale, and the canonical size and scale."""
 
 
-class Crops(NamedTuple):
+class _Sampling(TypedDict, total=False):
+    interpolation: str
+    padding: str
+    layout: str | None
+    deterministic: bool | None
+    fmt: str | None
+
+
+class Crops(NamedTuple, Generic[Kind]):
     """What `roi_sample` returns with `return_mask`."""
 
-    values: Array
-    mask: Array
+    values: Kind
+    mask: Kind
     """True for each sample that lies on its image."""
 
 
+@overload
+def roi_sample(
+    images: Kind, boxes: Array, index: Array | None, output_size: int | Sequence[int], *,
+    return_mask: Literal[False] = False, **options: Unpack[_Sampling],
+) -> Kind: ...  # fmt: skip
+@overload
+def roi_sample(
+    images: Kind, boxes: Array, index: Array | None, output_size: int | Sequence[int], *,
+    return_mask: Literal[True], **options: Unpack[_Sampling],
+) -> Crops[Kind]: ...  # fmt: skip
+@overload
+def roi_sample(
+    images: Kind, boxes: Array, index: Array | None, output_size: int | Sequence[int], *,
+    return_mask: bool, **options: Unpack[_Sampling],
+) -> Kind | Crops[Kind]: ...  # fmt: skip
 @public()
 def roi_sample(
-    images: Array,
+    images: Kind,
     boxes: Array,
     index: Array | None,
     output_size: int | Sequence[int],
@@ -47,7 +70,7 @@ def roi_sample(
     layout: str | None = None,
     deterministic: bool | None = None,
     fmt: str | None = None,
-) -> Array | Crops:
+) -> Kind | Crops[Kind]:
     """Crop (K, D) boxes from (N, C, H, W) images, with one sample at the centre of each cell, giving (K, C, h, w).
 
     The result has the type, `layout` and memory format of `images`; rotated boxes come out upright. `index` (K,) gives
@@ -65,7 +88,7 @@ def roi_sample(
 
 @public()
 def roi_align(
-    features: Array | Sequence[Array],
+    features: Kind | Sequence[Kind],
     boxes: Array,
     index: Array | None,
     output_size: int | Sequence[int],
@@ -79,7 +102,7 @@ def roi_align(
     layout: str | None = None,
     deterministic: bool | None = None,
     fmt: str | None = None,
-) -> Array:
+) -> Kind:
     """Average bilinear samples over each bin of (K, D) boxes on (N, C, H, W) features, giving (K, C, h, w).
 
     `scale` takes the boxes to the map's pixels. A bin has `sampling_ratio`² samples, or with 0 about one a pixel.
@@ -141,7 +164,7 @@ def _check_levels(names: Iterable[str], maps: list[Array], channels_last: bool) 
 def _pool(
     named: dict[str, Any], boxes: Any, index: Any, levels: Any, how: _How,
     layout: str | None, deterministic: bool | None, fmt: str | None, return_mask: bool,
-) -> Array | Crops:  # fmt: skip
+) -> Any:  # fmt: skip
     size, rule, ratio, scales, canonical = how
     arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
     maps, (given, index, levels) = arrays[:-3], arrays[-3:]  # PyTorch 2.11 cannot trace a starred target here

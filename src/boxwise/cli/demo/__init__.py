@@ -1,4 +1,4 @@
-"""`boxwise demo`: one image and its labels through five operators, into one picture."""
+"""`boxwise demo`: one image and its labels through the operators, into one picture."""
 
 import enum
 from pathlib import Path
