@@ -1,0 +1,96 @@
+"""What a release promises. `public.txt` may gain lines and options; a change to what it holds breaks users' programs.
+
+`python -m tests.test_public` prints the file as it should be.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import typing
+from pathlib import Path
+
+import torch
+import typer
+
+import boxwise
+import boxwise.compat
+from boxwise.cli import app
+from tests.references.signatures import written
+
+MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
+    module.name
+    for module in pkgutil.iter_modules(boxwise.compat.__path__, "boxwise.compat.")
+    if not module.name.rpartition(".")[2].startswith("_")
+]
+# `torch.export` stores calls of the operators, with options as these numbers.
+CODES = {
+    "core.formats": ["CODES"],
+    "formulas.angles": ["RULES", "ANY_ANGLE"],
+    "formulas.coding": ["CODERS"],
+    "formulas.draw": ["PIXELS", "NORMALIZED", "TENSORFLOW"],
+    "formulas.flip": ["DIRECTIONS"],
+    "formulas.gradient": ["IOF_OF_OTHER"],
+    "formulas.ink": ["INTEGER", "FLOAT", "FLOAT16", "BFLOAT16"],
+    "formulas.overlap": ["MODES"],
+    "formulas.roi": ["NEAREST_BORDER", "NEAREST_ZERO", "BILINEAR_BORDER", "BILINEAR_ZERO", "ALIGNED", "UNALIGNED"],
+    "formulas.shapes": ["UPRIGHT", "RECTANGLES", "QUADS", "SOLIDS"],
+    "formulas.suppress": ["METHODS"],
+}
+
+
+def fields_of_result(function):
+    result = function.__annotations__.get("return")
+    kinds = [typing.get_origin(kind) or kind for kind in (result, *typing.get_args(result))]
+    return "".join(f" -> {', '.join(kind._fields)}" for kind in kinds if hasattr(kind, "_fields"))
+
+
+def names():
+    for module in map(importlib.import_module, MODULES):
+        for name in sorted(module.__all__):
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isfunction(value):
+                yield f"{path}{written(value)}{fields_of_result(value)}"
+            elif inspect.isclass(value):
+                yield f"{path}{written(value)}"
+                for member, method in inspect.getmembers(value, inspect.isroutine):
+                    ours = (getattr(method, "__module__", None) or "").startswith("boxwise")
+                    if ours and not member.startswith(("_", "extra_repr")):
+                        yield f"{path}.{member}{written(method)}"
+            else:
+                yield f"{path} = {value!r}"
+
+
+def commands():
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        for parameter in command.params:
+            default = getattr(parameter.default, "value", parameter.default)
+            yield f"boxwise {name} {'/'.join(parameter.opts)}" + ("" if parameter.required else f" = {default}")
+
+
+def stored():
+    importlib.import_module("boxwise.nn")
+    for name in sorted(torch._C._dispatch_get_all_op_names()):
+        if name.startswith("boxwise::"):
+            yield str(getattr(torch.ops.boxwise, name.partition("::")[2]).default._schema)
+    for module, constants in CODES.items():
+        for name in constants:
+            yield f"{module}.{name} = {getattr(importlib.import_module(f'boxwise.{module}'), name)}"
+
+
+def surface():
+    return [*names(), *commands(), *stored()]
+
+
+def test_the_public_surface_is_as_promised():
+    assert surface() == Path(__file__).with_name("public.txt").read_text().splitlines()
+
+
+def test_annotations_give_results_the_kind_of_the_first_argument():
+    for name in set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}:
+        first, *_, result = getattr(boxwise, name).__annotations__.values()
+        assert "~Kind" in repr(first), name
+        assert "~Kind" in repr(result), name
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
