@@ -68,7 +68,7 @@ def test_an_error_in_a_helper_reaches_the_caller(three_threads):
             raise MemoryError
 
     with pytest.raises(MemoryError):
-        parallel(kernel, 100, 1e9)
+        parallel(kernel, 100, 1e7)
 
 
 @pytest.mark.parametrize(("count", "item_ns"), [(1, 1e9), (17, 1e5), (1000, 1e9), (10**6, 3)])

@@ -15,11 +15,25 @@ from typing import Any
 from boxwise.core.checks import whole
 
 _MIN_SHARE_NS = 100_000  # less work than this does not repay waking a thread
-_MAX_CHUNK_NS = 50_000_000  # Python sees Ctrl-C only between chunks
+_MAX_CHUNK_NS = 10_000_000  # Python sees Ctrl-C only between chunks, and the worst input costs 50 times the usual
+_MAX_ITEM_NS = 50_000_000
+_POLL_SECONDS, _GRACE_SECONDS = 0.1, 0.5
 _LEAST_CHUNKS = 8  # no chunk is smaller than a thread's share divided by this
 _MAX_THREADS = 256
 
+MAX_WORK = 1 << 23
+"""A kernel whose work depends on the data returns to Python after about so many pairs of boxes, or pixels."""
+
 _requested: int | None = None
+
+
+class _Serving(threading.local):
+    """What has gone wrong with the call that this thread works for."""
+
+    errors: list[BaseException] | None = None
+
+
+_serving = _Serving()
 
 
 class _Pool:
@@ -89,42 +103,86 @@ def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any)
         if count:
             kernel(0, count, *args)
         return
-    pool, errors = _pool, []
+    errors = [] if _serving.errors is None else _serving.errors  # a call within another ends with it
+    if item_ns > _MAX_ITEM_NS and threading.current_thread() is threading.main_thread():
+        _aside(functools.partial(_share, kernel, count, item_ns, args, errors), errors)
+    else:
+        _share(kernel, count, item_ns, args, errors)
+    if errors:
+        raise errors[0]
+
+
+def _share(
+    kernel: Callable[..., Any], count: int, item_ns: float, args: tuple[Any, ...], errors: list[BaseException]
+) -> None:
+    """Work beside the pool's threads. The first of `errors` ends the work of all."""
+    pool = _pool
     helpers = pool.grow(min(get_num_threads(), int(count * item_ns // _MIN_SHARE_NS), count) - 1)
     chunks, turns = deque(_chunks(count, item_ns, helpers + 1)), [threading.Lock() for _ in range(helpers)]
 
     def work() -> None:
-        while True:
-            try:
-                start, stop = chunks.popleft()
-            except IndexError:
-                return
-            kernel(start, stop, *args)
+        before, _serving.errors = _serving.errors, errors
+        try:
+            while not errors:
+                try:
+                    start, stop = chunks.popleft()
+                except IndexError:
+                    return
+                kernel(start, stop, *args)
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            _serving.errors = before
 
     def assist(turn: threading.Lock) -> None:
         with turn:
-            try:
-                work()
-            except BaseException as error:
-                chunks.clear()
-                errors.append(error)
+            work()
+
+    def wait() -> None:
+        for turn in turns:  # a helper that has not begun will find nothing to do
+            with turn:
+                pass
 
     try:
         for turn in turns:
             pool.jobs.put(functools.partial(assist, turn))
         work()
-    finally:
-        chunks.clear()
-        for turn in turns:  # a helper that has not begun will find nothing to do
-            with turn:
-                pass
-    if errors:
-        raise errors[0]
+        wait()
+    except BaseException as error:
+        errors.append(error)
+        wait()
 
 
-def in_order(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any) -> None:
-    """Like `parallel`, for items that depend on earlier ones. The kernel returns true to stop early."""
-    step = max(1, int(_MAX_CHUNK_NS // item_ns))
-    for start in range(0, count, step):
-        if kernel(start, min(start + step, count), *args):
-            return
+def _aside(job: Callable[[], None], errors: list[BaseException]) -> None:
+    """Leave items too long to wait for to another thread, so that Ctrl-C is seen. An item under way runs out there."""
+    done = threading.Event()
+
+    def run() -> None:
+        try:
+            job()
+        except BaseException as error:
+            errors.append(error)
+        done.set()
+
+    try:
+        try:
+            threading.Thread(target=run, name="boxwise_long", daemon=True).start()
+        except RuntimeError:  # no thread is to be had
+            run()
+        while not done.wait(_POLL_SECONDS):  # an endless wait misses a signal that another thread receives
+            pass
+    except BaseException as error:
+        errors.append(error)
+        done.wait(_GRACE_SECONDS)
+
+
+def in_order(kernel: Callable[..., int], start: int, stop: int, item_ns: float, *args: Any) -> None:
+    """Call `kernel(start, stop, *args)` on items that depend on earlier ones, or whose cost is hard to foresee.
+
+    The kernel may end early: it returns the item at which to go on.
+    """
+    step = int(_MAX_CHUNK_NS // item_ns) or 1
+    while start < stop:
+        if errors := _serving.errors:
+            raise errors[0]
+        start = kernel(start, min(start + step, stop), *args)

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.core.formats import OBB, QUAD
 from boxwise.core.images import in_plane_order
-from boxwise.core.threads import get_num_threads, parallel
+from boxwise.core.threads import MAX_WORK, get_num_threads, in_order, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.draw_box import Canvas, paint_interior, paint_outline
 from boxwise.cpu.memory import address_of
@@ -19,7 +19,6 @@ from boxwise.formulas.primitives import Real, like, maximum, minimum, wide
 
 _BYTE_NS, _OUTLINE_NS, _FILL_NS = 0.1, 600, 10_000
 _SHARED_NS = 200_000  # less work than this is not worth sharing out
-_TURN_NS = 40_000_000  # Python sees Ctrl-C only between turns
 # By rank, the first element of images: an array of one type, whatever their strides.
 _CORNERS: dict[int, Any] = {2: np.s_[0, :1], 3: np.s_[0, 0, :1], 4: np.s_[0, 0, 0, :1]}
 _NO_INDEX = np.empty(0, np.int64)
@@ -32,44 +31,47 @@ def _is_far(row: Row, top: float, bottom: float, fmt: int, units: int) -> bool:
 
 
 def _paint(
-    start: int, stop: int, bands: int, first: int, last: int,
+    first: int, last: int, start: int, stop: int, bands: int,
     corner: np.ndarray, boxes: np.ndarray, index: np.ndarray, colors: np.ndarray, levels: int, count: int, period: int,
     channels: int, height: int, width: int, image_step: int, channel_step: int, row_step: int, column_step: int,
     line_width: float, opacity: float, low: float, high: float, fmt: int, units: int, kind: int,
-) -> None:  # fmt: skip
-    """Paint boxes `first` to `last`, of each image or else of the index, on a range of bands.
+) -> int:  # fmt: skip
+    """Paint boxes `first` to `last` on a range of bands, or as many as make a turn's work. Returns the next box.
 
     The batch begins with `corner`, and each image has so many `bands`. `colors` has `levels` numbers for each.
     """
-    model, shades = corner[0], len(colors) // levels
+    model, shades, pixels = corner[0], len(colors) // levels, wide(0)
     first_image, last_image = start // bands, (stop - 1) // bands
-    for own in range(first_image, (first_image if len(index) else last_image) + 1):
-        origin = 0 if len(index) else own * count
-        for k in range(origin + first, origin + last):
-            image = index[k] if len(index) else own
-            if not first_image <= image <= last_image:
+    for k in range(first, last):
+        if pixels > MAX_WORK:
+            return k
+        image = index[k] if len(index) else k // count
+        if not first_image <= image <= last_image:
+            continue
+        row, upper, lower = read_row(boxes, 0, k), wide(0), wide(height)
+        if bands > 1:
+            upper = wide((start - image * bands) * height // bands)
+            lower = wide((stop - image * bands) * height // bands)
+            if _is_far(row, upper, lower, fmt, units):
                 continue
-            row, upper, lower = read_row(boxes, 0, k), wide(0), wide(height)
-            if bands > 1:
-                upper = wide((start - image * bands) * height // bands)
-                lower = wide((stop - image * bands) * height // bands)
-                if _is_far(row, upper, lower, fmt, units):
-                    continue
-            quad, (left, top, right, bottom) = outline_of(row, wide(height), wide(width), fmt, units)
-            top, bottom = maximum(top, upper), minimum(bottom, lower)
-            if left >= right or top >= bottom:
-                continue
-            window = (left, top, right, bottom)
-            canvas = (address_of(corner) + image * image_step, channel_step, row_step, column_step, channels)
-            at, step = k % period % shades * levels, minimum(levels - 1, 1)
-            color = (colors[at], colors[at + step], colors[at + 2 * step], colors[at + 3] if levels > 3 else 255.0)
-            ink = ink_of(color, channels, low, high, kind, units)
-            paint_interior(canvas, quad, window, ink, opacity, kind, model)
-            pixel = (
-                like(stored(ink[0], kind), model), like(stored(ink[1], kind), model),
-                like(stored(ink[2], kind), model), like(stored(ink[3], kind), model),
-            )  # fmt: skip
-            paint_outline(canvas, quad, window, pixel, line_width, fmt, units)
+        quad, (left, top, right, bottom) = outline_of(row, wide(height), wide(width), fmt, units)
+        top, bottom = maximum(top, upper), minimum(bottom, lower)
+        if left >= right or top >= bottom:
+            continue
+        window = (left, top, right, bottom)
+        canvas = (address_of(corner) + image * image_step, channel_step, row_step, column_step, channels)
+        at, step = k % period % shades * levels, minimum(levels - 1, 1)
+        color = (colors[at], colors[at + step], colors[at + 2 * step], colors[at + 3] if levels > 3 else 255.0)
+        ink = ink_of(color, channels, low, high, kind, units)
+        paint_interior(canvas, quad, window, ink, opacity, kind, model)
+        pixel = (
+            like(stored(ink[0], kind), model), like(stored(ink[1], kind), model),
+            like(stored(ink[2], kind), model), like(stored(ink[3], kind), model),
+        )  # fmt: skip
+        paint_outline(canvas, quad, window, pixel, line_width, fmt, units)
+        across, down = right - left, bottom - top
+        pixels += across * down if opacity > 0.0 else minimum(across * down, 2.0 * (across + down) * line_width)
+    return last
 
 
 def _no_fill(canvas: Canvas, quad: Row, window: Window, ink: Color, opacity: float, kind: int, model: Real) -> None:
@@ -117,21 +119,25 @@ def paint(
     batch, channels, height, width = in_plane_order(out.shape, channels_last, 1)
     boxes = boxes.reshape(1, -1, boxes.shape[-1])
     table, levels = (np.array(palette), 4) if colors is None else (colors.astype(np.float64).ravel(), colors.shape[1])
-    listed, index = (count, _NO_INDEX) if index is None else (index.size, index.ravel())
+    owners = _NO_INDEX if index is None else index.ravel()
     line_width, opacity, low, high = numbers
     fmt, units, kind = options
     image_step, channel_step, row_step, column_step = in_plane_order(out.strides, channels_last, 0)
     kernel = _kernel(opacity > 0, kind >= FLOAT16)
     arguments = (
-        out[_CORNERS[out.ndim]], boxes, index, table, levels, count, period, channels, height, width,
+        out[_CORNERS[out.ndim]], boxes, owners, table, levels, count, period, channels, height, width,
         image_step, channel_step, row_step, column_step, line_width, opacity, low, high, fmt, units, kind,
     )  # fmt: skip
-    total_ns = boxes.shape[1] * (_OUTLINE_NS * (line_width if line_width < 20 else 20) + (_FILL_NS if opacity else 0))
-    if total_ns < _SHARED_NS:
-        kernel(0, batch, 1, 0, listed, *arguments)
+    total, box_ns = boxes.shape[1], _OUTLINE_NS * min(line_width + 0.1, 20) + (_FILL_NS if opacity else 0)
+    if total * box_ns < _SHARED_NS:
+        if (reached := kernel(0, total, 0, batch, 1, *arguments)) < total:
+            in_order(kernel, reached, total, box_ns, 0, batch, 1, *arguments)
         return
     # Each band looks at all the boxes of its image, so there are no more bands than threads need.
-    bands, turns = -(-get_num_threads() // batch), int(total_ns / batch / _TURN_NS) + 1
-    for turn in range(turns):
-        first, last = listed * turn // turns, listed * (turn + 1) // turns
-        parallel(kernel, batch * bands, total_ns / (batch * bands * turns), bands, first, last, *arguments)
+    bands = -(-get_num_threads() // batch)
+
+    def paint_bands(start: int, stop: int) -> None:
+        first, last = (0, total) if len(owners) else (start // bands * count, -(-stop // bands) * count)
+        in_order(kernel, first, last, box_ns, start, stop, bands, *arguments)
+
+    parallel(paint_bands, batch * bands, total * box_ns / (batch * bands))

@@ -5,7 +5,7 @@ COCO's protocol matches forty times over: a lane is one range of areas at one Io
 
 import numpy as np
 
-from boxwise.core.threads import parallel
+from boxwise.core.threads import in_order, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import lowest_bit, on_stack
 from boxwise.cpu.table import LANES, figure_at, found_ratios, new_tile, read_figure
@@ -22,13 +22,17 @@ _new_counts = on_stack(_WORD)
 
 def _index(
     truths: np.ndarray, truth_groups: np.ndarray, groups: np.ndarray, fmt: int, kind: int
-) -> tuple[Tree, np.ndarray, np.ndarray]:
-    """Return a tree of the truths, the group at each of its places, and for each of `groups` a place of it, or -1."""
+) -> tuple[Tree, np.ndarray, np.ndarray, float]:
+    """Return a tree of the truths, the group at each of its places, and for each of `groups` a place of it, or -1.
+
+    Last comes the cost of matching a box, which may meet all of the largest group.
+    """
     tree = build(truths[None], np.arange(len(truths)), truth_groups, fmt, kind, True)
     placed = truth_groups[tree.picks]
-    known, places = np.unique(placed, return_index=True)
+    known, places, sizes = np.unique(placed, return_index=True, return_counts=True)
     at = np.searchsorted(known, groups)
-    return tree, placed, np.where(np.append(known, -1)[at] == groups, np.append(places, -1)[at], -1)
+    homes = np.where(np.append(known, -1)[at] == groups, np.append(places, -1)[at], -1)
+    return tree, placed, homes, 300 + 2 * int(sizes.max(initial=0))
 
 
 def _near(tree: Tree, placed: np.ndarray, home: int, figure: Figure, found: np.ndarray) -> int:
@@ -65,14 +69,14 @@ def best_truths(
     fmt: int, truth_fmt: int, kind: int, threshold: float,
 ) -> np.ndarray:  # fmt: skip
     """For (N, D) float64 boxes, the first truth of highest IoU in their group, or -1 if none is above `threshold`."""
-    tree, placed, homes = _index(truths, truth_groups, groups, truth_fmt, kind)
+    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, kind)
     kernel, out = compiled(_best, (shape, SHAPES[kind])), np.empty(len(boxes), np.int64)
 
     def match(start: int, stop: int) -> None:
         scratch = np.empty(len(truths), np.int64), np.empty(len(truths) + LANES)
         kernel(start, stop, *tree, placed, homes, boxes[None], fmt, threshold, *scratch, out)
 
-    parallel(match, len(boxes), 400)
+    parallel(match, len(boxes), box_ns)
     return out
 
 
@@ -104,13 +108,13 @@ def _claim(
 
 def _greedy(
     start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
-    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray, edges: np.ndarray,
+    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray,
     counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, taken: np.ndarray,
     found: np.ndarray, values: np.ndarray, offers: np.ndarray, hits: np.ndarray, matched: np.ndarray,
-) -> None:  # fmt: skip
-    """An item is an image. `counted`, `crowds` and `taken` are by place."""
+) -> int:  # fmt: skip
+    """An item is a position in `order`. `counted`, `crowds` and `taken` are by place."""
     tree = Tree(table, live, spans, picks)
-    for n in range(edges[start], edges[stop]):
+    for n in range(start, stop):
         i = order[n]
         if homes[i] < 0:
             continue
@@ -126,6 +130,7 @@ def _greedy(
         for turn in range(2):  # a truth that does not count is matched only where none that does is to be had
             hits[i] = matched[i]
             matched[i] |= _claim(~matched[i], count, found, values, offers[turn * count :], picks, taken, crowds)
+    return stop
 
 
 def greedy_matches(
@@ -137,14 +142,15 @@ def greedy_matches(
 
     Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth.
     """
-    tree, placed, homes = _index(truths, truth_groups, groups, truth_fmt, kind)
+    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, kind)
     kernel = compiled(_greedy, (shape, SHAPES[kind]))
     hits, matched, count = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64), len(truths)
     rules = counted[tree.picks], crowds[tree.picks], thresholds, kind == UPRIGHT, np.zeros(count, np.int64)
 
     def match(start: int, stop: int) -> None:
         scratch = np.empty(count, np.int64), np.empty(count), np.empty(2 * count, np.int64)
-        kernel(start, stop, *tree, placed, homes, boxes[None], fmt, order, edges, *rules, *scratch, hits, matched)
+        given = *tree, placed, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched
+        in_order(kernel, int(edges[start]), int(edges[stop]), box_ns, *given)
 
     parallel(match, len(edges) - 1, 200 * len(order) / len(edges))
     return hits, matched

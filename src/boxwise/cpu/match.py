@@ -1,8 +1,12 @@
 """Overlap without the matrix: the pairs that meet, and each anchor's best truth."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from boxwise.core.threads import parallel
+from boxwise.core.memory import FEWER_PAIRS, LARGE, host_bytes, require
+from boxwise.core.threads import MAX_WORK, in_order, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.overlap import PAIR_NS, iou_matrix
 from boxwise.cpu.rows import as_images
@@ -34,6 +38,7 @@ from boxwise.formulas.suppress import exceeds
 
 _BUFFER = 1 << 16
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
+_SAMPLE = 32  # rows; all but surely, half of all rows have as many pairs as the second poorest of these
 _ALL_VALID = np.empty(0, bool)
 _NO_PEAKS = {np.dtype(kind): np.empty((0, 0), kind) for kind in (np.float32, np.float64)}
 
@@ -43,12 +48,13 @@ def _list_pairs(
     a: np.ndarray, fmt: int, min_iou: float, found: np.ndarray, values: np.ndarray, cells: np.ndarray, out: np.ndarray,
 ) -> tuple[int, int]:  # fmt: skip
     """List pairs as cells of the matrix, row by row while a whole row fits. Returns the next row and their count."""
-    tree, tile, count = Tree(table, live, spans, picks), new_tile(values[0]), 0
+    tree, tile, count, pairs = Tree(table, live, spans, picks), new_tile(values[0]), 0, 0
     for i in range(start, stop):
         figure = read_figure(a, 0, i, fmt, values[0])
         near = search(tree, shape.envelope(figure), 0, len(picks), found) if shape.size(figure) > 0.0 else 0
-        if count + near > len(cells):
+        if count + near > len(cells) or pairs > MAX_WORK:
             return i, count
+        pairs += near
         found_ratios(figure, table, found, near, tile, values)
         for k in range(near):
             cells[count], out[count] = i * len(picks) + picks[found[k]], values[k]
@@ -65,21 +71,37 @@ def overlapping_pairs(
         values = iou_matrix(a, b, a_fmt, b_fmt, kind, wide, IOU).ravel()
         (cells,) = (values > min_iou).nonzero()
         return *np.divmod(cells, columns), values[cells]
-    a, b = a[None], b[None]
-    tree = build(b, np.arange(columns), np.empty(0, np.int64), b_fmt, kind, wide)
+    rows, row_ns, pair_bytes = len(a) if columns else 0, 300 + min(columns, 2000), 24 + 2 * a.itemsize
+    tree = build(b[None], np.arange(columns), np.empty(0, np.int64), b_fmt, kind, wide)
     kernel = compiled(_list_pairs, (shape, SHAPES[kind]))
-    parts = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}
+    parts, found = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}, [0]
 
-    def collect(start: int, stop: int) -> None:
-        room = min(max(columns, _BUFFER), columns * (stop - start))
+    def lister(count: int) -> Callable[[int, int], tuple[int, np.ndarray, np.ndarray]]:
+        """Return the kernel, with scratch for `count` rows."""
+        room = min(max(columns, _BUFFER), columns * count)
         scratch = np.empty(columns, np.int64), np.empty(columns + LANES, tree.table.dtype)
         cells, values = np.empty(room, np.int64), np.empty(room, a.dtype)
-        while start < stop:
-            reached, count = kernel(start, stop, *tree, a, a_fmt, min_iou, *scratch, cells, values)
-            order = cells[:count].argsort()
-            parts[start], start = (cells[order], values[order]), reached
 
-    parallel(collect, a.shape[1] if columns else 0, 300 + min(columns, 2000))
+        def listed(start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray]:
+            reached, count = kernel(start, stop, *tree, a[None], a_fmt, min_iou, *scratch, cells, values)
+            return reached, cells[:count], values[:count]
+
+        return listed
+
+    def keep(start: int, stop: int, listed: Callable[..., Any]) -> int:
+        reached, cells, values = listed(start, stop)
+        found[0] += len(cells)
+        if found[0] > LARGE:
+            require(f"At least {found[0]:,} pairs", found[0] * pair_bytes, None, FEWER_PAIRS)
+        order = cells.argsort()
+        parts[start] = cells[order], values[order]
+        return reached
+
+    if rows * columns * pair_bytes > host_bytes():
+        listed, sample = lister(1), np.random.default_rng(0).integers(0, rows, _SAMPLE).tolist()
+        least = rows // 2 * sorted(len(listed(row, row + 1)[1]) for row in sample)[1]
+        require(f"At least {least:,} pairs", least * pair_bytes, None, FEWER_PAIRS)
+    parallel(lambda start, stop: in_order(keep, start, stop, row_ns, lister(stop - start)), rows, row_ns)
     cells, values = (np.concatenate(part) for part in zip(*(parts[start] for start in sorted(parts)), strict=True))
     return *np.divmod(cells, max(columns, 1)), values
 
@@ -175,6 +197,8 @@ def assign(
     lead, anchors, truths = truths.shape[:-2], as_images(anchors), as_images(truths)
     (batch, count, _), total = truths.shape, anchors.shape[1]
     tiles, dtype, flat_valid = -(-total // TILE), anchors.dtype, _ALL_VALID if valid is None else valid.ravel()
+    if (slots := batch * (total + (tiles * count if least <= 1 else 0))) > LARGE:
+        require(f"Matching {batch:,} × {total:,} anchors", batch * total * 8 + slots * dtype.itemsize)
     matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), dtype)
     kernel, none = compiled(_match, (shape, SHAPES[kind])), _NO_PEAKS[dtype]
     options = anchor_fmt, truth_fmt, low, high, least
@@ -186,5 +210,11 @@ def assign(
     peaks = np.zeros((batch * tiles, count), dtype) if least <= 1 else none
     parallel(match, batch * tiles, min(total, TILE) * (20 + count * PAIR_NS[kind]), peaks, none)
     if len(peaks):
-        parallel(match, batch * tiles, min(total, TILE) * 10, peaks, peaks.reshape(batch, tiles, count).max(1))
+        parallel(
+            match,
+            batch * tiles,
+            min(total, TILE) * (10 + count * PAIR_NS[kind] / 20),
+            peaks,
+            peaks.reshape(batch, tiles, count).max(1),
+        )
     return (matches.reshape(*lead, total), best.reshape(*lead, total)) if lead else (matches[0], best[0])

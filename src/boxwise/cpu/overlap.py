@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.core.memory import NO_MATRIX, require
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.rows import as_images, as_one_image
@@ -93,9 +94,11 @@ def iou_matrix(a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, 
     lead, a, b = a.shape[:-2], as_images(a), as_images(b)
     (batch, rows, _), columns = a.shape, b.shape[1]
     cleared = batch * rows * columns >= _FRESH_PAGES
+    if cleared:
+        require(f"The IoU matrix of {batch * rows:,} × {columns:,}", batch * rows * columns * a.itemsize, a, NO_MATRIX)
     out = (np.zeros if cleared else np.empty)((batch, rows, columns), a.dtype)
     kernel = compiled(_matrix, (shape, SHAPES[kind]), (_write, _plain if mode < GIOU else _penalize))
-    items, item_ns = batch * -(-columns // TILE) * rows, 40 + min(columns, TILE) * PAIR_NS[kind]
+    items, item_ns = batch * -(-columns // TILE) * rows, 40 + min(columns, TILE) * (PAIR_NS[kind] + 5 * (mode == CIOU))
     parallel(kernel, items, item_ns, a, b, out, cleared, a_fmt, b_fmt, mode, precision(a, wide))
     return out.reshape(*lead, rows, columns) if lead else out[0]
 

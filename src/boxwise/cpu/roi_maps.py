@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.core.memory import LARGE, require
 from boxwise.core.strides import is_interleaved
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
@@ -40,6 +41,8 @@ def _transpose(start: int, stop: int, source: np.ndarray, target: np.ndarray, ro
 
 
 def new_maps(allocate: Any, shape: Shape, dtype: np.dtype, interleaved: bool) -> np.ndarray:
+    if (count := shape[0] * shape[1] * shape[2] * shape[3]) > LARGE:
+        require(f"Crops or maps of shape {shape}", count * dtype.itemsize)
     if interleaved:
         return allocate((shape[0], shape[2], shape[3], shape[1]), dtype).transpose(0, 3, 1, 2)
     return allocate(shape, dtype)

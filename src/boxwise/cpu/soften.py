@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxwise.core.threads import in_order
+from boxwise.core.threads import MAX_WORK, in_order
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.sieve import VALUES, new_edges, sift, strike
 from boxwise.cpu.suppress import NO_GROUPS, locate, ranked, rivals, sieve_image, sieve_scratch, step_ns
@@ -97,22 +97,27 @@ def _soften_by_tree(
     start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
     order: np.ndarray, groups: np.ndarray, work: np.ndarray, values: np.ndarray, scores: np.ndarray, filed: np.ndarray,
     kept: np.ndarray, state: np.ndarray, rule: tuple[int, float, float, float], model: Real,
-) -> bool:  # fmt: skip
+) -> int:  # fmt: skip
     """An item is a kept rank. `state` is their count, and the size of the heap."""
     tree, tile, places, found, heap = Tree(table, live, spans, picks), new_tile(values[0]), work[0], work[1], work[2]
     if start == 0:
         locate(tree, places)
         for rank in range(len(heap)):
             heap[rank] = rank
+    pairs = 0
     for taken in range(start, stop):
+        if pairs > MAX_WORK:
+            return taken
         rank, state[1] = _take_best(heap, state[1], scores, filed, order, rule[3])
         if rank < 0:
-            return True
+            return len(order)
         kept[taken], state[0] = rank, taken + 1
-        for k in range(rivals(tree, order, groups, places[rank], 0.0, found, tile, values)):
+        near = rivals(tree, order, groups, places[rank], 0.0, found, tile, values)
+        pairs += near
+        for k in range(near):
             if _decay(scores, picks[found[k]], values[k], rule, model):
                 remove(tree, found[k])
-    return False
+    return stop
 
 
 def soft_nms(
@@ -134,5 +139,5 @@ def soft_nms(
     scratch = np.empty((3, count), np.int64), np.empty(count + LANES, tree.table.dtype), current, current.copy()
     options = rule, boxes.dtype.type(0)
     kernel = compiled(_soften_by_tree, (shape, SHAPES[kind]))
-    in_order(kernel, min(count, max_keep), step_ns(count), *tree, order, own_groups, *scratch, kept, state, *options)
+    in_order(kernel, 0, min(count, max_keep), step_ns(count), *tree, order, own_groups, *scratch, kept, state, *options)
     return order[kept[: state[0]]], current[kept[: state[0]]]

@@ -7,8 +7,9 @@ import threading
 
 import numpy as np
 
-from boxwise.core.threads import in_order, parallel
+from boxwise.core.threads import MAX_WORK, in_order, parallel
 from boxwise.cpu.compiler import compiled
+from boxwise.cpu.overlap import PAIR_NS
 from boxwise.cpu.primitives import on_stack, sortable
 from boxwise.cpu.rows import read_row
 from boxwise.cpu.sieve import VALUES, mark, new_edges, new_sieve, next_live, put, sift, strike
@@ -123,13 +124,19 @@ def _greedy_by_sieve(
     counts: np.ndarray, table: np.ndarray, bits: np.ndarray, work: np.ndarray,
     fmt: int, threshold: float, min_score: float, top_k: int,
 ) -> int:  # fmt: skip
-    """An item is an image. Returns the last of `counts`, which may be empty."""
+    """An item is an image. Returns the last of `counts`, which may be empty.
+
+    This cannot be interrupted, so it gives up an image in which too many boxes meet, with a count of -1.
+    """
     values, order, found, own_groups = table[VALUES], work[0], work[1], work[2]
     tile, edges, taken = new_tile(values[0]), new_edges(np.float32(0)), 0
     for image in range(start, stop):
         count = sieve_image(boxes, scores[image], groups, image, fmt, min_score, top_k, table, edges, bits, work)
-        rank, taken = 0, 0
+        rank, taken, pairs = 0, 0, 0
         while rank < count and taken < kept.shape[1]:
+            if pairs > 2 * MAX_WORK:
+                taken = -1
+                break
             kept[image, taken], figure, group = order[rank], figure_at(table, rank), own_groups[rank]
             taken += 1
             strike(bits, rank, True)
@@ -137,6 +144,7 @@ def _greedy_by_sieve(
                 window, sizes = _demands(figure, threshold)
                 near = sift(table, edges, bits, rank, count, window, sizes, group, found)
                 found_ratios(figure, table, found, near, tile, values)
+                pairs += near
                 for k in range(near):
                     rival = own_groups[np.uint64(found[k])] == group
                     strike(bits, found[k], rival & exceeds(values[k], threshold, boxes[0, 0, 0]))
@@ -177,27 +185,32 @@ def _greedy_by_tree(
     start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
     order: np.ndarray, groups: np.ndarray, work: np.ndarray, values: np.ndarray,
     kept: np.ndarray, count: np.ndarray, threshold: float, model: Real,
-) -> bool:  # fmt: skip
+) -> int:  # fmt: skip
     """An item is a rank."""
     tree, tile, places, found = Tree(table, live, spans, picks), new_tile(values[0]), work[0], work[1]
     if start == 0:
         locate(tree, places)
+    pairs = 0
     for rank in range(start, stop):
         if count[0] == len(kept):
-            return True
+            return len(order)
+        if pairs > MAX_WORK:
+            return rank
         if is_live(tree, places[rank]):
             kept[count[0]] = order[rank]
             count[0] += 1
             if threshold < 1.0:
-                for k in range(rivals(tree, order, groups, places[rank], threshold, found, tile, values)):
+                near = rivals(tree, order, groups, places[rank], threshold, found, tile, values)
+                pairs += near
+                for k in range(near):
                     if exceeds(values[k], threshold, model):
                         remove(tree, found[k])
-    return False
+    return stop
 
 
 def step_ns(count: int) -> float:
     """A guess between a box that is long gone and one that meets all others, to pace the checks for Ctrl-C."""
-    return 200 + count / 4
+    return 40 + count / 20
 
 
 def _new_scratch(count: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
@@ -235,19 +248,22 @@ def nms(
 ) -> np.ndarray:  # fmt: skip
     """(N, D) boxes to the indices of those that are kept."""
     kept, options = np.empty((1, max_keep), np.int64), (_NO_COUNTS, fmt, kind, wide, threshold, min_score, top_k)
-    if len(scores) <= _FEW:
-        return kept[0, : _by_sieve(0, 1, boxes[None], scores[None], groups, kept, *options)]
+    few = len(scores) <= _FEW
+    if few and (count := _by_sieve(0, 1, boxes[None], scores[None], groups, kept, *options)) >= 0:
+        return kept[0, :count]
     order = ranked(boxes[None], scores, min_score)[:top_k]
     count = len(order)
-    if count * min(count, max_keep) <= _FEW**2:
+    if not few and count * min(count, max_keep) <= _FEW**2:
         own_groups = None if groups is None else groups[order]
-        count = _by_sieve(0, 1, boxes.take(order, 0)[None], scores[order][None], own_groups, kept, *options)
-        return order[kept[0, :count]]
+        if (
+            sifted := _by_sieve(0, 1, boxes.take(order, 0)[None], scores[order][None], own_groups, kept, *options)
+        ) >= 0:
+            return order[kept[0, :sifted]]
     groups, taken = NO_GROUPS if groups is None else groups, np.zeros(1, np.int64)
     tree = build(boxes[None], order, groups, fmt, kind, wide)
     scratch = np.empty((2, count), np.int64), np.empty(count + LANES, tree.table.dtype)
     kernel, model = compiled(_greedy_by_tree, (shape, SHAPES[kind])), boxes.dtype.type(0)
-    in_order(kernel, count, step_ns(count), *tree, order, groups, *scratch, kept[0], taken, threshold, model)
+    in_order(kernel, 0, count, step_ns(count), *tree, order, groups, *scratch, kept[0], taken, threshold, model)
     return kept[0, : taken[0]]
 
 
@@ -261,12 +277,14 @@ def nms_padded(
     kept.fill(-1)
 
     def one_by_one(start: int, stop: int) -> None:
-        for image in range(start, stop):
+        for image in left[start:stop]:
             own = nms(boxes[image], scores[image], None if groups is None else groups[image], *options, max_keep)
             kept[image, : len(own)], counts[image] = own, len(own)
 
     if total <= _FEW:
-        parallel(_by_sieve, batch, 1000 + 60 * total, boxes, scores, groups, kept, counts, *options)
-    else:
-        parallel(one_by_one, batch, 200 * total)
+        image_ns = 1000 + total * (60 + min(total, max_keep) * PAIR_NS[kind] / 100)
+        parallel(_by_sieve, batch, image_ns, boxes, scores, groups, kept, counts, *options)
+    if total > _FEW or total * total > MAX_WORK:
+        left = np.flatnonzero(counts < 0) if total <= _FEW else np.arange(batch)
+        parallel(one_by_one, len(left), 200 * total)
     return kept, counts

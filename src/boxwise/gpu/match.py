@@ -6,6 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.core.memory import FEWER_PAIRS, LARGE, require
 from boxwise.formulas import shape
 from boxwise.formulas.match import BACKGROUND, promotes, verdict
 from boxwise.formulas.overlap import IOU, ratio
@@ -54,6 +55,8 @@ def overlapping_pairs(
     inputs, kernel = (*tables, *build(tables[1]), ends), compiled(_list_pairs, (shape, SHAPES[kind]))
     kernel(rows, *inputs, ends.new_empty(0), a.new_empty(0), rows, columns, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])
+    if count > LARGE:  # sorting takes twice the room of the results
+        require(f"{count:,} pairs", count * (40 + a.itemsize), a, FEWER_PAIRS)
     cells, values = ends.new_empty(count), a.new_empty(count)
     kernel(rows if count else 0, *inputs, cells, values, rows, columns, min_iou, warps=1)
     cells, moved = cells.sort()

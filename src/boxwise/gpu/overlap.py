@@ -6,6 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.core.memory import NO_MATRIX
 from boxwise.formulas import shape
 from boxwise.formulas.overlap import GIOU, overlap
 from boxwise.formulas.shapes import SHAPES, UPRIGHT
@@ -55,7 +56,10 @@ def _matrix(
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     """See `boxwise.cpu.overlap.iou_matrix`."""
     (*lead, rows, a_width), (*_, columns, b_width) = a.shape, b.shape
-    out, kernel = a.new_empty((*lead, rows, columns)), compiled(_matrix, (shape, SHAPES[kind]))
+    try:
+        out, kernel = a.new_empty((*lead, rows, columns)), compiled(_matrix, (shape, SHAPES[kind]))
+    except torch.OutOfMemoryError as error:
+        raise torch.OutOfMemoryError(f"No room for the IoU matrix. {NO_MATRIX} {error}") from None
     # As many columns a thread as its registers hold.
     each = WORD if wide or a.dtype is torch.float64 else 4 * WORD if kind == UPRIGHT else 2 * WORD
     strips = math.prod(lead) * blocks(columns, each)

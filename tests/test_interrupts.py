@@ -1,0 +1,129 @@
+"""Python sees Ctrl-C only between calls of a kernel, so even the worst input must come back to it often."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import boxwise
+from boxwise import scenes
+from boxwise.core import threads
+from boxwise.core.threads import MAX_WORK, in_order, parallel
+from boxwise.cpu import draw, evaluate, match, soften, suppress
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    boxwise.set_num_threads(2)
+    yield
+    boxwise.set_num_threads(None)
+
+
+@pytest.fixture
+def turns(monkeypatch):
+    """How many items each call of a kernel got through, wherever they are taken in order."""
+    taken = []
+
+    def noting(kernel, *args):
+        def turn(start, stop, *rest):
+            reached = kernel(start, stop, *rest)
+            taken.append(min(reached, stop) - start)
+            return reached
+
+        in_order(turn, *args)
+
+    for module in draw, evaluate, match, soften, suppress:
+        monkeypatch.setattr(module, "in_order", noting)
+    return taken
+
+
+def star(count):
+    """Thin boxes about one centre: each meets all others, and suppresses none."""
+    boxes = np.tile(np.float32([0, 0, 1000, 0.01, 0]), (count, 1))
+    boxes[:, 4] = np.linspace(0.5, 1, count)
+    return boxes, np.linspace(1, 0.5, count, dtype=np.float32)
+
+
+def test_suppression_of_boxes_that_all_meet(turns):
+    boxes, scores = star(12_000)
+    expected = np.arange(2000)
+    np.testing.assert_array_equal(boxwise.nms(boxes, scores, 0.5, max_keep=2000, fmt="obb"), expected)
+    assert max(turns[:-1]) * 10_000 < 2 * MAX_WORK
+    batch = np.stack([boxes, boxes]), np.stack([scores, np.where(scores < 1, np.nan, scores)])
+    kept, counts = boxwise.nms_padded(*batch, 0.5, 2000, fmt="obb")
+    np.testing.assert_array_equal(kept, [expected, np.where(expected, -1, 0)])
+    assert counts.tolist() == [2000, 1]
+
+
+def test_soft_suppression_of_boxes_that_all_meet(turns):
+    assert len(boxwise.soft_nms(*star(12_000), method="linear", max_keep=2000, fmt="obb").indices) == 2000
+    assert max(turns) * 10_000 < 2 * MAX_WORK
+
+
+def test_pairs_that_meet_but_are_not_listed(turns):
+    boxwise.set_num_threads(1)
+    boxes, _ = star(12_000)
+    assert boxwise.overlapping_pairs(boxes[:2000], boxes, min_iou=0.9, fmt="obb").rows.tolist() == list(range(2000))
+    assert max(turns) * 10_000 < 2 * MAX_WORK
+
+
+@pytest.mark.parametrize("style", [{"fill": 1.0}, {"width": 600}])
+@pytest.mark.parametrize("count", [15, 40])
+def test_boxes_that_cover_the_image(turns, style, count):
+    boxwise.set_num_threads(1)
+    greys = np.arange(count)[:, None]
+    picture = boxwise.draw(np.zeros((1024, 1024), np.uint8), [[0.0, 0, 1024, 1024]] * count, colors=greys, **style)
+    assert (picture == count - 1).all()
+    assert max(turns) * picture.size < 2 * MAX_WORK
+
+
+def test_evaluation_of_one_crowded_image(turns):
+    evaluator, truths = scenes.Evaluator("coco", max_detections=10**6), np.tile([0.0, 0, 9, 9], (50_000, 1))
+    evaluator.update(0, truths[:1000] + 20, np.ones(1000), np.zeros(1000, int), truths, np.zeros(len(truths), int))
+    evaluator.compute()
+    assert max(turns) * len(truths) < MAX_WORK
+
+
+def test_an_interrupt_ends_the_turns_of_other_threads():
+    caller, busy, ended = threading.get_ident(), threading.Event(), []
+
+    def endless(start, stop):
+        busy.set()
+        return start
+
+    def kernel(start, stop):
+        if threading.get_ident() == caller:
+            busy.wait(60)
+            raise KeyboardInterrupt
+        try:
+            parallel(lambda *_: in_order(endless, 0, 1, 1), 2, 1e7)
+        finally:
+            ended.append(start)
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel(kernel, 2, 1e7)
+    assert len(ended) == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_one_long_item_is_not_waited_for(monkeypatch):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread sees signals")
+    monkeypatch.setattr(threads, "_GRACE_SECONDS", 0)
+    released, finished = threading.Event(), threading.Event()
+
+    def kernel(start, stop):
+        assert threading.current_thread() is not threading.main_thread()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+        finished.set()
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            parallel(kernel, 1, 1e9)
+        assert not finished.is_set()
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, before)
