@@ -1,9 +1,12 @@
 """The few things that the public functions do to an array, for NumPy and PyTorch alike."""
 
+import math
 import sys
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+from boxwise.core.memory import LARGE, NO_MATRIX, require
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -125,9 +128,17 @@ def cast(array: Array, dtype: str) -> Array:
 def dense(array: Array, dtype: str) -> Array:
     """Return `array` C-contiguous and with the named element type, copying only if it must."""
     if type(array) is np.ndarray:
+        if array.size > LARGE and 0 in array.strides:
+            _require_copy(array, dtype)
         return np.asarray(array, dtype, "C")
     target = getattr(sys.modules["torch"], dtype)
     return (array if array.dtype is target else array.to(target)).contiguous()
+
+
+def _require_copy(array: Array, dtype: str) -> None:
+    """A broadcast view takes no memory until it is copied."""
+    size = math.prod(array.shape) * np.dtype(dtype).itemsize
+    require(f"Broadcasting to shape {tuple(array.shape)}", size, array, NO_MATRIX)
 
 
 def detached(array: Array) -> Array:
@@ -206,4 +217,6 @@ def spread(array: Array, shape: tuple[int, ...], dtype: str) -> Array:
     """Return `array` broadcast to `shape`, as `dense` would."""
     if array.shape != shape:
         array = namespace(array).broadcast_to(array, shape)
+        if is_tensor(array) and not is_compiling() and array.numel() > LARGE:
+            _require_copy(array, dtype)
     return dense(array, dtype)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import reprlib
 import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -17,11 +18,19 @@ def choice(name: str, value: Any, options: Mapping[Any, T]) -> T:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}") from None
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool. A string or an array has a truth value too, but seldom the one that was meant."""
+    return value if type(value) is bool else choice(name, value, {False: False, True: True})
+
+
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` as a float in [low, high]."""
     if type(value) is not float and not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} must fit a float, got {reprlib.repr(value)}") from None
     if not low <= number <= high:
         raise ValueError(f"{name} must lie in [{low:g}, {high:g}], got {value!r}")
     return number

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from boxwise.core.arrays import is_tensor
+from boxwise.core.empty import add_columns, is_bare
 from boxwise.core.formats import split_formats
 
 P = ParamSpec("P")
@@ -47,7 +48,12 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
             for value in (*args, *options.values()):
                 if type(value) is not tensor and type(value) not in _FAMILIAR and _is_foreign(value, tensor):
                     return _call(function, returns, args, options)
-            return function(*args, **options)
+            try:
+                return function(*args, **options)
+            except ValueError:  # looking for bare lists only now costs other calls nothing
+                if not any(map(is_bare, (*args, *options.values()))):
+                    raise
+            return _call(function, returns, args, options)
 
         return adapted
 
@@ -79,6 +85,7 @@ def _call(function: Callable[..., Any], returns: str | None, args: tuple[Any, ..
     out = given.get("out")
     restorers = {"boxes": _take_bounding_boxes(given), "images": _take_picture(given, returns == "images")}
     restore_array = _take_dlpack(given)
+    add_columns(function.__name__, given)
 
     def restored(name: str | None, part: Any, target: Any) -> Any:
         if part is None or target is not None:

@@ -6,6 +6,7 @@ from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_co
 from boxwise.core.checks import is_symbolic, real
 
 _UNUSED = [0.0, 0.0]
+_HUGE = 2**62  # a longer integer may not fit a float
 
 
 def _is_pair(value: Any) -> bool:
@@ -14,7 +15,7 @@ def _is_pair(value: Any) -> bool:
 
 def _side(name: str, value: Any) -> Any:
     """A whole side stays as it is, so that a compiled program need not fix it."""
-    return value if (type(value) is int and value >= 0) or is_symbolic(value) else real(name, value, 0)
+    return value if (type(value) is int and 0 <= value < _HUGE) or is_symbolic(value) else real(name, value, 0)
 
 
 def listed_sizes(sizes: Any) -> list[Any] | None:
@@ -34,7 +35,7 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
     """
     if type(sizes) is tuple and len(sizes) == 2:
         height, width = sizes
-        if type(height) is int and type(width) is int and height >= 0 and width >= 0:
+        if type(height) is int and type(width) is int and 0 <= height < _HUGE and 0 <= width < _HUGE:
             return None, [1.0 * height, 1.0 * width]
     pairs = listed_sizes(sizes)
     if pairs is None:

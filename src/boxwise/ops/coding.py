@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boxwise.core.arrays import Array, Kind, as_arrays, as_stored
-from boxwise.core.checks import choice, real
+from boxwise.core.checks import choice, flag, real
 from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
 from boxwise.formulas.angles import ANY_ANGLE, RULES
@@ -94,7 +94,7 @@ def _options(
         needs = "fmt must give rotated boxes for rotated anchors,"
     if needs is not None:
         raise ValueError(f"{needs} got boxes in {NAMES[code]!r} and anchors in {NAMES[anchor_code]!r}")
-    options = [code, anchor_code, kind, int(bool(edge_swap)), choice("angle_rule", angle_rule, _RULES)]
+    options = [code, anchor_code, kind, int(flag("edge_swap", edge_swap)), choice("angle_rule", angle_rule, _RULES)]
     return options, 6 if kind == MIDPOINT else WIDTHS[code]
 
 

@@ -42,6 +42,8 @@ def call(name: str, *args: Any) -> Any:
         if not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0:
             _refuse_tangents(torch.autograd.forward_ad, args)
         return getattr(torch.ops.boxwise, name.split(".")[1])(*args)
+    if torch.autograd.forward_ad._current_level >= 0:
+        _refuse_tangents(torch.autograd.forward_ad, args)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
         return _with_gradient(name)(*args)
     return launcher("gpu", name)(*args) if first.is_cuda else run_on_tensors(name, *args)

@@ -16,7 +16,7 @@ from boxwise.core.arrays import (
     namespace,
     working_dtype,
 )
-from boxwise.core.checks import real, whole
+from boxwise.core.checks import flag, real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, as_planes, boxes_an_image, check_out, in_plane_order, is_channels_last
@@ -73,7 +73,7 @@ def draw(
         check_out("out", out, images)
     period = count if index is None and table is None else _NO_PERIOD
     index = None if index is None else as_indices("index", index)
-    settings = count, period, palette, numbers, [code, NORMALIZED if normalized else PIXELS, kind]
+    settings = count, period, palette, numbers, [code, NORMALIZED if flag("normalized", normalized) else PIXELS, kind]
     return paint(images, out, dense(boxes, working_dtype(boxes)), index, table, channels_last, settings, texts)
 
 

@@ -20,7 +20,7 @@ from boxwise.core.arrays import (
     on_host,
     working_dtype,
 )
-from boxwise.core.checks import choice, real
+from boxwise.core.checks import choice, flag, real
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
@@ -122,7 +122,7 @@ def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: An
 
 def _as_which(which: Any, model: Array, batch: int) -> Array:
     """Like sizes, `which` is an option rather than data, so values from the host serve on any device."""
-    if type(which) in (list, tuple) and len(which) == batch and all(type(flag) is bool for flag in which):
+    if type(which) in (list, tuple) and len(which) == batch and all(type(each) is bool for each in which):
         return beside(model, which, "bool")
     alike = type(which) is type(model) and which.device == model.device
     if alike and which.shape == (batch,) and which.dtype == namespace(which).bool:
@@ -196,7 +196,7 @@ def _flip(
     images: Array, boxes: Array, index: Array, batch: int, which: Array, sizes: Any,
     direction: str, layout: str | None, normalized: bool, out: Any, fmt: str | None,
 ) -> tuple[Array, Array]:  # fmt: skip
-    axes = choice("direction", direction, DIRECTIONS)
+    axes, normalized = choice("direction", direction, DIRECTIONS), flag("normalized", normalized)
     model = boxes if images is None else images
     channels_last = is_channels_last(model, layout)
     if images is not None:

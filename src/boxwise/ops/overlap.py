@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
-from boxwise.core.checks import choice, positive
+from boxwise.core.checks import choice, flag, positive
 from boxwise.core.foreign import public
 from boxwise.core.formats import Formats, format_of, split_formats
 from boxwise.formulas.overlap import MODES
@@ -85,7 +85,7 @@ def iou_loss(
 
 def _overlap(a: Array, b: Array, how: Pairing, mode: str, paired: bool) -> Array:
     code, dtype = choice("mode", mode, MODES), working_dtype(a, b)
-    if paired:
+    if flag("paired", paired):
         if a.shape != b.shape:
             lead = broadcast_shapes(a=a.shape[:-1], b=b.shape[:-1])
             a, b = spread(a, (*lead, a.shape[-1]), dtype), spread(b, (*lead, b.shape[-1]), dtype)

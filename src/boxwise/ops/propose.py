@@ -85,6 +85,8 @@ def _joined(scores: Any, deltas: Any, anchors: Any) -> tuple[Array, Array, Array
         came = ", ".join(str(len(levels)) for levels in given.values())
         raise ValueError(f"scores, deltas and anchors must have the same number of levels, got {came}")
     arrays = as_arrays(**{f"{name}[{k}]": levels[k] for k in range(count) for name, levels in given.items()})
+    if any(array is None for array in arrays):
+        raise TypeError("scores, deltas and anchors must have an array on every level, got None")
     scores, deltas, anchors = arrays[::3], arrays[1::3], arrays[2::3]
     for k in range(count):
         s, d, a = scores[k].shape, deltas[k].shape, anchors[k].shape

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
-from boxwise.core.checks import choice, positive, whole
+from boxwise.core.checks import choice, flag, positive, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import QUAD, format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, from_planes, is_channels_last
@@ -20,6 +20,7 @@ _RULES = {
 _DETERMINISM = {None: None, False: False, True: True}
 _ALIGNMENTS = {True: roi.ALIGNED, False: roi.UNALIGNED}
 _MAX_BINS = 2**30
+_MAX_RATIO = 256  # the work grows with its square, whatever the size of the map
 _LISTS = list, tuple
 
 _How = tuple[list[int], int, int, list[float], list[float]]
@@ -83,7 +84,9 @@ def roi_sample(
     """
     rule = choice("padding", padding, choice("interpolation", interpolation, _RULES))
     how = _output_size(output_size, 1), rule, 1, [1.0], [1.0, 1.0]
-    return _pool({"images": images}, boxes, index, None, how, layout, deterministic, fmt, return_mask)
+    return _pool(
+        {"images": images}, boxes, index, None, how, layout, deterministic, fmt, flag("return_mask", return_mask)
+    )
 
 
 @public()
@@ -113,6 +116,8 @@ def roi_align(
     the list. `index`, `layout`, `deterministic`, bad boxes and gradients are as in `roi_sample`.
     """
     rule, ratio = choice("aligned", aligned, _ALIGNMENTS), whole("sampling_ratio", sampling_ratio)
+    if ratio > _MAX_RATIO:
+        raise ValueError(f"sampling_ratio must be at most {_MAX_RATIO}, or 0 for about one sample a pixel, got {ratio}")
     size = _output_size(output_size, ratio or 1)
     if isinstance(features, _LISTS) and all(getattr(each, "ndim", 0) == 4 for each in features):
         named = {f"features[{level}]": each for level, each in enumerate(features)}

@@ -19,6 +19,7 @@ from boxwise.core.arrays import (
 from boxwise.core.checks import choice, positive, real, whole
 from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
+from boxwise.core.memory import LARGE, require
 from boxwise.formulas.shapes import PAIRINGS
 from boxwise.formulas.suppress import METHODS
 from boxwise.ops.dispatch import call
@@ -80,6 +81,8 @@ def nms_padded(
     """
     boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=True)
     limits = *_limits(iou_threshold, min_score, top_k, boxes.shape[1]), whole("max_keep", max_keep)
+    if not is_compiling() and (slots := max(boxes.shape[0], 1) * limits[3]) > LARGE:
+        require(f"The indices for max_keep={max_keep}", 8 * slots, boxes)
     return Kept(*call("suppress.nms_padded", detached(boxes), detached(scores), groups, *how, *limits))
 
 
