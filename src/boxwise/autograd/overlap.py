@@ -9,6 +9,8 @@ from boxwise.autograd.registry import differentiable, in_backward, kept_inputs, 
 from boxwise.formulas.gradient import IOF_OF_OTHER
 from boxwise.formulas.overlap import IOF
 
+_GRADIENT = "gradient.iou_gradient"
+
 
 @operator
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
@@ -22,7 +24,7 @@ def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bo
 
 def _backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
     a, b, a_fmt, b_fmt, kind, wide, mode = kept_inputs(ctx)
-    shapes = a.shape, b.shape
+    a_shape, b_shape = a.shape, b.shape
     if weights.ndim < a.ndim:  # N pairs are N matrices of one entry
         batch, rows, columns = weights.numel(), 1, 1
     else:
@@ -31,12 +33,10 @@ def _backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
     a, b = a.reshape(batch, rows, a.shape[-1]), b.reshape(batch, columns, b.shape[-1])
     of_a = of_b = None
     if ctx.needs_input_grad[0]:
-        of_a = in_backward("gradient.iou_gradient", weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(shapes[0])
+        of_a = in_backward(_GRADIENT, weights, a, b, a_fmt, b_fmt, kind, wide, mode).view(a_shape)
     if ctx.needs_input_grad[1]:
         mirrored = IOF_OF_OTHER if mode == IOF else mode
-        of_b = in_backward("gradient.iou_gradient", weights.mT, b, a, b_fmt, a_fmt, kind, wide, mirrored).view(
-            shapes[1]
-        )
+        of_b = in_backward(_GRADIENT, weights.mT, b, a, b_fmt, a_fmt, kind, wide, mirrored).view(b_shape)
     return of_a, of_b, *[None] * 5
 
 

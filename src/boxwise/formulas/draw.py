@@ -20,6 +20,7 @@ from boxwise.formulas.boxes import (
     wide_row,
 )
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, floor, like, maximum, minimum, sqrt, where
+from boxwise.formulas.rounding import ceil, clamp, truncate
 
 PIXELS, NORMALIZED, TENSORFLOW = range(3)
 """The units of boxes. TensorFlow's are normalised `yxyx` in float32, and name the first and last pixel."""
@@ -38,21 +39,8 @@ _SLACK = 2.0**-7  # more than rounding moves a line by, within _FAR
 _GRID = 256.0  # rounding to this many steps a pixel hides the last bit of a sine, in which devices may differ
 
 
-def _ceil(a: Real) -> Real:
-    return -floor(-a)
-
-
-def clamp(a: Real, low: Real, high: Real) -> Real:
-    """`a` brought into [low, high]. NaN becomes `low`."""
-    return where(a > low, minimum(a, high), low)
-
-
 def _snap(a: Real) -> Real:
     return floor(clamp(a, -_FAR, _FAR) * _GRID + 0.5) * (1.0 / _GRID) - 0.5
-
-
-def truncate(a: Real) -> Real:
-    return where(a < 0.0, _ceil(a), floor(a))
 
 
 def _tensorflow_corners(row: Row, height: Real, width: Real) -> tuple[Row, Flag]:
@@ -108,8 +96,8 @@ def outline_of(row: Row, height: Real, width: Real, fmt: Option, units: Option) 
         quad = untangled(quad)
     quad = _kept_visible(quad)
     left, top, right, bottom = quad_extent(quad)
-    left, right = clamp(_ceil(left), 0.0, width), where(visible, clamp(_ceil(right), 0.0, width), 0.0)
-    return quad, (left, clamp(_ceil(top), 0.0, height), right, clamp(_ceil(bottom), 0.0, height))
+    left, right = clamp(ceil(left), 0.0, width), where(visible, clamp(ceil(right), 0.0, width), 0.0)
+    return quad, (left, clamp(ceil(top), 0.0, height), right, clamp(ceil(bottom), 0.0, height))
 
 
 def rolled(quad: Row, roll: Flag) -> Row:
@@ -126,7 +114,6 @@ def _join(cross: Real, dot: Real) -> tuple[Real, Real]:
 
     It leans back at a sharp corner, so as to stay inside, and runs on at a hollow one, to meet its neighbour.
     """
-
     lean = where((cross > 0.0) & (dot < 0.0), divide(-dot, maximum(cross, _TINY)), 0.0)
     half_turn = divide(-cross, maximum(sqrt(cross * cross + dot * dot) + maximum(dot, 0.0), _TINY))
     return lean, where(cross < 0.0, where(dot > 0.0, half_turn, 1.0), 0.0)
@@ -164,7 +151,7 @@ def stroke_of(quad: Row, line_width: Real, fmt: Option, units: Option) -> Stroke
     slant = depth * absolute(slope)
     return (
         where(steep, 1.0, like(0.0, x0)),
-        _ceil(minimum(u0, u1) - before - slant), _ceil(maximum(u0, u1) + after + slant),
+        ceil(minimum(u0, u1) - before - slant), ceil(maximum(u0, u1) + after + slant),
         slope, v0 - slope * u0, inward * depth,
         minimum(along0, along1) - before, where(rising, lean0, lean1),
         maximum(along0, along1) + after, where(rising, lean1, lean0),
@@ -180,14 +167,14 @@ def reach_of(stroke: Stroke, window: Window) -> Extent:
     # Where the side's line comes near enough for a run to touch the window.
     one = (low - maximum(stroke[5], 0.0) - _SLACK - stroke[4]) * stroke[10]
     other = (high - 1.0 - minimum(stroke[5], 0.0) + _SLACK - stroke[4]) * stroke[10]
-    first = maximum(maximum(stroke[1], where(steep, top, left)), _ceil(minimum(one, other)))
-    last = minimum(minimum(stroke[2], where(steep, bottom, right)), _ceil(maximum(one, other)))
+    first = maximum(maximum(stroke[1], where(steep, top, left)), ceil(minimum(one, other)))
+    last = minimum(minimum(stroke[2], where(steep, bottom, right)), ceil(maximum(one, other)))
     return first, low, last, high
 
 
 def run_at(stroke: Stroke, u: Real) -> tuple[Real, Real]:
     """The first v of the run at step `u`, and the one just after it."""
-    side, depth = _ceil(stroke[3] * u + stroke[4]), stroke[5]
+    side, depth = ceil(stroke[3] * u + stroke[4]), stroke[5]
     return side + minimum(depth, 0.0), side + maximum(depth, 0.0)
 
 
@@ -203,7 +190,7 @@ def crossing(x0: Real, y0: Real, x1: Real, y1: Real, y: Real) -> Real:
     A pixel is inside a quad if an odd number of the four crossings lie at or before it.
     """
     crosses = (y0 <= y) != (y1 <= y)
-    return where(crosses, _ceil(x0 + divide((y - y0) * (x1 - x0), where(crosses, y1 - y0, 1.0))), 2.0 * _FAR)
+    return where(crosses, ceil(x0 + divide((y - y0) * (x1 - x0), where(crosses, y1 - y0, 1.0))), 2.0 * _FAR)
 
 
 def in_order(a: Real, b: Real, c: Real, d: Real) -> tuple[Real, Real, Real, Real]:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from boxwise.formulas.boxes import NAN
-from boxwise.formulas.draw import TENSORFLOW, clamp, truncate
+from boxwise.formulas.draw import TENSORFLOW
 from boxwise.formulas.primitives import Option, Real, absolute, bits_of, divide, floor, from_bits, like, where
+from boxwise.formulas.rounding import clamp, truncate
 
 INTEGER, FLOAT, FLOAT16, BFLOAT16 = range(4)
 """The kinds of pixel."""

@@ -11,6 +11,7 @@ from typing import Any
 from boxwise.core.formats import OBB
 from boxwise.formulas.boxes import INFINITY, Extent, Row, extent_of, frame_of, half_reach, heading
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, floor, like, maximum, minimum, where, wide
+from boxwise.formulas.rounding import ceil, clamp
 
 # Rules of sampling. The last two are RoIAlign's, whose positions have the pixel centres at whole numbers.
 NEAREST_BORDER, NEAREST_ZERO, BILINEAR_BORDER, BILINEAR_ZERO, ALIGNED, UNALIGNED = range(6)
@@ -47,17 +48,12 @@ def in_band(row: Row, fmt: Option, low: Real, high: Real) -> Flag:
     return (area >= low) & (area < high)
 
 
-def clamp(value: Real, low: Real, high: Real) -> Real:
-    """`value` within [low, high], and `low` for NaN."""
-    return where(value > low, minimum(value, high), low)
-
-
 def _scaled(length: Real, scale: Real) -> Real:
     return clamp(length * scale, -_FAR, _FAR)
 
 
 def _adaptive(length: Real, bins: Real) -> Real:
-    return clamp(-floor(-divide(length, bins)), 0.0, floor(divide(_MOST_SAMPLES, bins)))
+    return clamp(ceil(divide(length, bins)), 0.0, floor(divide(_MOST_SAMPLES, bins)))
 
 
 def grid_of(row: Row, scale: Real, rows: Real, columns: Real, fmt: Option, rule: Option, ratio: Option) -> Grid:

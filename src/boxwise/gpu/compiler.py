@@ -134,7 +134,7 @@ class Kernel:
             source = ASTSource(function, signature, fixed, hints if aligned else {})
             # Only an explicit `fma` fuses, and denormals are kept, as on the CPU.
             options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
-            options["maxnreg"] = constants.get("REGISTERS")  # a thread's allowance, where the assembler's guess is poor
+            options["maxnreg"] = constants.get("REGISTERS")
             return triton.compile(source, target, options)
 
     def load(self, args: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
@@ -171,7 +171,8 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Callable[..., None
 
     It runs on the current stream of the first argument's device. `grid` is a count of programs or a tuple of them;
     an empty grid launches nothing. The function may call any plain function of the package. Each substitute pairs
-    a module or function with the one that takes its place.
+    a module or function with the one that takes its place. A constant named REGISTERS, unless it is None, limits
+    the registers of a thread, for a kernel where the assembler's own choice is poor.
     """
     kernel = Kernel(function, substitutes)
     return kernel.interpret if INTERPRETED else launcher(kernel.parameters, kernel.load)

@@ -31,10 +31,8 @@ def _sum_rows(
     for first in range(0, columns, COLUMNS):
         j = first + lanes
         mine = (item < count) & (j < columns)
-        weight, other = (
-            tl.load(weights + j * column_step, mine, 0.0),
-            read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE),
-        )
+        weight = tl.load(weights + j * column_step, mine, 0.0)
+        other = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
         if MODE < GIOU:
             weight = tl.where(apart(shape.envelope(figure), shape.envelope(other)), 0.0, weight)
         if tl.max((weight != 0.0).to(tl.int32)) != 0:

@@ -26,10 +26,11 @@ def _matrix(
     WIDE: tl.constexpr, MODE: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """One warp has a tile of at most WORD rows. A thread owns columns, and visits only the rows near them."""
-    wide, deep = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
-    strip, first = tl.program_id(0) // deep, (tl.program_id(0) % deep).to(tl.int64) * depth
+    across, down = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
+    strip, first = tl.program_id(0) // down, (tl.program_id(0) % down).to(tl.int64) * depth
     # A pyramid's last anchors are its largest. They meet most rows, and so must not start last.
-    image, j = (strip // wide).to(tl.int64), (wide - 1 - strip % wide).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
+    image = (strip // across).to(tl.int64)
+    j = (across - 1 - strip % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
     depth, i, mine = tl.minimum(rows - first, depth).to(tl.int32), tl.arange(0, WORD), j < columns
     row = read_figure(a, image * rows + first + i, i < depth, A_FMT, A_WIDTH, WIDE)
     column = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
@@ -47,7 +48,7 @@ def _matrix(
                 k = tl.maximum(lowest_bit(bits), 0)
                 tl.store(out + k * columns, overlap(picked(row, k, shape.FIELDS), column, MODE), bits != 0)
                 bits &= bits - 1
-            depth -= depth
+            depth -= depth  # no row is left for the loop below
     for each in range(depth):
         tl.store(out, overlap(picked(row, tl.full((1,), each, tl.int32), shape.FIELDS), column, MODE), mine)
         out += columns
@@ -77,10 +78,8 @@ def _paired(
     WIDE: tl.constexpr, MODE: tl.constexpr,
 ) -> None:  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * _PAIRS + tl.arange(0, _PAIRS)
-    first, second = (
-        read_figure(a, i, i < count, A_FMT, A_WIDTH, WIDE),
-        read_figure(b, i, i < count, B_FMT, B_WIDTH, WIDE),
-    )
+    first = read_figure(a, i, i < count, A_FMT, A_WIDTH, WIDE)
+    second = read_figure(b, i, i < count, B_FMT, B_WIDTH, WIDE)
     tl.store(out + i, overlap(first, second, MODE), i < count)
 
 

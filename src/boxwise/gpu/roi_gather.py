@@ -69,10 +69,8 @@ def _blocks_of(owner: Int32, ranges: Pointer, count: Int32) -> tuple[Int32, Int3
     first, last = count, count * 0 - 1
     for start in range(0, count, 32):
         block = start + tl.arange(0, 32)
-        least, greatest = (
-            tl.load(ranges + 2 * block, block < count, 0),
-            tl.load(ranges + 2 * block + 1, block < count, -1),
-        )
+        least = tl.load(ranges + 2 * block, block < count, 0)
+        greatest = tl.load(ranges + 2 * block + 1, block < count, -1)
         holds = (least <= owner) & (owner <= greatest)
         first = tl.minimum(first, tl.min(tl.where(holds, block, count)))
         last = tl.maximum(last, tl.max(tl.where(holds, block, -1)))
