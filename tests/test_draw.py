@@ -183,7 +183,7 @@ def test_a_crowd_keeps_its_order(backend, rng, monkeypatch, indexed):
     if backend.name == "triton":
         monkeypatch.setattr("boxwise.gpu.draw._CROWD", 2)
     monkeypatch.setattr("boxwise.cpu.draw._SHARED_NS", 0)
-    monkeypatch.setattr("boxwise.cpu.draw._TURN_NS", 3000)
+    monkeypatch.setattr("boxwise.core.threads._MAX_CHUNK_NS", 3000)
     images, boxes, colors = noise(rng, 2, 16, 32, 3), scatter(rng, 12, 16, 32), rng.integers(0, 256, (12, 3))
     index = rng.permutation([-1, 2, *[0, 1] * 5]) if indexed else np.arange(12) // 6
     given = (boxes, index) if indexed else (boxes.reshape(2, 6, 5),)
