@@ -3,6 +3,8 @@
 import sys
 import threading
 import time
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import torch
 
 import boxwise
+from boxwise.core import threads
 from boxwise.core.threads import parallel
 from tests.calls import CALLS, assert_same, inputs
 from tests.references.boxes import random_boxes
@@ -71,6 +74,22 @@ def test_an_error_in_a_helper_reaches_the_caller(three_threads):
         parallel(kernel, 100, 1e7)
 
 
+def test_busy_helpers_neither_hold_up_a_call_nor_keep_its_arrays(three_threads, monkeypatch):
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(threads._pool, "grow", lambda size: size)  # no thread ever takes a job
+    array = np.zeros(100)
+    parallel(lambda start, stop, out: out[start:stop].fill(1), 100, 1e9, array)
+    assert array.all()
+    reference = weakref.ref(array)
+    del array
+    assert reference() is None
+
+
+def test_another_thread_may_be_importing_torch(three_threads, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch.utils.data", types.ModuleType("torch.utils.data"))
+    assert boxwise.get_num_threads() == 3
+
+
 @pytest.mark.parametrize(("count", "item_ns"), [(1, 1e9), (17, 1e5), (1000, 1e9), (10**6, 3)])
 def test_chunks_cover_each_item_once(three_threads, count, item_ns):
     boxwise.set_num_threads(16)
@@ -108,8 +127,8 @@ class Augmented(torch.utils.data.Dataset):
 def test_data_loader_workers_after_use_in_the_parent(method, three_threads):
     expected = [Augmented()[seed] for seed in range(2)]
     loader = torch.utils.data.DataLoader(Augmented(), None, num_workers=1, multiprocessing_context=method, timeout=300)
-    for (threads, *results), (_, *wanted) in zip(loader, expected, strict=True):
-        assert threads == 1
+    for (count, *results), (_, *wanted) in zip(loader, expected, strict=True):
+        assert count == 1
         assert_same(results, wanted)
 
 

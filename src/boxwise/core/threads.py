@@ -77,8 +77,8 @@ def set_num_threads(count: int | None) -> None:
 
 def get_num_threads() -> int:
     """Return how many threads a large call uses on the CPU. Inside a DataLoader worker it is one."""
-    loading = sys.modules.get("torch.utils.data")
-    if loading is not None and loading.get_worker_info() is not None:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)  # it may be half imported
+    if worker_info is not None and worker_info() is not None:
         return 1
     if _requested is not None:
         return _requested
@@ -118,17 +118,19 @@ def _share(
     """Work beside the pool's threads. The first of `errors` ends the work of all."""
     pool = _pool
     helpers = pool.grow(min(get_num_threads(), int(count * item_ns // _MIN_SHARE_NS), count) - 1)
-    chunks, turns = deque(_chunks(count, item_ns, helpers + 1)), [threading.Lock() for _ in range(helpers)]
+    # Only the chunks hold the arguments, so that a job left in the queue keeps no array alive.
+    chunks = deque([functools.partial(kernel, *chunk, *args) for chunk in _chunks(count, item_ns, helpers + 1)])
+    turns = [threading.Lock() for _ in range(helpers)]
 
     def work() -> None:
         before, _serving.errors = _serving.errors, errors
         try:
             while not errors:
                 try:
-                    start, stop = chunks.popleft()
+                    chunk = chunks.popleft()
                 except IndexError:
                     return
-                kernel(start, stop, *args)
+                chunk()
         except BaseException as error:
             errors.append(error)
         finally:
