@@ -11,7 +11,7 @@ from boxwise.core.threads import MAX_WORK, get_num_threads, in_order, parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.draw_box import Canvas, paint_interior, paint_outline
 from boxwise.cpu.memory import address_of
-from boxwise.cpu.rows import read_row
+from boxwise.cpu.rows import as_one_image, read_row
 from boxwise.formulas.boxes import Row, frame_of, wide_row
 from boxwise.formulas.draw import PIXELS, Window, outline_of
 from boxwise.formulas.ink import FLOAT16, Color, ink_of, loaded, stored
@@ -117,7 +117,7 @@ def paint(
     if not (out.size and boxes.size):
         return
     batch, channels, height, width = in_plane_order(out.shape, channels_last, 1)
-    boxes = boxes.reshape(1, -1, boxes.shape[-1])
+    boxes = as_one_image(boxes)
     table, levels = (np.array(palette), 4) if colors is None else (colors.astype(np.float64).ravel(), colors.shape[1])
     owners = _NO_INDEX if index is None else index.ravel()
     line_width, opacity, low, high = numbers

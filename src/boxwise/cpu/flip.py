@@ -7,13 +7,12 @@ import numpy as np
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.memory import address_of, copy_bytes, mirror_block, prefetch
-from boxwise.cpu.rows import read_row, write_row
+from boxwise.cpu.rows import as_one_image, read_row, write_row
 from boxwise.formulas.flip import HORIZONTAL, VERTICAL, mirror_box
 from boxwise.formulas.primitives import like, maximum, minimum
 
 _BYTE_NS, _ROW_NS, _BOX_NS = 0.05, 5, 5
 _ALL, _NO_INDEX, _NO_SIZES = np.zeros(0, bool), np.zeros(0, np.int64), np.zeros((0, 2))
-
 _NO_SPARE = np.zeros(0, np.uint8)
 _AHEAD = 4096  # bytes; the hardware's own prefetching loses track of rows that are read backwards
 
@@ -149,7 +148,7 @@ def flip_boxes(
 ) -> np.ndarray:  # fmt: skip
     """Flip contiguous (..., D) boxes as `flip_images` flips their images. Without `index`, each image has `count`."""
     out = np.empty(boxes.shape, boxes.dtype)
-    rows = boxes.reshape(1, -1, boxes.shape[-1])
+    rows = as_one_image(boxes)
     parallel(
         compiled(_flip_boxes), rows.shape[1], _BOX_NS, out.reshape(rows.shape), rows,
         _NO_INDEX if index is None else index.ravel(), _ALL if which is None else which,

@@ -152,12 +152,8 @@ def _match(
         image, first = item // tiles, item % tiles * TILE
         if item == start or first == 0:
             fallback = _tabulate_truths(table, truths, valid, image, truth_fmt)
-        size, winners, own_best, wanted = (
-            minimum(TILE, total - first),
-            matches[image, first:],
-            best[image, first:],
-            True,
-        )
+        size, wanted = minimum(TILE, total - first), True
+        winners, own_best = matches[image, first:], best[image, first:]
         if second_pass:
             wanted = False
             for j in range(count):
@@ -210,11 +206,6 @@ def assign(
     peaks = np.zeros((batch * tiles, count), dtype) if least <= 1 else none
     parallel(match, batch * tiles, min(total, TILE) * (20 + count * PAIR_NS[kind]), peaks, none)
     if len(peaks):
-        parallel(
-            match,
-            batch * tiles,
-            min(total, TILE) * (10 + count * PAIR_NS[kind] / 20),
-            peaks,
-            peaks.reshape(batch, tiles, count).max(1),
-        )
+        tops = peaks.reshape(batch, tiles, count).max(1)
+        parallel(match, batch * tiles, min(total, TILE) * (10 + count * PAIR_NS[kind] / 20), peaks, tops)
     return (matches.reshape(*lead, total), best.reshape(*lead, total)) if lead else (matches[0], best[0])

@@ -18,17 +18,31 @@ def address_of(typing: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
+def _hint(builder: Any, place: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _WORD, _WORD, _WORD])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [place, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache, as data
+
+
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """A hint that reads nothing, so any address will do."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _WORD, _WORD, _WORD])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        place = builder.inttoptr(args[0], _BYTE.as_pointer())
-        builder.call(hint, [place, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache, as data
+        _hint(builder, builder.inttoptr(args[0], _BYTE.as_pointer()))
 
     return types.void(types.int64), emit
+
+
+@intrinsic
+def prefetch_element(typing: Any, array: Any, at: Any) -> Any:
+    """`prefetch` by an index into a flat array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        _hint(builder, builder.bitcast(builder.gep(data, [args[1]]), _BYTE.as_pointer()))
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -29,7 +29,6 @@ from boxwise.formulas.shapes import SHAPES
 PAIR_NS = (0.5, 2.0, 8.0, 2.0)
 """For each shape, the rough cost of a pair in a matrix, most of them skipped."""
 
-
 _FRESH_PAGES = 1 << 23  # so many numbers come as new pages, which the system clears anyway
 
 

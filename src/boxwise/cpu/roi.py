@@ -4,7 +4,6 @@ A batch of samples is placed and weighed in one vector loop; each then runs alon
 either memory format: `interleaved` with the channels innermost, or else planar.
 """
 
-import functools
 import operator
 from typing import Any
 
@@ -15,70 +14,23 @@ from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack
 from boxwise.cpu.roi_channels import VECTOR, collect, scatter
 from boxwise.cpu.roi_maps import Shape, map_strides, memory_of, new_maps, reformatted
-from boxwise.cpu.rows import read_row
+from boxwise.cpu.roi_plan import Options, make_plans, order_of, planned_grid, planned_span, sample_counts
 from boxwise.cpu.transpose import turn
 from boxwise.formulas import roi
-from boxwise.formulas.boxes import is_finite
 from boxwise.formulas.overlap import apart
-from boxwise.formulas.primitives import Real, floor, like, maximum, minimum, where, wide
+from boxwise.formulas.primitives import Real, like, maximum, minimum, where
 from boxwise.formulas.roi import Grid, Span
-
-Options = tuple[int, int, int]
-"""The format of the boxes, the rule of sampling and the sampling ratio."""
 
 Cursor = Any
 """A bin, as a count and as a row and column, and the row and column of the sample within it that comes next."""
 
 _CHANNELS, _BINS, _SAMPLES = 256, 32, 32  # at a time
 _READ_COST = 4  # of a sample on planes, in pixels transposed
-_BAND, _MAX_BAND = 32.0, 64  # rows of pixels
-_CACHED = 2**20  # a map of so many bytes stays in the cache, in whatever order it is read
-_PLAN_NS, _SAMPLE_NS, _CHANNEL_NS, _MARK_NS = 50, 12, 0.5, 1.0
+_MAX_BAND = 64  # rows of pixels
+_SAMPLE_NS, _CHANNEL_NS, _MARK_NS = 12, 0.5, 1.0
 _SHAPE = operator.attrgetter("shape")
-_NONE = np.empty(0, np.int64)
 
 _bin_values, _pairs, _fours = on_stack(_BINS * _CHANNELS), on_stack(2, _SAMPLES), on_stack(4, _SAMPLES)
-
-
-def _plan(
-    start: int, stop: int, boxes: np.ndarray, index: np.ndarray, levels: np.ndarray, pyramid: np.ndarray,
-    plans: np.ndarray, images: int, rows: int, columns: int, options: Options,
-) -> None:  # fmt: skip
-    fmt, rule, ratio = options
-    for k in range(start, stop):
-        row = read_row(boxes, 0, k)
-        model = row[0]
-        image = index[k] if len(index) else k // (len(plans) // max(images, 1))
-        level = 0
-        if len(levels):
-            level = levels[k]
-        else:
-            for other in range(1, len(pyramid)):
-                if roi.in_band(row, fmt, pyramid[other, 1], pyramid[other, 2]):
-                    level = other
-        usable = is_finite(row) and 0 <= image < images and 0 <= level < len(pyramid)
-        level = level if usable else 0
-        scale = like(pyramid[level, 0], model)
-        grid = roi.grid_of(row, scale, like(rows, model), like(columns, model), fmt, rule, ratio)
-        span = roi.span_of(grid, usable, like(pyramid[level, 3], model), like(pyramid[level, 4], model), ratio)
-        plan = plans[k]
-        plan.level, plan.image = level, image if usable else 0
-        plan.samples = wide(span[1] - span[0]) * wide(span[3] - span[2])
-        y, x = roi.position(grid, 0.5 * grid[8], 0.5 * grid[9], fmt)
-        plan.place = (plan.image * pyramid[level, 3] + floor(y / _BAND)) * pyramid[level, 4] + x
-        for field in range(roi.GRID_FIELDS):
-            plan.grid[field] = grid[field]
-        for field in range(4):
-            plan.span[field] = span[field]
-
-
-def _grid(plan: Any) -> Grid:
-    grid = plan.grid
-    return grid[0], grid[1], grid[2], grid[3], grid[4], grid[5], grid[6], grid[7], grid[8], grid[9]
-
-
-def _span(plan: Any) -> Span:
-    return plan.span[0], plan.span[1], plan.span[2], plan.span[3]
 
 
 def _cursor(cell: int, columns: int, model: Real) -> Cursor:
@@ -144,7 +96,7 @@ def _pool(
         k, first = order[item // runs] if len(order) else item // runs, item % runs * _BINS
         if plans[k].level != level:
             continue
-        grid, span, bins = _grid(plans[k]), _span(plans[k]), minimum(cells - first, _BINS)
+        grid, span, bins = planned_grid(plans[k]), planned_span(plans[k]), minimum(cells - first, _BINS)
         share = roi.share(grid, zero)
         for channel in range(0, channels, _CHANNELS):
             block, image = minimum(channels - channel, _CHANNELS), plans[k].image * image_step + channel * channel_step
@@ -180,9 +132,9 @@ def _pick(
     runs = (cells + _BINS - 1) // _BINS
     for item in range(start, stop):
         k, first = order[item // runs] if len(order) else item // runs, item % runs * _BINS
-        grid, cursor, end = _grid(plans[k]), _cursor(first, out_shape[3], model), minimum(first + _BINS, cells)
+        grid, cursor, end = planned_grid(plans[k]), _cursor(first, out_shape[3], model), minimum(first + _BINS, cells)
         while cursor[0] < end:
-            count, cursor = _list(samples, taps, grid, _span(plans[k]), cursor, end, out_shape[3])
+            count, cursor = _list(samples, taps, grid, planned_span(plans[k]), cursor, end, out_shape[3])
             _weigh(samples, taps, weights, grid, shape, like(0.0, model), like(shape[2], model), options)
             for s in range(count):
                 pixel = plans[k].image * image_step + taps[1, s] * step
@@ -194,7 +146,7 @@ def _pick(
 def _mark(start: int, stop: int, plans: np.ndarray, mask: np.ndarray, height: int, width: int, fmt: int) -> None:
     for item in range(start, stop):
         k, row = item // mask.shape[1], item % mask.shape[1]
-        grid, span = _grid(plans[k]), _span(plans[k])
+        grid, span = planned_grid(plans[k]), planned_span(plans[k])
         for column in range(mask.shape[2]):
             y, x = roi.position(grid, like(row, span[0]), like(column, span[0]), fmt)
             mask[k, row, column] = (span[0] < span[1]) & roi.within(y, like(height, y)) & roi.within(x, like(width, x))
@@ -217,8 +169,11 @@ def _spread(
         bottom = like(minimum(stop * band - plan.image * shape[2], shape[2]), model)
         if plan.level != level or top >= bottom:
             continue
-        grid, window = _grid(plan), roi.catchment((like(0.0, model), top, width, bottom), height, width, options[1])
-        span = roi.narrowed(_span(plan), grid, window)
+        grid, window = (
+            planned_grid(plan),
+            roi.catchment((like(0.0, model), top, width, bottom), height, width, options[1]),
+        )
+        span = roi.narrowed(planned_span(plan), grid, window)
         if apart(roi.envelope(grid), window) or span[0] >= span[1] or span[2] >= span[3]:
             continue
         share, end = roi.share(grid, zero), (int(roi.bin_of(grid, span[1] - 1.0, span[2])[0]) + 1) * columns
@@ -232,59 +187,14 @@ def _spread(
                         for c in range(block):
                             values[np.uint64(cell * block + c)] = gradient[np.uint64(at + c)]
                 else:
-                    turn(
-                        gradient,
-                        (k * channels + channel) * cells + first,
-                        cells,
-                        values,
-                        like(0, block),
-                        block,
-                        block,
-                        bins,
-                    )
+                    at = (k * channels + channel) * cells + first
+                    turn(gradient, at, cells, values, like(0, block), block, block, bins)
                 cursor = _cursor(first, columns, model)
                 while cursor[0] < first + bins:
                     count, cursor = _list(samples, taps, grid, span, cursor, first + bins, columns)
                     _weigh(samples, taps, weights, grid, shape, top, bottom, options)
                     _locate(taps, first, block, image, step)
                     scatter(values, share, block, target, (channel_step, step, shape[3] * step), (count, taps, weights))
-
-
-@functools.cache
-def _plan_type(dtype: np.dtype) -> np.dtype:
-    numbers = [("level", "i8"), ("image", "i8"), ("samples", "f8"), ("place", "f8")]
-    return np.dtype([*numbers, ("grid", dtype, roi.GRID_FIELDS), ("span", dtype, 4)], True)
-
-
-@functools.lru_cache(64)
-def _pyramid(shapes: tuple[Shape, ...], scales: tuple[float, ...], canonical: tuple[float, ...]) -> np.ndarray:
-    """A row for each level: its scale, band of areas, height and width."""
-    return np.hstack([np.reshape(roi.pyramid(scales, *canonical), (-1, 3)), np.array(shapes)[:, 2:]])
-
-
-def _plans(
-    shapes: tuple[Shape, ...], boxes: np.ndarray, index: np.ndarray | None, levels: np.ndarray | None,
-    scales: list[float], canonical: list[float], rows: int, columns: int, options: Options,
-) -> np.ndarray:  # fmt: skip
-    plans = np.empty(len(boxes), _plan_type(boxes.dtype))
-    parallel(
-        compiled(_plan), len(boxes), _PLAN_NS, boxes[None], _NONE if index is None else index,
-        _NONE if levels is None else levels, _pyramid(shapes, tuple(scales), tuple(canonical)), plans,
-        shapes[0][0], rows, columns, options,
-    )  # fmt: skip
-    return plans
-
-
-def _samples(plans: np.ndarray, levels: int, bins: int, ratio: int) -> list[float]:
-    """About how many samples each level has."""
-    if ratio and levels == 1:
-        return [len(plans) * bins * ratio * ratio]
-    return np.bincount(plans["level"], plans["samples"], levels).tolist()
-
-
-def _order(plans: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """Boxes that are near each other go together, so that they find their pixels in the cache. Empty means in turn."""
-    return plans["place"].argsort(kind="stable") if maps.nbytes > _CACHED and maps.shape[1] >= VECTOR else _NONE
 
 
 def _repays_interleaving(shape: Shape, samples: float) -> bool:
@@ -303,14 +213,14 @@ def pool_rois(
     """
     how: Any = tuple(options)
     shapes, (rows, columns), count = tuple(map(_SHAPE, maps)), size, len(boxes)
-    plans = _plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
+    plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
     shape, nearest = (count, shapes[0][1], rows, columns), how[1] <= roi.NEAREST_ZERO
     out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not (count and shape[1]):
         return out
-    items, memory, order = count * -(-rows * columns // _BINS), out.ravel("K"), _order(plans, maps[0])
+    items, memory, order = count * -(-rows * columns // _BINS), out.ravel("K"), order_of(plans, maps[0])
     kernel = compiled(_pick if nearest else _pool)
-    for level, samples in enumerate(_samples(plans, len(maps), rows * columns, how[2])):
+    for level, samples in enumerate(sample_counts(plans, len(maps), rows * columns, how[2])):
         source, own = maps[level], shapes[level]
         source, woven = memory_of(reformatted(source, True) if _repays_interleaving(own, samples) else source)
         cost = (samples / items + 1) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
@@ -327,9 +237,9 @@ def pool_rois_backward(
     how: Any = tuple(options)
     _, channels, rows, columns = gradient.shape
     shapes = tuple((images, channels, height, width) for height, width in zip(heights, widths, strict=True))
-    plans = _plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
+    plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
     (stored, woven), results = memory_of(gradient), []
-    for level, samples in enumerate(_samples(plans, len(shapes), rows * columns, how[2])):
+    for level, samples in enumerate(sample_counts(plans, len(shapes), rows * columns, how[2])):
         shape = shapes[level]
         along_channels = interleaved[level] or _repays_interleaving(shape, samples)
         sums = new_maps(np.zeros, shape, gradient.dtype, along_channels)
@@ -339,7 +249,7 @@ def pool_rois_backward(
             items = -(-images * shape[2] // band)
             cost = samples / items * (_SAMPLE_NS + 2 * _CHANNEL_NS * channels)
             target, source = (sums.ravel("K"), shape, along_channels), (stored, gradient.shape, woven)
-            parallel(compiled(_spread), items, cost, band, plans, _order(plans, sums), level, *target, *source, how)
+            parallel(compiled(_spread), items, cost, band, plans, order_of(plans, sums), level, *target, *source, how)
         results.append(sums if along_channels == interleaved[level] else reformatted(sums, False))
     return results
 
@@ -349,7 +259,7 @@ def mask_rois(
 ) -> np.ndarray:
     """Which of each box's (K, *size) samples lie on its image."""
     options = (fmt, roi.NEAREST_ZERO, 1)
-    plans = _plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
+    plans = make_plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
     mask = np.empty((len(boxes), *size), bool)
     parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
     return mask

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.cpu.transpose import prefetch
+from boxwise.cpu.memory import prefetch_element
 from boxwise.formulas.primitives import Real, fma, like, minimum
 
 VECTOR = 8
@@ -54,7 +54,7 @@ def _added(weight: Real, a: Four, b: Four) -> Four:
 def _fetch_next_planes(maps: np.ndarray, pixel: int, steps: Steps, s: int) -> None:
     """Samples take turns to ask for their upper and their lower row."""
     for c in range(4, 8):
-        prefetch(maps, pixel + c * steps[0] + (s & 1) * steps[2])
+        prefetch_element(maps, pixel + c * steps[0] + (s & 1) * steps[2])
 
 
 def collect(sums: np.ndarray, channels: int, source: np.ndarray, steps: Steps, batch: Batch) -> None:

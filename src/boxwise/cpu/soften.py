@@ -65,15 +65,8 @@ def _soften_by_sieve(
     spare: np.ndarray, kept: np.ndarray, final: np.ndarray, fmt: int, rule: tuple[int, float, float, float],
 ) -> int:  # fmt: skip
     """Returns how many are kept."""
-    values, scores, filed, order, found, own_groups, heap = (
-        table[VALUES],
-        spare[0],
-        spare[1],
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-    )
+    values, scores, filed = table[VALUES], spare[0], spare[1]
+    order, found, own_groups, heap = work[0], work[1], work[2], work[3]
     tile, edges = new_tile(values[0]), new_edges(np.float32(0))
     count = size = sieve_image(boxes, given, groups, 0, fmt, rule[3], len(given), table, edges, bits, work)
     for rank in range(count):

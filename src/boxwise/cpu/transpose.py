@@ -1,4 +1,4 @@
-"""Move parts of flat arrays: transpose them, eight by eight in vector registers, or fetch them in advance."""
+"""Transpose parts of flat arrays, eight by eight in vector registers."""
 
 from typing import Any
 
@@ -47,17 +47,3 @@ def turn(
     for column in range(columns):
         for row in range(whole_rows if column < whole_columns else 0, rows):
             target[np.uint64(place + column * target_pitch + row)] = source[np.uint64(first + row * pitch + column)]
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Ask for an element of a flat array to be brought into the cache. Any index is safe."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address, number = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer()), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(function, [address, number(0), number(3), number(1)])
-
-    return types.void(array, types.intp), emit
