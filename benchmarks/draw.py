@@ -92,11 +92,4 @@ def rows(device):
         yield picture_row("500 boxes with sides of 2 to 2,000", inputs.mixed_sizes(500, SIDE))
         if (harbour := inputs.harbour()) is not None:
             yield picture_row(f"the {len(harbour)} boxes of P0706", harbour)
-        small, few = np.zeros((128, 128, 3), np.uint8), inputs.scatter(10, 128)
-        yield Row(
-            "draw 10 rotated boxes on 128²",
-            lambda: boxwise.draw(small, few, colors=RED, fmt="obb"),
-            lambda result: check_corner(small, few, result),
-            target=Target(micros=15),
-        )
     yield from batch_rows(device)

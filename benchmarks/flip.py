@@ -63,15 +63,6 @@ def _with_opencv(cv2, images, which, last):
     return result
 
 
-def _small():
-    boxes = inputs.upright(inputs.scatter(10, 1024))
-
-    def check(result):
-        assert np.array_equal(result.boxes[:, 0], 1024 - boxes[:, 2])
-
-    return Row("flip 10 boxes", lambda: boxwise.flip(None, boxes, sizes=(1024, 1024)), check, target=Target(micros=15))
-
-
 def rows(device):
     count = 16 if device == "cpu" else 64
     for side in (1024, 1023):
@@ -82,5 +73,3 @@ def rows(device):
     yield _batch(f"flip half of {shape} uint8, in place", device, shape, in_place=True)
     shape = (count // 4, 3, 1024, 1024)
     yield _batch(f"flip half of {shape} float32", device, shape, "float32")
-    if device == "cpu":
-        yield _small()

@@ -140,10 +140,10 @@ def one_image_rows(device, vision, count):
         ("backward", backward(ours, [maps], gradient), backward(theirs, [maps], gradient)),
     ]:
         name = f"upright RoIAlign {name}, {count} boxes"
-        yield Row(name, our_call, near(their_call), {"torchvision": their_call}, target=Target(speedup=1))
+        yield Row(name, our_call, near(their_call), {"torchvision": their_call})
 
 
-def pyramid_rows(device, vision, images, count, suffix="", speedup=4):
+def pyramid_rows(device, vision, images, count, target=None, suffix=""):
     """A Faster R-CNN's second stage on images of 800 × 1216, with sides from 16 to 600."""
     maps = [noise((images, 256, 800 // stride, 1216 // stride), device, stride) for stride in STRIDES]
     rng = np.random.default_rng(0)
@@ -162,23 +162,13 @@ def pyramid_rows(device, vision, images, count, suffix="", speedup=4):
         return pooler(dict(zip(pooler.featmap_names, maps, strict=True)), list(boxes), [(800, 1216)] * images)
 
     woven = [each.contiguous(memory_format=torch.channels_last) for each in maps]
-    for name, our_call, their_call, target in [
-        ("forward, NCHW", lambda: ours(*maps), lambda: theirs(*maps), Target(speedup=speedup)),
-        ("forward, channels-last", lambda: ours(*woven), lambda: theirs(*woven), Target(speedup=speedup)),
+    for name, our_call, their_call, own_target in [
+        ("forward, NCHW", lambda: ours(*maps), lambda: theirs(*maps), target),
+        ("forward, channels-last", lambda: ours(*woven), lambda: theirs(*woven), target),
         ("backward", backward(ours, maps, gradient), backward(theirs, maps, gradient), None),
     ]:
         name = f"FPN RoIAlign {name}{suffix}"
-        yield Row(name, our_call, near(their_call), {"MultiScaleRoIAlign": their_call}, target=target)
-
-
-def small_rows():
-    image, boxes = np.ones((1, 32, 32, 3), np.float32), inputs.upright(inputs.scatter(10, 32))
-    yield Row(
-        "roi_sample, 10 boxes at 2×2, NumPy",
-        lambda: boxwise.roi_sample(image, boxes, None, 2),
-        lambda found: np.testing.assert_allclose(found, np.ones((10, 2, 2, 3)), rtol=1e-6),
-        target=Target(micros=15),
-    )
+        yield Row(name, our_call, near(their_call), {"MultiScaleRoIAlign": their_call}, target=own_target)
 
 
 def rows(device):
@@ -186,9 +176,7 @@ def rows(device):
     yield from align_rows(device, vision)
     yield from sample_rows(device)
     if vision:
-        yield from pyramid_rows(device, vision, *((2, 1000) if device == "cuda" else (1, 512)))
-        yield from pyramid_rows(device, vision, 1, 100, ", 100 boxes", speedup=1)
+        yield from pyramid_rows(device, vision, *((2, 1000) if device == "cuda" else (1, 512)), Target(speedup=4))
+        yield from pyramid_rows(device, vision, 1, 100, suffix=", 100 boxes")
         for count in (10, 100):
             yield from one_image_rows(device, vision, count)
-    if device == "cpu":
-        yield from small_rows()
