@@ -122,6 +122,11 @@ def test_scores_that_differ_only_in_float64(backend):
     np.testing.assert_array_equal(kept, np.argsort(-scores, kind="stable"))
 
 
+def test_a_group_whose_number_rounds_twice():
+    boxes, groups = np.tile(np.float64([0, 0, 1, 1]), (100, 1)), np.full(100, 2**60 + 2**36 + 1)
+    assert boxwise.nms(boxes, np.arange(100.0), 0.5, groups=groups).tolist() == [99]
+
+
 def test_padded_batches(backend):
     boxes, scores = scene(2, 60, "obb")
     boxes, scores = boxes.reshape(3, 20, 5), scores.reshape(3, 20)

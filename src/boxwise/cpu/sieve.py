@@ -177,7 +177,7 @@ def sift(
 
     None is live before `start`. Returns how many are listed.
     """
-    own, hits, words, listed = _bin(edges, _GROUP, group), _new_hits(0), 0, 0
+    own, hits, words, listed = _bin(edges, _GROUP, like(group, window[0])), _new_hits(0), 0, 0
     wanted = (
         0, _row(count, _LEFT, _bin(edges, _LEFT, window[2]) + 1), _row(count, _TOP, _bin(edges, _TOP, window[3]) + 1),
         _row(count, _SIZE, _bin(edges, _SIZE, sizes[1]) + 1), _row(count, _GROUP, own + 1),
