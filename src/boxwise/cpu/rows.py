@@ -12,7 +12,7 @@ from boxwise.formulas.primitives import like, maximum, minimum
 from boxwise.formulas.rows import FORMULAS, formula, row_counts
 
 _ROW_NS = 15
-_NOTHING = {np.dtype(kind): (np.zeros((1, 1, 4), kind), np.zeros((1, 2), kind)) for kind in (np.float32, np.float64)}
+_NO_SIZES = {np.dtype(kind): np.zeros((1, 2), kind) for kind in (np.float32, np.float64)}
 
 
 def as_images(boxes: np.ndarray) -> np.ndarray:
@@ -70,13 +70,14 @@ def map_rows(
     out = np.empty((*shape[:-1], repeats * width), dtype)
     if not (batch and count):
         return out
-    no_anchors, no_sizes = _NOTHING[dtype]
+    if anchors is None:  # the formula ignores them, but the kernel reads one for each row
+        anchors = rows
     if sizes is None:
-        sizes = np.array([size], dtype) if size[0] or size[1] else no_sizes
+        sizes = np.array([size], dtype) if size[0] or size[1] else _NO_SIZES[dtype]
     if len(shape) == 2 and repeats == 1:
-        arrays = rows[None], no_anchors if anchors is None else anchors[None], sizes, out[None]
+        arrays = rows[None], anchors[None], sizes, out[None]
     else:
-        anchors = no_anchors if anchors is None else anchors.reshape(-1, count // repeats, anchors.shape[-1])
+        anchors = anchors.reshape(-1, count // repeats, anchors.shape[-1])
         arrays = rows.reshape(batch, count, row_width), anchors, sizes, out.reshape(batch, count, width)
     kernel = compiled(_map, (formula, FORMULAS[name]))
     parallel(kernel, batch * count, _ROW_NS, *arrays, repeats, tuple(numbers), tuple(options))
