@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import boxwise
+from boxwise.labels import FileError
 from tests.calls import CALLS, inputs, parts
 
 ODD_OPTIONS = [
@@ -90,7 +91,7 @@ def unclear_errors(function, arguments, values=wrong_values, aliases=()):
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 clear = isinstance(error, ValueError | TypeError) and re.search(rf"\b({names})\b", str(error))
-                clear = clear or isinstance(error, MemoryError | torch.OutOfMemoryError)
+                clear = clear or isinstance(error, MemoryError | torch.OutOfMemoryError | FileError)
                 if not (clear and "boxwise" in place.filename and place.line.startswith("raise")):
                     shown = f"array{tuple(value.shape)}" if hasattr(value, "shape") else f"{value!r:.40}"
                     found.append(f"{name}={shown}: {error!r:.150} in {place.name}")

@@ -4,6 +4,7 @@ from typing import Any
 
 from boxwise import roi_align
 from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, working_dtype
+from boxwise.core.checks import real
 
 
 def rows(name: str, value: Any, width: int) -> Array:
@@ -20,7 +21,7 @@ def categories(name: str, value: Any, boxes: Array) -> Array:
     """Return one int64 group a box. The originals take any type, and callers often slice theirs from a float table."""
     array = as_array(name, value)
     if array.shape != boxes.shape[:1]:
-        raise ValueError(f"{name} must have shape ({boxes.shape[0]},), one for each box, got {tuple(array.shape)}")
+        raise ValueError(f"{name} must have shape {tuple(boxes.shape[:1])}, one for each box, got {tuple(array.shape)}")
     return cast(detached(array), "int64")
 
 
@@ -33,7 +34,7 @@ def split_rois(name: str, rois: Any, width: int, maps: Array) -> tuple[Array, Ar
 
 def pooled(maps: Any, boxes: Array, index: Array, output_size: Any, sampling_ratio: Any, **options: Any) -> Array:
     """`roi_align` where any ratio below 1 is adaptive, and the result is contiguous, so that callers may `view` it."""
-    ratio = max(sampling_ratio, 0)
+    ratio = sampling_ratio if real("sampling_ratio", sampling_ratio) > 0 else 0
     result = roi_align(maps, boxes, index, output_size, sampling_ratio=ratio, layout="channels_first", **options)
     return result.contiguous() if hasattr(result, "contiguous") else result
 

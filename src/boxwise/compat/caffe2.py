@@ -10,7 +10,18 @@ import numpy as np
 
 import boxwise
 from boxwise.compat import _transform
-from boxwise.core.arrays import Array, as_arrays, beside, cast, dense, detached, namespace, take_along, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    as_arrays,
+    beside,
+    cast,
+    dense,
+    detached,
+    namespace,
+    required_arrays,
+    take_along,
+    working_dtype,
+)
 from boxwise.core.checks import choice, positive, real, whole
 from boxwise.ops.dispatch import call
 
@@ -76,7 +87,7 @@ def generate_proposals(
 
     Returns rois (n, 1 + D), image number first, and their scores, by image and then falling score.
     """
-    arrays = as_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
+    arrays = required_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
     scores, bbox_deltas, im_info, anchors = map(detached, arrays)
     _transform.check_im_info(im_info)
     if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
@@ -125,7 +136,7 @@ def box_with_nms_limit(
     `batch_splits` counts each image's rows. Detections come by image, class and falling score. `keeps` are their rows
     within the image, and `keeps_size` (B, K) counts them by image and class.
     """
-    scores, boxes = map(detached, as_arrays(scores=scores, boxes=boxes))
+    scores, boxes = map(detached, required_arrays(scores=scores, boxes=boxes))
     scores, boxes, xp = _as_matrix("scores", scores), _as_matrix("boxes", boxes), namespace(scores)
     (total, classes), width, first = scores.shape, 5 if rotated else 4, int(bool(input_boxes_include_bg_cls))
     box_groups = 1 if cls_agnostic_bbox_reg else classes - 1 + first

@@ -10,8 +10,18 @@ from torch import Tensor
 
 import boxwise
 from boxwise.compat._common import categories, pair, pooled, rows, split_rois
-from boxwise.core.arrays import Array, Kind, as_arrays, as_stored, cast, detached, namespace, working_dtype
-from boxwise.core.checks import choice, positive
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    as_array,
+    as_stored,
+    cast,
+    detached,
+    namespace,
+    required_arrays,
+    working_dtype,
+)
+from boxwise.core.checks import choice, positive, real
 from boxwise.nn import OptionsModule
 
 __all__ = [
@@ -113,7 +123,8 @@ def nms_rotated(
 
     Boxes with different `labels` do not suppress each other.
     """
-    if dets.shape[0] == 0:
+    dets = as_array("dets", dets)
+    if dets.shape[:1] == (0,):
         return dets, None
     return _nms_rotated(dets, scores, _labels(labels, dets), iou_threshold, clockwise, -1)
 
@@ -122,7 +133,8 @@ def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """`nms_rotated` for (N, 8) quads, giving (K, 9)."""
-    if dets.shape[0] == 0:
+    dets = as_array("dets", dets)
+    if dets.shape[:1] == (0,):
         return dets, None
     return _nms_quadri(dets, scores, _labels(labels, dets), iou_threshold, -1)
 
@@ -135,6 +147,9 @@ def batched_nms(
     `nms_cfg` holds `type` (`nms` by default, `soft_nms`, `nms_rotated` or `nms_quadri`) and that function's options,
     and may hold `max_num`, `class_agnostic` and `split_thr`, which has no effect. None only sorts by score.
     """
+    boxes, scores = required_arrays(boxes=boxes, scores=scores)
+    if not isinstance(nms_cfg, (Mapping, type(None))):
+        raise TypeError(f"nms_cfg must be a mapping or None, got {nms_cfg!r}")
     if nms_cfg is None:
         order = torch.argsort(scores, descending=True, stable=True)
         return _detections(boxes, order, scores[order])
@@ -248,7 +263,7 @@ def _labels(labels: Tensor | None, dets: Tensor) -> Tensor | None:
 
 
 def _limit(max_num: int) -> int | None:
-    return max_num if max_num > 0 else None
+    return max_num if real("max_num", max_num) > 0 else None
 
 
 def _grown(boxes: Array, offset: int) -> Array:
@@ -267,10 +282,11 @@ def _detections(boxes: Array, keep: Array, kept_scores: Array) -> tuple[Array, A
 def _nms(
     boxes: Array, scores: Array, groups: Array, iou_threshold: float, offset: int, score_threshold: float, max_num: int
 ) -> tuple[Array, Array]:
-    boxes, scores = as_arrays(boxes=boxes, scores=scores)
+    boxes, scores = required_arrays(boxes=boxes, scores=scores)
     keep = boxwise.nms(
         _grown(boxes, offset), scores, iou_threshold, groups=groups,
-        min_score=score_threshold if score_threshold > 0 else None, max_keep=_limit(max_num), fmt="xyxy",
+        min_score=score_threshold if real("score_threshold", score_threshold) > 0 else None,
+        max_keep=_limit(max_num), fmt="xyxy",
     )  # fmt: skip
     return _detections(boxes, keep, scores[keep])
 
@@ -279,7 +295,7 @@ def _soft_nms(
     boxes: Array, scores: Array, groups: Array,
     iou_threshold: float, sigma: float, min_score: float, method: str, offset: int, max_num: int,
 ) -> tuple[Array, Array]:  # fmt: skip
-    boxes, scores = as_arrays(boxes=boxes, scores=scores)
+    boxes, scores = required_arrays(boxes=boxes, scores=scores)
     grown, scores, decay = _grown(boxes, offset), detached(scores), choice("method", method, _METHODS)
     options = {"iou_threshold": iou_threshold, "min_score": min_score, "groups": groups, "max_keep": _limit(max_num)}
     if decay is None:

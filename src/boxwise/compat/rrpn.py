@@ -1,7 +1,7 @@
 """Rotated overlap with the signature of RRPN for TensorFlow."""
 
 import boxwise
-from boxwise.core.arrays import Array, Kind, as_arrays, cast
+from boxwise.core.arrays import Array, Kind, cast, required_arrays
 from boxwise.core.checks import whole
 
 __all__ = ["rbbx_overlaps"]
@@ -12,7 +12,7 @@ def rbbx_overlaps(boxes: Kind, query_boxes: Array, device_id: int = 0) -> Kind:
 
     The work is done where the arrays are, so `device_id` selects nothing.
     """
-    boxes, query_boxes = as_arrays(boxes=boxes, query_boxes=query_boxes)
+    boxes, query_boxes = required_arrays(boxes=boxes, query_boxes=query_boxes)
     whole("device_id", device_id)
     for name, array in (("boxes", boxes), ("query_boxes", query_boxes)):
         if array.ndim != 2 or array.shape[1] != 5:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, cast, dtype_name
+from boxwise.core.arrays import HALVES, Array, Kind, cast, dtype_name, required_arrays
 from boxwise.ops.roi import roi_sample
 
 __all__ = ["roi_sampling"]
@@ -22,11 +22,9 @@ def roi_sampling(
     Cell (i, j) is the sample at y0 + (i + 0.5) / h · (y1 − y0), and likewise in x, with pixel centres at half-integers.
     Coordinates are float32 whatever `x` is. `valid_mask` adds a uint8 (K, h, w) mask of the samples on the image.
     """
-    x, bbx, idx = as_arrays(x=x, bbx=bbx, idx=idx)
+    x, bbx, idx = required_arrays(x=x, bbx=bbx, idx=idx)
     if dtype_name(x) in (*HALVES, "bool"):
         raise TypeError(f"x must be float32, float64 or of integers, got {dtype_name(x)}; roi_sample takes any type")
-    if bbx is None or idx is None:
-        raise TypeError("bbx and idx must be arrays, got None")
     if x.ndim != 4 or bbx.ndim != 2 or bbx.shape[1] != 4 or idx.shape != bbx.shape[:1]:
         raise ValueError(
             "x, bbx and idx must have shapes (N, C, H, W), (K, 4) and (K,), "

@@ -1,6 +1,6 @@
 """The flip of NVIDIA's SSD training code."""
 
-from boxwise.core.arrays import Array, Kind, as_arrays, as_indices, namespace, on_host
+from boxwise.core.arrays import Array, Kind, as_indices, namespace, on_host, required_arrays
 from boxwise.ops.flip import random_flip
 
 __all__ = ["random_horiz_flip"]
@@ -12,13 +12,14 @@ def random_horiz_flip(img: Kind, bboxes: Array, bbox_offsets: Array, p: float, n
     `img` is (N, C, H, W), or (N, H, W, C) if `nhwc`. `bboxes` are (M, 4): left, top, right and bottom, from 0 to 1.
     Image n owns the rows from `bbox_offsets[n]` up to `bbox_offsets[n + 1]`. The inputs do not change.
     """
-    img, bboxes, offsets = as_arrays(img=img, bboxes=bboxes, bbox_offsets=bbox_offsets)
+    img, bboxes, offsets = required_arrays(img=img, bboxes=bboxes, bbox_offsets=bbox_offsets)
     if img.ndim != 4:
         raise ValueError(f"img must have shape {'(N, H, W, C)' if nhwc else '(N, C, H, W)'}, got {tuple(img.shape)}")
-    if bboxes is None or bboxes.ndim != 2 or bboxes.shape[1] != 4:
-        raise ValueError(f"bboxes must have shape (M, 4), got {_shape(bboxes)}")
-    if offsets is None or offsets.shape != (len(img) + 1,):
-        raise ValueError(f"bbox_offsets must have shape ({len(img) + 1},) for {len(img)} images, got {_shape(offsets)}")
+    if bboxes.ndim != 2 or bboxes.shape[1] != 4:
+        raise ValueError(f"bboxes must have shape (M, 4), got {tuple(bboxes.shape)}")
+    if offsets.shape != (len(img) + 1,):
+        came = tuple(offsets.shape)
+        raise ValueError(f"bbox_offsets must have shape ({len(img) + 1},) for {len(img)} images, got {came}")
     offsets = as_indices("bbox_offsets", offsets)
     if on_host(offsets) and (offsets[0] != 0 or offsets[-1] > len(bboxes) or (offsets[1:] < offsets[:-1]).any()):
         raise ValueError(f"bbox_offsets must rise from 0 to at most {len(bboxes)} boxes, got {offsets.tolist()}")
@@ -27,7 +28,3 @@ def random_horiz_flip(img: Kind, bboxes: Array, bbox_offsets: Array, p: float, n
     index = xp.searchsorted(offsets[1:], rows, side="right")
     layout = "channels_last" if nhwc else "channels_first"
     return list(random_flip(img, bboxes, index, p=p, layout=layout, normalized=True)[:2])
-
-
-def _shape(array: Array | None) -> tuple[int, ...] | None:
-    return None if array is None else tuple(array.shape)

@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from boxwise.core.arrays import Array, Kind, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    as_array,
+    as_arrays,
+    beside,
+    dense,
+    detached,
+    dtype_name,
+    is_tensor,
+    required_arrays,
+)
 from boxwise.core.formats import YXYX
 from boxwise.core.images import as_batch
 from boxwise.formulas.draw import TENSORFLOW
@@ -26,7 +37,7 @@ def draw_bounding_boxes(images: Kind, boxes: Array, colors: Any = None) -> Kind:
     Box k of each image takes the first C values of row k mod L of the (L, C or more) `colors`, cast to the image's
     type and not scaled. Without colours it takes TensorFlow's ten, or 1 if C is 1. Later boxes lie on top.
     """
-    images, boxes = as_arrays(images=images, boxes=boxes)
+    images, boxes = required_arrays(images=images, boxes=boxes)
     as_batch("images", images, True)
     if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
         raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")

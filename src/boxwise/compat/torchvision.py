@@ -123,6 +123,8 @@ def _joined(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     if not len(boxes):
         raise ValueError("boxes must list one (L, 4) tensor for each image, got none")
     parts = [rows(f"boxes[{image}]", part, 4) for image, part in enumerate(boxes)]
+    if not all(isinstance(part, Tensor) for part in parts):
+        raise TypeError(f"boxes must list tensors, got {[type(part).__name__ for part in boxes]}")
     index = [part.new_full(part.shape[:1], image, dtype=torch.int64) for image, part in enumerate(parts)]
     return detached(torch.cat(parts)), torch.cat(index)
 

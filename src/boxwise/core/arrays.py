@@ -87,6 +87,14 @@ def as_arrays(**named: Any) -> list[Array]:
     return arrays
 
 
+def required_arrays(**named: Any) -> list[Array]:
+    """`as_arrays`, where none may be None."""
+    for name, value in named.items():
+        if value is None:
+            raise TypeError(f"{name} must be an array, got None")
+    return as_arrays(**named)
+
+
 def _are_ready(values: list[Any]) -> bool:
     """Recognise the common case in few steps: a small call is mostly checks."""
     kind = type(values[0])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,7 @@ import numpy as np
 
 from boxwise.core.checks import choice, whole
 from boxwise.labels import coco, dota, yolo
+from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError
 from boxwise.labels.images import ImageFolder, images_beside, read_size
 from boxwise.labels.naming import class_list_beside, has_order, number_like, only_classes, read_classes
@@ -26,6 +28,17 @@ Progress = Callable[[int, int], object]
 T = TypeVar("T")
 
 
+def as_path(name: str, value: PathLike) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, got {reprlib.repr(value)}")
+    return Path(value)
+
+
+def check_progress(progress: Progress | None) -> None:
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress must be a function of the number done and the total, or None, got {progress!r}")
+
+
 def reporting(items: Sequence[T], progress: Progress | None) -> Iterator[T]:
     for done, item in enumerate(items, 1):
         yield item
@@ -37,7 +50,10 @@ def _reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None
     if names is None or isinstance(names, Labels):
         return names
     if not isinstance(names, str | os.PathLike):
-        return only_classes(names)
+        listed = list(names) if np.iterable(names) else [names]
+        if not all(isinstance(name, str) for name in listed):
+            raise TypeError(f"names must be strings, a path or a Labels, got {reprlib.repr(names)}")
+        return only_classes(listed)
     path = Path(names)
     return coco.read(path) if path.suffix.lower() == ".json" else only_classes(read_classes(path))
 
@@ -107,17 +123,21 @@ def read(
     `progress` is called with the number of files done and their total. Anything unreadable raises `FileError`.
     """
     choice("format", format, dict.fromkeys([*FORMATS, None]))
+    check_progress(progress)
+    path, images = as_path("path", path), None if images is None else as_path("images", images)
     if image_size is not None:
-        if np.shape(image_size) != (2,):
+        if not np.iterable(image_size) or len(image_size) != 2:
             raise ValueError(f"image_size must be (height, width), got {image_size!r}")
         image_size = whole("image_size", image_size[0], 1), whole("image_size", image_size[1], 1)
+        if max(image_size) > MAX_COORDINATE:
+            raise ValueError(f"image_size must be at most {MAX_COORDINATE:g} a side, got {reprlib.repr(image_size)}")
     reference = _reference(names)
     try:
-        files = label_files(Path(path))
+        files = label_files(path)
         format = format or recognise(files)
         if format in ("coco", "coco-results"):
             if len(files) > 1:
-                raise FileError(Path(path), "COCO labels are one JSON file; name it")
+                raise FileError(path, "COCO labels are one JSON file; name it")
             (labels,) = map(coco.read, reporting(files, progress))
         elif format in ("yolo", "yolo-obb"):
             sizes = _Sizes(files, images, image_size, reference)
@@ -130,4 +150,4 @@ def read(
         labels = number_like(labels, reference)
     if image_size is not None:
         labels = dataclasses.replace(labels, sizes=np.where(labels.sizes > 0, labels.sizes, image_size))
-    return labels if images is None else with_images(labels, ImageFolder(Path(images)))
+    return labels if images is None else with_images(labels, ImageFolder(images))

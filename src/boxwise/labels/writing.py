@@ -13,7 +13,7 @@ from boxwise.labels import coco, dota, yolo
 from boxwise.labels.fields import CONTROL, MAX_COORDINATE
 from boxwise.labels.files import FileError, check_output, list_folder, make_folder, write_text
 from boxwise.labels.naming import CLASS_LIST, as_file_name, as_word, base_name, read_classes
-from boxwise.labels.reading import FORMATS, PathLike, Progress, reporting
+from boxwise.labels.reading import FORMATS, PathLike, Progress, as_path, check_progress, reporting
 from boxwise.labels.table import Labels, count_slanted, rows_by
 
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
@@ -155,7 +155,8 @@ def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | N
     """
     if not isinstance(labels, Labels):
         raise TypeError(f"labels must be a Labels, got {type(labels).__name__}")
-    path, format = Path(path), target_format(labels, format)
+    check_progress(progress)
+    path, format = as_path("path", path), target_format(labels, format)
     for name in "quads", "scores", "xywh", "area":
         if (column := getattr(labels, name)) is not None and not (np.abs(column) <= MAX_COORDINATE).all():
             raise FileError(path, f"{name} must be finite and at most {MAX_COORDINATE:g} to be written")

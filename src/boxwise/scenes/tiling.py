@@ -3,21 +3,20 @@
 import contextlib
 import dataclasses
 import math
-import numbers
 from collections.abc import Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.core.checks import choice, real, whole
+from boxwise.core.checks import choice, flag, real, whole
 from boxwise.core.threads import get_num_threads
 from boxwise.labels import dota
 from boxwise.labels.files import FileError, check_folder, make_folder, stem, write_text
 from boxwise.labels.images import ImageFolder, is_deep, read_size
 from boxwise.labels.naming import as_file_name, as_word, base_name, only_classes
-from boxwise.labels.reading import PathLike, Progress
+from boxwise.labels.reading import PathLike, Progress, as_path, check_progress
 from boxwise.labels.table import Labels, rows_by
 from boxwise.labels.writing import counted, losses, other_files, respell, some
 from boxwise.scenes.cutting import IMAGE_FORMATS, Pixels, cut_objects
@@ -52,7 +51,7 @@ class Layout:
             raise ValueError(f"size must be at most {MAX_SIZE}, got {size}")
         if whole("overlap", overlap) >= size:
             raise ValueError(f"overlap must be less than size, {size}, got {overlap}")
-        given = [scales] if isinstance(scales, numbers.Real | float) else scales
+        given: Any = scales if np.iterable(scales) else [scales]
         if not (unique := tuple(dict.fromkeys(real("scale", scale, MIN_SCALE, MAX_SCALE) for scale in given))):
             raise ValueError("scales must hold at least one scale, got none")
         return cls(int(size), int(overlap), unique, real("min_visible", min_visible, 0, 1))
@@ -157,11 +156,14 @@ def tile(
     suffix = choice("image_format", image_format, IMAGE_FORMATS)
     if labels is not None and not isinstance(labels, Labels):
         raise TypeError(f"labels must be a Labels, as boxwise.labels.read returns, or None; got {labels!r}")
-    if labels is None and skip_empty:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor must be a concurrent.futures executor or None, got {executor!r}")
+    check_progress(progress)
+    if flag("skip_empty", skip_empty) and labels is None:
         raise ValueError("skip_empty needs labels, or every tile would be left out")
-    out, objects = Path(out), only_classes([]) if labels is None else labels
+    out, objects = as_path("out", out), only_classes([]) if labels is None else labels
     notes = list(losses(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
-    scenes = _pair(Path(images), objects, notes)
+    scenes = _pair(as_path("images", images), objects, notes)
     check_folder(out / IMAGES, scenes)
     names = respell(out, "image", [path.stem for path in scenes], lambda name: as_file_name(as_word(name)), notes)
     words = respell(out, "class", objects.classes, dota.class_word, notes)
