@@ -1,13 +1,13 @@
 """Cut one scene: its objects with the overlap kernels, and its pixels with Pillow."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from boxwise.core.threads import get_num_threads, parallel
 from boxwise.labels.dota import CUT
 from boxwise.labels.images import load_image, write_image
 from boxwise.labels.table import Labels
@@ -17,6 +17,7 @@ from boxwise.ops.overlap import iou
 from boxwise.scenes.patches import Patch, scaled
 
 _ROUNDING = 1e-9  # of a visible share
+_TILE_NS, _TILES_A_THREAD = 20_000_000, 8
 _OPTIONS = {".png": {"compress_level": 1}, ".jpg": {"quality": 95}, ".tif": {}}
 IMAGE_FORMATS = {suffix[1:]: suffix for suffix in _OPTIONS}
 
@@ -66,15 +67,30 @@ class Pixels:
     folder: Path
     suffix: str
 
-    def each(self, mapper: Callable[..., Iterator[Any]] = map) -> Iterator[None]:
-        """Write the tiles, and yield after each."""
-        if self.patches:
-            image = load_image(self.source)
-            yield from mapper(lambda patch: self._write(image, patch), self.patches)
+    def in_threads(self) -> Iterator[range]:
+        """Write the tiles, some at a time, and yield their positions after each lot.
+
+        A `ThreadPoolExecutor` would not do: a signal that arrives while it takes a job can leave it locked for good.
+        """
+        if not self.patches:
+            return
+        image, step = load_image(self.source), _TILES_A_THREAD * get_num_threads()
+
+        def write(start: int, stop: int, lot: range) -> None:
+            for at in lot[start:stop]:
+                self._write(image, self.patches[at])
+
+        for first in range(0, len(self.patches), step):
+            lot = range(len(self.patches))[first : first + step]
+            parallel(write, len(lot), _TILE_NS, lot)
+            yield lot
 
     def run(self) -> None:
-        for _ in self.each():
-            pass
+        """Write the tiles on this thread alone."""
+        if self.patches:
+            image = load_image(self.source)
+            for patch in self.patches:
+                self._write(image, patch)
 
     def _write(self, image: Image.Image, patch: Patch) -> None:
         _, scale, left, top = patch

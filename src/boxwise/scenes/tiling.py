@@ -4,14 +4,13 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Generator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxwise.core.checks import choice, flag, real, whole
-from boxwise.core.threads import get_num_threads
 from boxwise.labels import dota
 from boxwise.labels.files import FileError, check_folder, make_folder, stem, write_text
 from boxwise.labels.images import ImageFolder, is_deep, read_size
@@ -110,13 +109,8 @@ def _joined(parts: list[Labels], size: int, suffix: str) -> Labels:
 def _run(jobs: list[Pixels], executor: Executor | None) -> Generator[tuple[int, range], None, None]:
     """Write the pictures. Yield a scene's position and some of its tiles whenever those are done."""
     if executor is None:
-        pool = ThreadPoolExecutor(get_num_threads())
-        try:
-            for scene, job in enumerate(jobs):
-                for at, _ in enumerate(job.each(pool.map)):
-                    yield scene, range(at, at + 1)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for scene, job in enumerate(jobs):
+            yield from ((scene, lot) for lot in job.in_threads())
         return
     futures = {}
     try:
