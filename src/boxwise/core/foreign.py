@@ -129,7 +129,7 @@ def _take_bounding_boxes(given: dict[str, Any]) -> Restore:
     names = [name for name in given if name in _BOXES]
     typed = {name: boxes for name in names if (boxes := _typed(name, given[name])) is not None}
     key, in_place = "src" if "src" in given else "fmt", given.get("out") is not None
-    formats = list(split_formats(given.get(key)))
+    formats = list(split_formats(given.get(key))) if typed else []
     for name, value in given.items():
         given[name] = _each(
             lambda item: (
