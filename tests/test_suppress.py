@@ -72,6 +72,8 @@ def test_a_crowd_across_chunks(backend, rng, small_chunks, group_count):
 @pytest.mark.parametrize("group_count", [None, 3])
 def test_kept_boxes_suppress_through_the_tree(triton, rng, small_chunks, monkeypatch, group_count):
     monkeypatch.setattr("boxwise.gpu.suppress._TREE_FROM", 0)
+    if triton.interpreted:
+        monkeypatch.setattr("boxwise.gpu.suppress._SEARCHERS", 64)
     batch, count = (1, 290) if triton.interpreted else (2, 9000)
     boxes, scores = (part.reshape(batch, count, *part.shape[1:]) for part in scene(4, batch * count, "xyxy", span=40))
     boxes *= 1 if triton.interpreted else rng.choice([1, 30], (batch, count, 1))

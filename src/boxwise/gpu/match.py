@@ -40,7 +40,7 @@ def _list_pairs(
     if shape.size(figure) > 0.0:
         arguments = figure, b, columns, min_iou, model, cells, values, tl.load(ends + i), i * columns
         tree = envelopes, leaves, branches, order
-        tl.store(ends + i, search(tree, columns, shape.envelope(figure), -1, _list_leaf, arguments))
+        tl.store(ends + i, search(tree, columns, shape.envelope(figure), 0, 1, _list_leaf, arguments))
 
 
 def overlapping_pairs(

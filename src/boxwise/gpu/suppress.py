@@ -29,7 +29,8 @@ _CHUNK = 2048
 _STEP = 256  # boxes that settle together
 _KEPT_SLICES = 64  # programs that share the kept boxes, for each block of a chunk
 _TREE_FROM = 1 << 15  # boxes that may be kept; with fewer, comparing with them all is quicker
-_SEARCHERS, _FIRST_SHARE = 4, 0x11111111  # warps that search for one box, and the leaves of the first
+_SEARCHERS = 8192  # warps that search for a chunk's kept boxes
+_SHARES = 32  # the most that search for one box, which may be huge
 
 
 def _pack(flags: Block) -> Block:
@@ -142,17 +143,22 @@ def _suppress_leaf(ranks: Block, near: Block, total: Int, arguments: Arguments) 
 
 
 def _suppress_later(
-    table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer,
+    table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer, counts: Pointer,
     envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
-    count: Int, start: Int, threshold: Float, NARROW: tl.constexpr,
+    count: Int, end: Int, max_keep: Int, threshold: Float, NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program has one box of a whole, settled chunk, and a share of the tree."""
-    column, share = tl.program_id(0) // _SEARCHERS, _FIRST_SHARE << tl.program_id(0) % _SEARCHERS
-    is_kept = tl.load(matrix + _CHUNK // WORD * _CHUNK + column // WORD) >> column % WORD & 1
-    figure, model = figure_at(table, count, start + column), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
-    if (is_kept != 0) & (shape.size(figure) > 0.0):
-        arguments = figure, table, live, groups, start + column, count, start + _CHUNK, threshold, model
-        search((envelopes, leaves, branches, order), count, shape.envelope(figure), share, _suppress_leaf, arguments)
+    """The programs share the searches of the boxes that a whole chunk, up to rank `end`, has just kept."""
+    so_far, model = tl.load(counts), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
+    kept_bits = tl.load(matrix + _CHUNK // WORD * _CHUNK + tl.arange(0, _CHUNK // WORD))
+    new = tl.where(so_far < max_keep, tl.sum(count_bits(kept_bits)), 0)
+    shares = tl.minimum(tl.maximum(tl.num_programs(0) // tl.maximum(new, 1), 1), _SHARES)
+    for task in range(tl.program_id(0), new * shares, tl.num_programs(0)):
+        rank = tl.load(live + (so_far - 1 - task // shares))
+        figure = figure_at(table, count, rank)
+        if shape.size(figure) > 0.0:
+            tree = envelopes, leaves, branches, order
+            arguments = figure, table, live, groups, rank, count, end, threshold, model
+            search(tree, count, shape.envelope(figure), task % shares, shares, _suppress_leaf, arguments)
 
 
 def _greedy(
@@ -175,8 +181,9 @@ def _greedy(
         settle(batch, live, matrix, kept, counts, count, start, chunk, max_keep, max_keep * (padded and last), warps=8)
         if tree and not last:
             compiled(_suppress_later, (shape, SHAPES[kind]))(
-                chunk * _SEARCHERS, table, groups, live, matrix, *tree, count, start, threshold, warps=1, NARROW=narrow
-            )
+                _SEARCHERS, table, groups, live, matrix, counts, *tree, count, start + chunk, max_keep, threshold,
+                warps=1, NARROW=narrow,
+            )  # fmt: skip
     return kept, counts
 
 

@@ -59,26 +59,28 @@ def build(table: Tensor) -> Tree:
     return envelopes, leaves, level_above(leaves, WORD), order
 
 
-def _near(envelope: Extent, level: Pointer, count: Int, first: Int) -> Block:
-    """A bit for each column from `first` that meets one envelope."""
-    j = first + tl.arange(0, WORD)
+def _near(envelope: Extent, level: Pointer, count: Int, first: Int, step: Int) -> Block:
+    """A bit for each of WORD columns, `step` apart, that meets one envelope."""
+    j = first + step * tl.arange(0, WORD)
     return as_word((j < count) & ~apart(envelope_at(level, count, j, j < count), envelope))
 
 
-def search(tree: Tree, count: Int, envelope: Extent, share: Int, visit: tl.constexpr, arguments: Arguments) -> Int:
+def search(
+    tree: Tree, count: Int, envelope: Extent, share: Int, shares: Int, visit: tl.constexpr, arguments: Arguments
+) -> Int:
     """In one warp, call `visit(columns, near, total, arguments)` for each leaf with columns that meet `envelope`.
 
-    `total` is what the last visit returned, and the result. `share` has a bit for each leaf of a branch to look at.
+    `total` is what the last visit returned, and the result. The branches are dealt into `shares`; this takes one.
     """
     envelopes, leaves, branches, order = tree
     leaf_count, total = tl.cdiv(count, WORD), tl.zeros((), tl.int64)
     branch_count = tl.cdiv(leaf_count, WORD)
-    for top in range(0, branch_count, WORD):
-        near_branches = _near(envelope, branches, branch_count, top)
+    for top in range(share, branch_count, WORD * shares):
+        near_branches = _near(envelope, branches, branch_count, top, shares)
         while near_branches != 0:
-            first = (top + lowest_bit(near_branches)) * WORD
+            first = (top + shares * lowest_bit(near_branches)) * WORD
             near_branches &= near_branches - 1
-            near_leaves = _near(envelope, leaves, leaf_count, first) & share
+            near_leaves = _near(envelope, leaves, leaf_count, first, 1)
             while near_leaves != 0:
                 j = (first + lowest_bit(near_leaves)) * WORD + tl.arange(0, WORD)
                 near_leaves &= near_leaves - 1
