@@ -67,7 +67,7 @@ class Pixels:
     folder: Path
     suffix: str
 
-    def in_threads(self) -> Iterator[range]:
+    def in_threads(self) -> Iterator[int]:
         """Write the tiles, some at a time, and yield their positions after each lot.
 
         A `ThreadPoolExecutor` would not do: a signal that arrives while it takes a job can leave it locked for good.
@@ -83,7 +83,7 @@ class Pixels:
         for first in range(0, len(self.patches), step):
             lot = range(len(self.patches))[first : first + step]
             parallel(write, len(lot), _TILE_NS, lot)
-            yield lot
+            yield from lot
 
     def run(self) -> None:
         """Write the tiles on this thread alone."""

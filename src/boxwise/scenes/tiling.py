@@ -110,7 +110,7 @@ def _run(jobs: list[Pixels], executor: Executor | None) -> Generator[tuple[int, 
     """Write the pictures. Yield a scene's position and some of its tiles whenever those are done."""
     if executor is None:
         for scene, job in enumerate(jobs):
-            yield from ((scene, lot) for lot in job.in_threads())
+            yield from ((scene, range(at, at + 1)) for at in job.in_threads())
         return
     futures = {}
     try:
