@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from boxwise.core.threads import parallel
+
+_SCORE_NS = 5
+
 
 def _best(keys: np.ndarray, count: int) -> np.ndarray:
     """The places of the `count` lowest keys, in order; on ties the first."""
@@ -16,10 +20,16 @@ def best_of_levels(scores: np.ndarray, counts: list[int], limit: int) -> tuple[n
     """
     taken = [min(count, limit) for count in counts]
     indices = np.empty((len(scores), sum(taken)), np.int64)
-    for keys, row in zip(np.where(np.isnan(scores), np.inf, -scores), indices, strict=True):
-        start = place = 0
-        for count, take in zip(counts, taken, strict=True):
-            if take:
-                row[place : place + take] = start + _best(keys[start : start + count], take)
-            start, place = start + count, place + take
-    return indices, np.tile(np.repeat(np.arange(len(counts)), taken), (len(scores), 1))
+
+    def choose(first: int, last: int) -> None:
+        for image in range(first, last):
+            keys, start, place = np.fmin(-scores[image], np.inf), 0, 0
+            for count, take in zip(counts, taken, strict=True):
+                if take:
+                    indices[image, place : place + take] = start + _best(keys[start : start + count], take)
+                start, place = start + count, place + take
+
+    parallel(choose, len(scores), _SCORE_NS * scores.shape[1])
+    levels = np.empty_like(indices)
+    levels[:] = np.arange(len(counts)).repeat(taken)
+    return indices, levels
