@@ -141,3 +141,29 @@ def test_a_row_left_out_of_the_loss_gets_no_gradient(tensors):
 def test_bad_arguments(width, options, words):
     with pytest.raises(ValueError, match=words):
         boxwise.decode(np.ones((2, width)), np.ones((2, width)), **options)
+
+
+def test_exp_is_rounded_all_but_correctly(rng):
+    deltas = np.zeros((5000, 4), np.float32)
+    deltas[:, 2] = [*rng.uniform(-104, 88, 4995), 0, -np.inf, 1e38, np.nan, 88.8]
+    widths = boxwise.decode(deltas, np.float32([0, 0, 1, 1]), max_log_scale=np.inf, fmt="cxcywh")[:, 2]
+    with np.errstate(over="ignore"):
+        expected = np.exp(deltas[:, 2].astype(np.float64)).astype(np.float32)
+    np.testing.assert_array_equal(widths[-5:], expected[-5:])
+    np.testing.assert_array_max_ulp(widths[:-5], expected[:-5], 1)
+    assert (widths != expected).mean() < 0.002
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_kernel_for_many_rows_gives_the_same_numbers(rng, monkeypatch, shared):
+    deltas, anchors = np.float32([rng.normal(0, 1, (3, 500, 5)), rng.uniform(1, 50, (3, 500, 5))])
+    deltas[0, :3], anchors = [[np.nan], [np.inf], [-1e38]], anchors[0] if shared else anchors
+
+    def results():
+        boxes = boxwise.decode(deltas, anchors, clip_to=[(30, 40), (9, 9), (50, 20)], fmt="obb")
+        return boxes, boxwise.convert(anchors, "obb", "quad")
+
+    expected = results()
+    monkeypatch.setattr("boxwise.cpu.rows._MANY", 0)
+    for result, wanted in zip(results(), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted)

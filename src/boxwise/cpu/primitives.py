@@ -45,9 +45,30 @@ def _first(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 minimum, maximum = _selection("<"), _selection(">")
 absolute, floor, sqrt = _unary("llvm.fabs"), _unary("llvm.floor"), _unary("llvm.sqrt")
-exp, log = _unary("llvm.exp"), _unary("llvm.log")
+log = _unary("llvm.log")
 sine, cosine = trigonometry.sine, trigonometry.cosine
 negated = intrinsic(lambda typing, a: (a(a), lambda context, builder, signature, args: builder.fneg(*args)))
+
+
+@intrinsic
+def exp(typing: Any, a: Any) -> Any:
+    """For float32, a series in float64, good to 1e-11 before it is rounded. The C library's cannot run in SIMD."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        real, whole, fused = ir.DoubleType(), ir.IntType(64), _llvm("llvm.fmuladd")
+        x = builder.fpext(args[0], real)
+        for comparison, limit in ("<", real(-110)), (">", real(90)):  # beyond these lie 0 and infinity
+            x = builder.select(builder.fcmp_ordered(comparison, x, limit), limit, x)
+        bias = real(1.5 * 2**52 + 1023)  # adding it leaves the exponent of the nearest power of 2 in the lowest bits
+        exponent = fused(context, builder, signature, [x, real(1 / math.log(2)), bias])
+        rest = fused(context, builder, signature, [builder.fsub(exponent, bias), real(-math.log(2)), x])
+        series = real(0)
+        for power in range(9, -1, -1):
+            series = fused(context, builder, signature, [series, rest, real(1 / math.factorial(power))])
+        scale = builder.bitcast(builder.shl(builder.bitcast(exponent, whole), whole(52)), real)
+        return builder.fptrunc(builder.fmul(series, scale), args[0].type)
+
+    return a(a), emit if a.bitwidth == 32 else _llvm("llvm.exp")
 
 
 @intrinsic

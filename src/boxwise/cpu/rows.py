@@ -1,17 +1,24 @@
 """Read and write boxes as rows, and apply a formula to each."""
 
+import functools
 import math
+from types import FunctionType
 
 import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.compiler import compiled
+from boxwise.cpu.primitives import on_stack
 from boxwise.formulas.boxes import Row
 from boxwise.formulas.geometry import Numbers
 from boxwise.formulas.primitives import like, maximum, minimum
 from boxwise.formulas.rows import FORMULAS, formula, row_counts
 
 _ROW_NS = 15
+_MANY = 1 << 15  # rows; so many get a kernel that is compiled for their very options and widths, and runs in SIMD
+_RUN = 240
+_new_columns = on_stack(8, _RUN)
+_SETTINGS: tuple[tuple[int, ...], int, int, int] = (0,), 0, 0, 0
 _NO_SIZES = {np.dtype(kind): np.zeros((1, 2), kind) for kind in (np.float32, np.float64)}
 
 
@@ -56,6 +63,55 @@ def _map(
             write_row(out, image, i, result)
 
 
+def _settings() -> tuple[tuple[int, ...], int, int, int]:
+    """The options, and the widths of a row, an anchor and a result. A kernel gets one of `_fixed` in this place."""
+    return _SETTINGS
+
+
+@functools.cache
+def _fixed(options: tuple[int, ...], *widths: int) -> FunctionType:
+    scope = {"__name__": __name__, "_SETTINGS": (options, *widths)}
+    return FunctionType(_settings.__code__, scope, "_".join(map(str, ("settings", *options, *widths))))
+
+
+def _to_columns(flat: np.ndarray, first: int, count: int, width: int, columns: np.ndarray) -> None:
+    for i in range(count):
+        for column in range(width):
+            columns[column, np.uint64(i)] = flat[np.uint64((first + i) * width + column)]
+
+
+def _row_at(columns: np.ndarray, i: int, width: int) -> Row:
+    at, zero = np.uint64(i), like(0.0, columns[0, 0])
+    return (
+        columns[0, at], columns[1, at], columns[2, at], columns[3, at], columns[4, at] if width > 4 else zero,
+        columns[5, at] if width > 5 else zero, columns[6, at] if width > 6 else zero,
+        columns[7, at] if width > 7 else zero,
+    )  # fmt: skip
+
+
+def _map_many(
+    start: int, stop: int, rows: np.ndarray, anchors: np.ndarray, sizes: np.ndarray, out: np.ndarray, numbers: Numbers
+) -> None:
+    """Each array has one line an image, and each row its own anchor. The formula meets them as columns."""
+    options, row_width, anchor_width, width = _settings()
+    given, bases, made = _new_columns(rows[0, 0]), _new_columns(rows[0, 0]), _new_columns(rows[0, 0])
+    count = rows.shape[1] // row_width
+    while start < stop:
+        image, first = start // count, start % count
+        run, own = minimum(minimum(stop - start, count - first), _RUN), sizes[image if len(sizes) > 1 else 0]
+        size, target = (own[0], own[1]), out[image]
+        _to_columns(rows[image], first, run, row_width, given)
+        _to_columns(anchors[image if len(anchors) > 1 else 0], first, run, anchor_width, bases)
+        for i in range(run):
+            k = np.uint64(i)
+            row = formula(_row_at(given, i, row_width), _row_at(bases, i, anchor_width), size, numbers, *options)
+            made[0, k], made[1, k], made[2, k], made[3, k], made[4, k], made[5, k], made[6, k], made[7, k] = row
+        for i in range(run):
+            for column in range(width):
+                target[np.uint64((first + i) * width + column)] = made[column, np.uint64(i)]
+        start += run
+
+
 def map_rows(
     rows: np.ndarray, anchors: np.ndarray | None, sizes: np.ndarray | None,
     name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],
@@ -74,6 +130,12 @@ def map_rows(
         anchors = rows
     if sizes is None:
         sizes = np.array([size], dtype) if size[0] or size[1] else _NO_SIZES[dtype]
+    if batch * count >= _MANY and repeats == 1:
+        fixed = _fixed(tuple(options), row_width, anchors.shape[-1], width)
+        kernel = compiled(_map_many, (formula, FORMULAS[name]), (_settings, fixed))
+        lines = rows.reshape(batch, -1), anchors.reshape(-1, count * anchors.shape[-1]), sizes, out.reshape(batch, -1)
+        parallel(kernel, batch * count, _ROW_NS, *lines, tuple(numbers))
+        return out
     if len(shape) == 2 and repeats == 1:
         arrays = rows[None], anchors[None], sizes, out[None]
     else:
