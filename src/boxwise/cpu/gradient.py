@@ -4,7 +4,7 @@ import numpy as np
 
 from boxwise.core.threads import parallel
 from boxwise.cpu.overlap import for_mode
-from boxwise.cpu.rows import as_one_image, read_row, write_row
+from boxwise.cpu.rows import as_one_image, put_row, read_row, row_at, write_row
 from boxwise.cpu.table import (
     TILE,
     envelope_at,
@@ -17,7 +17,7 @@ from boxwise.cpu.table import (
     whole_vectors,
 )
 from boxwise.formulas import shape
-from boxwise.formulas.boxes import Row, row_like, zero_row
+from boxwise.formulas.boxes import row_like, zero_row
 from boxwise.formulas.gradient import add_gradient
 from boxwise.formulas.overlap import GIOU, apart
 from boxwise.formulas.primitives import Real, minimum, where
@@ -39,16 +39,6 @@ def _sum_rows(
         write_row(out, image, i, total)
 
 
-def _row_at(rows: np.ndarray, j: int) -> Row:
-    at = np.uint64(j)  # unsigned, or Numba would look for a negative index
-    return rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at], rows[6, at], rows[7, at]
-
-
-def _put_row(rows: np.ndarray, j: int, row: Row) -> None:
-    at = np.uint64(j)
-    rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at], rows[6, at], rows[7, at] = row
-
-
 def _paired(
     start: int, stop: int, weights: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray,
     a_fmt: int, b_fmt: int, mode: int, model: Real,
@@ -60,16 +50,16 @@ def _paired(
         fill_tile(seconds, b, 0, first, count, b_fmt, model)
         for j in range(whole_vectors(count)):
             i = first + minimum(j, count - 1)
-            _put_row(rows, j, row_like(read_row(a, 0, i), model))
+            put_row(rows, j, row_like(read_row(a, 0, i), model))
             shares[j] = weights[i]
         for j in range(whole_vectors(count)):
             weight = where(
                 (mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[np.uint64(j)]
             )
             figure, other = figure_at(firsts, j), figure_at(seconds, j)
-            _put_row(rows, j, add_gradient(zero_row(model), weight, _row_at(rows, j), a_fmt, figure, other, mode))
+            put_row(rows, j, add_gradient(zero_row(model), weight, row_at(rows, j, 8), a_fmt, figure, other, mode))
         for j in range(count):
-            write_row(out, 0, first + j, _row_at(rows, j))
+            write_row(out, 0, first + j, row_at(rows, j, 8))
 
 
 def iou_gradient(

@@ -80,13 +80,19 @@ def _to_columns(flat: np.ndarray, first: int, count: int, width: int, columns: n
             columns[column, np.uint64(i)] = flat[np.uint64((first + i) * width + column)]
 
 
-def _row_at(columns: np.ndarray, i: int, width: int) -> Row:
-    at, zero = np.uint64(i), like(0.0, columns[0, 0])
+def row_at(columns: np.ndarray, i: int, width: int) -> Row:
+    """Box `i` of an array that has a line for each of its `width` numbers."""
+    at, zero = np.uint64(i), like(0.0, columns[0, 0])  # unsigned, or Numba would look for a negative index
     return (
         columns[0, at], columns[1, at], columns[2, at], columns[3, at], columns[4, at] if width > 4 else zero,
         columns[5, at] if width > 5 else zero, columns[6, at] if width > 6 else zero,
         columns[7, at] if width > 7 else zero,
     )  # fmt: skip
+
+
+def put_row(lines: np.ndarray, i: int, row: Row) -> None:
+    k = np.uint64(i)
+    lines[0, k], lines[1, k], lines[2, k], lines[3, k], lines[4, k], lines[5, k], lines[6, k], lines[7, k] = row
 
 
 def _map_many(
@@ -103,9 +109,8 @@ def _map_many(
         _to_columns(rows[image], first, run, row_width, given)
         _to_columns(anchors[image if len(anchors) > 1 else 0], first, run, anchor_width, bases)
         for i in range(run):
-            k = np.uint64(i)
-            row = formula(_row_at(given, i, row_width), _row_at(bases, i, anchor_width), size, numbers, *options)
-            made[0, k], made[1, k], made[2, k], made[3, k], made[4, k], made[5, k], made[6, k], made[7, k] = row
+            row = formula(row_at(given, i, row_width), row_at(bases, i, anchor_width), size, numbers, *options)
+            put_row(made, i, row)
         for i in range(run):
             for column in range(width):
                 target[np.uint64((first + i) * width + column)] = made[column, np.uint64(i)]
