@@ -4,7 +4,6 @@ This leans on Numba's internals. Where they are not as expected, Numba's own way
 """
 
 import functools
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +15,8 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.core.types.functions import BaseFunction
+
+from boxwise.core.collector import collector_paused
 
 _UNEXPECTED = (AttributeError, TypeError)
 # For closures, `with`, array expressions, Numba's own inlining, and dropping references.
@@ -86,21 +87,6 @@ class _Cache(FunctionCache):
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Compiling makes millions of objects and frees few, so collecting garbage meanwhile is wasted."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            if not gc.get_freeze_count():  # count them as old, or the next collection would go through them all
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()
-
-
-@contextmanager
 def _operators_remembered() -> Iterator[None]:
     """Numba searches all its templates, three times over, for each `+` that it meets."""
     owner: Any = BaseFunction
@@ -126,7 +112,7 @@ def kernel_jit(function: Any, **options: Any) -> Any:
     if compile_ := getattr(kernel, "compile", None):
 
         def compile_quickly(signature: Any) -> Any:
-            with global_compiler_lock, _no_collection():
+            with global_compiler_lock, collector_paused(then_old=True):
                 with suppress(*_UNEXPECTED), _operators_remembered():
                     return compile_(signature)
                 return compile_(signature)

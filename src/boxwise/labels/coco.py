@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.core.collector import collector_paused
 from boxwise.labels.fields import MAX_COORDINATE, clean_name
-from boxwise.labels.files import FileError, collector_paused, parse_json, read_text
+from boxwise.labels.files import FileError, parse_json, read_text
 from boxwise.labels.images import without_extension
 from boxwise.labels.table import Labels, corners, envelopes
 from boxwise.ops.geometry import area as quad_area

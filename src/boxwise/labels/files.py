@@ -1,7 +1,6 @@
 """Read and write users' files. Every failure is a `FileError` that names the file and the cause."""
 
 import contextlib
-import gc
 import json
 import os
 import secrets
@@ -91,18 +90,6 @@ def parse_json(path: Path, text: str) -> Any:
         raise FileError(path, f"not JSON at column {error.colno}: {error.msg}", error.lineno) from None
     except ValueError:
         raise FileError(path, "holds a number with thousands of digits") from None
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """The garbage collector would walk a million new JSON objects again and again, and free none."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def stem(path: Path) -> str:
