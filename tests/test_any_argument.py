@@ -152,6 +152,14 @@ def test_one_bare_list_beside_boxes():
         boxwise.nms([[0, 0, 1, 1]], [], 0.5)
 
 
+def test_a_bare_list_takes_the_same_random_draws():
+    images = np.zeros((40, 1, 1, 1))
+    first, second = (
+        boxwise.random_flip(images, boxes, generator=np.random.default_rng(0)) for boxes in ([], np.zeros((0, 4)))
+    )
+    assert first.which.tolist() == second.which.tolist()
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_a_tangent_is_refused_rather_than_lost(tensors, name):

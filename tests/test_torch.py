@@ -76,6 +76,14 @@ def test_compiles_whole_and_once_for_all_box_counts(name):
     assert counter.frame_count <= 2  # PyTorch first compiles for the very sizes that it sees
 
 
+def test_functions_do_not_share_a_limit_on_compilations():
+    torch.compiler.reset()
+    boxes = inputs(put).anchors
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for function, args in (boxwise.area, [boxes]), (boxwise.iou, [boxes, boxes]):
+            assert_same(torch.compile(function, fullgraph=True, backend="eager")(*args), function(*args))
+
+
 class SecondStage(torch.nn.Module):
     """After NMS, the number of boxes depends on their values."""
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from boxwise.core.arrays import Array, Kind, as_arrays, as_stored
 from boxwise.core.checks import choice, flag, real
-from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
+from boxwise.core.public import public
 from boxwise.formulas.angles import ANY_ANGLE, RULES
 from boxwise.formulas.coding import CODERS, MIDPOINT
 from boxwise.ops.rows import map_with_anchors

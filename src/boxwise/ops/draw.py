@@ -17,9 +17,9 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import flag, real, whole
-from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, as_planes, boxes_an_image, check_out, in_plane_order, is_channels_last
+from boxwise.core.public import public
 from boxwise.formulas.draw import NORMALIZED, PIXELS
 from boxwise.formulas.ink import BFLOAT16, FLOAT, FLOAT16, INTEGER
 from boxwise.ops.captions import label_texts, write_labels

@@ -21,9 +21,9 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import choice, flag, real
-from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
+from boxwise.core.public import public
 from boxwise.core.sizes import image_sizes, listed_sizes, traceable
 from boxwise.formulas.flip import DIRECTIONS
 from boxwise.ops.dispatch import call

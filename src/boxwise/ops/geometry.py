@@ -4,8 +4,8 @@ from typing import Any
 
 from boxwise.core.arrays import Kind, as_array, as_stored
 from boxwise.core.checks import choice
-from boxwise.core.foreign import public
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, QUAD, WIDTHS, format_of
+from boxwise.core.public import public
 from boxwise.formulas.angles import RULES
 from boxwise.ops.rows import map_boxes
 

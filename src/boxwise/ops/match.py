@@ -4,8 +4,8 @@ from typing import Generic, NamedTuple
 
 from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
 from boxwise.core.checks import real
-from boxwise.core.foreign import public
 from boxwise.core.formats import Formats
+from boxwise.core.public import public
 from boxwise.ops.dispatch import call
 from boxwise.ops.overlap import pairing
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
 from boxwise.core.checks import choice, flag, positive
-from boxwise.core.foreign import public
 from boxwise.core.formats import Formats, format_of, split_formats
+from boxwise.core.public import public
 from boxwise.formulas.overlap import MODES
 from boxwise.formulas.shapes import PAIRINGS, SOLIDS
 from boxwise.ops.dispatch import call

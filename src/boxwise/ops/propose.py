@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple
 
 from boxwise.core.arrays import Array, Kind, as_arrays, dense, detached, namespace, take_along, working_dtype
 from boxwise.core.checks import choice, real, whole
-from boxwise.core.foreign import public
 from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
+from boxwise.core.public import public
 from boxwise.core.sizes import image_sizes as checked_sizes
 from boxwise.ops.coding import decode
 from boxwise.ops.dispatch import call

@@ -5,9 +5,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, overloa
 
 from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
 from boxwise.core.checks import choice, flag, positive, whole
-from boxwise.core.foreign import public
 from boxwise.core.formats import QUAD, format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, from_planes, is_channels_last
+from boxwise.core.public import public
 from boxwise.core.strides import is_interleaved
 from boxwise.devices import runs_on_gpu
 from boxwise.formulas import roi

@@ -17,9 +17,9 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real, whole
-from boxwise.core.foreign import public
 from boxwise.core.formats import format_of
 from boxwise.core.memory import LARGE, require
+from boxwise.core.public import public
 from boxwise.formulas.shapes import PAIRINGS
 from boxwise.formulas.suppress import METHODS
 from boxwise.ops.dispatch import call

@@ -7,6 +7,7 @@ import numpy as np
 from boxwise.core.formats import CODES, WIDTHS, split_formats
 
 _FIRST, _SECOND = ("boxes", "a", "pred", "deltas"), ("b", "target", "truths")
+BARE_ARGUMENTS = (*_FIRST, *_SECOND, "anchors")
 
 
 def is_bare(value: Any) -> bool:
