@@ -8,5 +8,5 @@ A formula is plain Python on scalars and tuples, limited to what Numba and Trito
 - Float literals take the precision of their operand. Write `2.0`, since `2` would widen float32.
 - A constant that float32 cannot hold, such as π, meets only `wide` values, or goes through `like`.
 - `minimum` and `maximum` may return either operand when one is NaN.
-- Parameters are annotated with bare names, because Triton evaluates them.
+- Triton evaluates annotations: parameters get bare names, and local variables type comments.
 """

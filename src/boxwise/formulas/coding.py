@@ -15,14 +15,10 @@ from boxwise.formulas.boxes import (
 )
 from boxwise.formulas.geometry import Numbers, Size, clip
 from boxwise.formulas.primitives import Option, Real, arctan2, divide, exp, like, log, maximum, where
+from boxwise.formulas.rounding import at_most
 
 IMAGE, LOCAL, MIDPOINT = range(3)
 CODERS = {"image": IMAGE, "local": LOCAL, "midpoint": MIDPOINT}
-
-
-def at_most(value: Real, limit: Real) -> Real:
-    """The smaller of the two; NaN stays NaN."""
-    return where(value > limit, limit, value)
 
 
 def turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule: Option) -> Frame:

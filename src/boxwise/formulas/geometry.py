@@ -23,6 +23,7 @@ from boxwise.formulas.boxes import (
     wide_row,
 )
 from boxwise.formulas.primitives import Option, Real, absolute, arctan2, divide, like, where, wide
+from boxwise.formulas.rounding import at_most
 
 Size = Any
 """An image's height and width."""
@@ -101,7 +102,7 @@ def area(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, fmt: Option) ->
 
 def confine(value: Real, limit: Real) -> Real:
     """Clamp into [0, limit]; NaN stays NaN."""
-    return where(value < 0.0, 0.0, where(value > limit, limit, value))
+    return where(value < 0.0, 0.0, at_most(value, limit))
 
 
 def confine_span(centre: Real, span: Real, limit: Real) -> tuple[Real, Real]:

@@ -11,7 +11,7 @@ from typing import Any
 from boxwise.core.formats import OBB
 from boxwise.formulas.boxes import INFINITY, Extent, Row, extent_of, frame_of, half_reach, heading
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, floor, like, maximum, minimum, where, wide
-from boxwise.formulas.rounding import ceil, clamp
+from boxwise.formulas.rounding import ceil, clamp, quick_clamp
 
 # Rules of sampling. The last two are RoIAlign's, whose positions have the pixel centres at whole numbers.
 NEAREST_BORDER, NEAREST_ZERO, BILINEAR_BORDER, BILINEAR_ZERO, ALIGNED, UNALIGNED = range(6)
@@ -107,9 +107,9 @@ def taps(at: Real, size: Real, rule: Option, model: Real) -> Taps:
     else:
         near = at
     if rule == BILINEAR_ZERO:
-        near = minimum(maximum(near, -1.0), size)
+        near = quick_clamp(near, -1.0, size)
     else:
-        near = minimum(maximum(near, 0.0), size - 1.0)
+        near = quick_clamp(near, 0.0, size - 1.0)
     pixel = floor(near)
     second = like(near - pixel, model)
     first = 1.0 - second

@@ -1,11 +1,21 @@
 """Bring a number into a range, or to a whole number."""
 
-from boxwise.formulas.primitives import Real, floor, minimum, where
+from boxwise.formulas.primitives import Real, floor, maximum, minimum, where
 
 
 def clamp(a: Real, low: Real, high: Real) -> Real:
     """`a` brought into [low, high]. NaN becomes `low`."""
     return where(a > low, minimum(a, high), low)
+
+
+def quick_clamp(a: Real, low: Real, high: Real) -> Real:
+    """`clamp` in fewer instructions, where it does not matter what NaN becomes."""
+    return minimum(maximum(a, low), high)
+
+
+def at_most(a: Real, limit: Real) -> Real:
+    """The smaller of the two. NaN stays NaN."""
+    return where(a > limit, limit, a)
 
 
 def ceil(a: Real) -> Real:

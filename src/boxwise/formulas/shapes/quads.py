@@ -24,6 +24,7 @@ from boxwise.formulas.boxes import (
     untangled,
 )
 from boxwise.formulas.primitives import Flag, Option, Real, absolute, divide, fma, like, maximum, minimum, where
+from boxwise.formulas.rounding import quick_clamp
 from boxwise.formulas.shape import Figure, Pulls, Triple
 from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign
 
@@ -135,7 +136,7 @@ def crossing(u0: Real, t0: Real, u1: Real, t1: Real) -> tuple[Real, Real]:
 
     Returns ∫ (1 − t) dt and ∫ t dt over the part of [0, 1] past that point, signed likewise.
     """
-    t = minimum(maximum(t0 + (t1 - t0) * over(u0, u0 - u1), 0.0), 1.0)
+    t = quick_clamp(t0 + (t1 - t0) * over(u0, u0 - u1), 0.0, 1.0)
     half = 0.25 * (sign(u0) - sign(u1))
     return half * (1.0 - t) * (1.0 - t), half * (1.0 - t * t)
 

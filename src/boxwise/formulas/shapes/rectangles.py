@@ -20,6 +20,7 @@ from boxwise.formulas.primitives import (
     saturate,
     where,
 )
+from boxwise.formulas.rounding import quick_clamp
 from boxwise.formulas.shape import Figure, Pulls, Triple
 from boxwise.formulas.slopes import aspect_slopes, over, pull_frame, sign, within
 
@@ -38,10 +39,6 @@ def read(row: Row, fmt: Option) -> Figure:
 
 def size(figure: Figure) -> Real:
     return 4.0 * (figure[2] * figure[3])
-
-
-def clamp(value: Real, low: Real, high: Real) -> Real:
-    return minimum(maximum(value, low), high)
 
 
 def turn(a: Figure, b: Figure) -> tuple[Real, Real]:
@@ -68,7 +65,7 @@ def bulge(x: Real, y: Real, per_dx: Real, per_dy: Real, box: Extent) -> Real:
 
 
 def clamped_span(half: Real, low: Real, high: Real) -> Real:
-    return clamp(half, low, high) - clamp(negated(half), low, high)
+    return quick_clamp(half, low, high) - quick_clamp(negated(half), low, high)
 
 
 def shared(a: Figure, b: Figure) -> Real:
@@ -131,8 +128,8 @@ def sides(figure: Figure) -> tuple[Real, Real]:
 def slab(at: Real, speed: Real, half: Real, low: Real, high: Real) -> tuple[Real, Real, Real]:
     """The range of |t| ≤ half in which at + t · speed lies in [low, high], and how much that counts."""
     first, last, still = over(low - at, speed), over(high - at, speed), speed == 0.0
-    start = where(still, -half, clamp(minimum(first, last), -half, half))
-    stop = where(still, half, clamp(maximum(first, last), -half, half))
+    start = where(still, -half, quick_clamp(minimum(first, last), -half, half))
+    stop = where(still, half, quick_clamp(maximum(first, last), -half, half))
     return start, stop, where(still, within(at, low, high), 1.0)
 
 
