@@ -2,26 +2,19 @@
 
 import triton.language as tl
 
-from boxwise.formulas.draw import STROKE_FIELDS, Stroke, Window, between_ends, crossing, in_order, reach_of, run_at
+from boxwise.formulas.draw import STROKE_FIELDS, Window, between_ends, crossing, in_order, reach_of, run_at
 from boxwise.formulas.ink import Color, blended
 from boxwise.formulas.primitives import like
-from boxwise.gpu.compiler import Block, Float, Pointer
+from boxwise.gpu.compiler import Float, Pointer
 from boxwise.gpu.draw_table import INK, WINDOW, X, Y
+from boxwise.gpu.rows import read_fields
 
 _LANES = 32
 _FILL_ROWS, _FILL_STEPS = 4, 2
 
 
 def window_of(record: Pointer) -> Window:
-    at = record + WINDOW
-    return tl.load(at), tl.load(at + 1), tl.load(at + 2), tl.load(at + 3)
-
-
-def _stroke_of(record: Pointer, side: Block) -> Stroke:
-    stroke = ()  # type: Stroke
-    for field in tl.static_range(STROKE_FIELDS):
-        stroke += (tl.load(record + 4 * field + side),)
-    return stroke
+    return read_fields(record + WINDOW, 1, 4)
 
 
 def paint_interior(
@@ -61,7 +54,7 @@ def paint_outline(
 ) -> None:
     """Walk the four strokes of a box side by side, a quarter of the lanes each. To CLAIM is to keep the greater."""
     lane = tl.arange(0, _LANES)
-    stroke = _stroke_of(record, lane // (_LANES // 4))
+    stroke = read_fields(record + lane // (_LANES // 4), 4, STROKE_FIELDS)
     first, low, last, high = reach_of(stroke, window)
     touches = (low < high) & (first < last)
     length = tl.max(tl.where(touches, last - first, 0.0).to(tl.int32))

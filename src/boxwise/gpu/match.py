@@ -17,7 +17,7 @@ from boxwise.gpu.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.table import figure_at, read_figure, tabulate
 from boxwise.gpu.tree import Arguments, build, search
-from boxwise.gpu.warp import WORD, as_word, near_rows, picked
+from boxwise.gpu.warp import WORD, as_words, last_first, near_rows, picked
 
 
 def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
@@ -71,8 +71,7 @@ def _match(
     """Each thread of one warp owns an anchor. With no `matches` this only raises `tops`, each truth's best IoU."""
     per_image = tl.cdiv(total, WORD).to(tl.int32)
     image = (tl.program_id(0) // per_image).to(tl.int64)
-    # A pyramid's last anchors are its largest. They meet most truths, and so must not start last.
-    i = (per_image - 1 - tl.program_id(0) % per_image).to(tl.int64) * WORD + tl.arange(0, WORD)
+    i = last_first(tl.program_id(0), per_image) * WORD + tl.arange(0, WORD)
     anchor = read_figure(anchors, image * anchors_an_image + i, i < total, FMT, WIDTH, WIDE)
     own_best = (0.0 * shape.size(anchor)).to(anchors.dtype.element_ty)
     winner, promoted = tl.full((WORD,), BACKGROUND, tl.int64), tl.zeros((WORD,), tl.int1)
@@ -87,7 +86,7 @@ def _match(
             usable &= tl.load(valid + place + k, k < depth, 0) != 0
         if tops is not None:
             own_tops = tl.load(tops + place + k, k < depth, 0.0)
-        usable_bits = as_word(usable)
+        usable_bits = as_words(usable, 0)
         fallback = tl.where((fallback < 0) & (usable_bits != 0), first + lowest_bit(usable_bits), fallback)
         bits = tl.where(shape.size(anchor) > 0.0, near_rows(envelope, shape.envelope(anchor), depth) & usable_bits, 0)
         for _ in range(tl.max(count_bits(bits))):

@@ -13,7 +13,7 @@ from boxwise.formulas.shapes import SHAPES, UPRIGHT
 from boxwise.gpu.compiler import Int, Int32, Pointer, blocks, compiled
 from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.table import read_figure
-from boxwise.gpu.warp import WORD, near_rows, picked
+from boxwise.gpu.warp import WORD, last_first, near_rows, picked
 
 _PAIRS = 128
 _PROGRAMS = 2048  # a small matrix is cut into shallow tiles, so as to have this many
@@ -28,9 +28,8 @@ def _matrix(
     """One warp has a tile of at most WORD rows. A thread owns columns, and visits only the rows near them."""
     across, down = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
     strip, first = tl.program_id(0) // down, (tl.program_id(0) % down).to(tl.int64) * depth
-    # A pyramid's last anchors are its largest. They meet most rows, and so must not start last.
     image = (strip // across).to(tl.int64)
-    j = (across - 1 - strip % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
+    j = last_first(strip, across) * COLUMNS + tl.arange(0, COLUMNS)
     depth, i, mine = tl.minimum(rows - first, depth).to(tl.int32), tl.arange(0, WORD), j < columns
     row = read_figure(a, image * rows + first + i, i < depth, A_FMT, A_WIDTH, WIDE)
     column = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)

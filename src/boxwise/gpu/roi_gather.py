@@ -16,6 +16,7 @@ from boxwise.formulas.roi import Grid, Span, Taps
 from boxwise.gpu.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.gpu.roi_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.gpu.roi_plan import Rois, of_level, plan_of, zero_for
+from boxwise.gpu.rows import read_fields
 
 _BOXES = 128  # tested against a tile at once
 _MANY = 6  # of them near the tile repay a closer test of all
@@ -57,13 +58,6 @@ def _tabulate(
         tl.store(table + 4 * pitch + k * _PLAN + field, grid[field])
 
 
-def _fields(first: Block, pitch: Int, COUNT: tl.constexpr) -> Block:
-    values: Block = (tl.load(first),)
-    for field in tl.static_range(1, COUNT):
-        values += (tl.load(first + field * pitch),)
-    return values
-
-
 def _blocks_of(owner: Int32, ranges: Pointer, count: Int32) -> tuple[Int32, Int32]:
     """The first of the blocks of boxes that may hold an owner's, and the last."""
     first, last = count, count * 0 - 1
@@ -78,8 +72,8 @@ def _blocks_of(owner: Int32, ranges: Pointer, count: Int32) -> tuple[Int32, Int3
 
 
 def _samples_in(plan: Pointer, window: Extent) -> tuple[Grid, Span]:
-    grid = _fields(plan, 1, roi.GRID_FIELDS)
-    return grid, roi.narrowed(_fields(plan + roi.GRID_FIELDS, 1, 4), grid, window)
+    grid = read_fields(plan, 1, roi.GRID_FIELDS)
+    return grid, roi.narrowed(read_fields(plan + roi.GRID_FIELDS, 1, 4), grid, window)
 
 
 def _reaching(plans: Pointer, window: Extent) -> Block:
@@ -184,7 +178,7 @@ def _gather(
         while (block <= last) & (work <= budget):
             first = block.to(tl.int64) * _BOXES
             near = (tl.load(ledger + first + lane) == owner) & ((lane ^ job) & (parts - 1) == 0)
-            near &= ~apart(_fields(table + first + lane, pitch, 4), window)
+            near &= ~apart(read_fields(table + first + lane, pitch, 4), window)
             if tl.sum(near.to(tl.int32)) > _MANY:
                 near &= _reaching(table + 4 * pitch + first * _PLAN, window)
             hit = tl.min(tl.where(near, lane, _BOXES))

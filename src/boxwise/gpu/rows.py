@@ -12,6 +12,14 @@ from boxwise.gpu.compiler import Block, Float, Floats, Int, Pointer, blocks, com
 _ROWS = 128
 
 
+def read_fields(first: Pointer, pitch: Int, COUNT: tl.constexpr) -> Block:
+    """A tuple of COUNT numbers or blocks that lie `pitch` apart."""
+    values = (tl.load(first),)  # type: Block
+    for field in tl.static_range(1, COUNT):
+        values += (tl.load(first + field * pitch),)
+    return values
+
+
 def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
     """Boxes `i` of a contiguous array with WIDTH columns; zeros where `mask` is false."""
     box = boxes + i * WIDTH

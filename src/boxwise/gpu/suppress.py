@@ -22,7 +22,7 @@ from boxwise.gpu.primitives import count_bits, lowest_bit
 from boxwise.gpu.ranking import ranked
 from boxwise.gpu.table import envelope_at, figure_at
 from boxwise.gpu.tree import Arguments, build, search
-from boxwise.gpu.warp import WORD, meet
+from boxwise.gpu.warp import WORD, as_words, meet
 
 _COMPARED = 32  # one warp, so that threads wait only for their neighbours
 _CHUNK = 2048
@@ -33,16 +33,11 @@ _SEARCHERS = 8192  # warps that search for a chunk's kept boxes
 _SHARES = 32  # the most that search for one box, which may be huge
 
 
-def _pack(flags: Block) -> Block:
-    """(WORD, N) flags to N words."""
-    return tl.sum(tl.where(flags, (1 << tl.arange(0, WORD))[:, None], 0), 0)
-
-
 def _pack_near(others: Extent, envelope: Extent) -> Block:
     """For each of a block of envelopes, a word with a bit for each of WORD others that meets it."""
     down = others[0][:, None], others[1][:, None], others[2][:, None], others[3][:, None]
     across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
-    return _pack(meet(down, across))
+    return as_words(meet(down, across), 0)
 
 
 def _compare(
@@ -70,7 +65,7 @@ def _compare(
             bits = _pack_near(envelope_at(table, pitch, others, k < end), envelope)
             if groups is not None:
                 own_group = tl.load(groups + image * count + rank, alive, 0)
-                bits &= _pack(tl.load(groups + image * count + others, k < end, 0)[:, None] == own_group[None, :])
+                bits &= as_words(tl.load(groups + image * count + others, k < end, 0)[:, None] == own_group[None, :], 0)
             better = tl.minimum(tl.maximum(tl.where(against_kept, end, tl.minimum(rank, end)) - word, 0), WORD)
             bits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0)
             hits = tl.zeros((_COMPARED,), tl.int32)
@@ -109,10 +104,10 @@ def _settle(
         rivals = tl.where(first + own_word * WORD <= column[None, :], rivals, 0)  # the rest was never written
 
         # Each round fixes at least one more box, and most often all that are left.
-        keep, bits, changed = free, _as_words(free), tl.full((), 1, tl.int32)
+        keep, bits, changed = free, _step_words(free), tl.full((), 1, tl.int32)
         while changed != 0:
             keep = free & (tl.max((rivals & bits[:, None] != 0).to(tl.int32), 0) == 0)
-            previous, bits = bits, _as_words(keep)
+            previous, bits = bits, _step_words(keep)
             changed = tl.max((previous != bits).to(tl.int32))
         tl.store(kept_bits + first // WORD + tl.arange(0, _STEP // WORD), bits)
         position = so_far + tl.cumsum(keep.to(tl.int32), 0) - 1
@@ -127,8 +122,8 @@ def _settle(
         tl.store(kept + place, -1, place < padded_to)
 
 
-def _as_words(flags: Block) -> Block:
-    return tl.sum(tl.reshape(flags.to(tl.int32) << (tl.arange(0, _STEP) % WORD), (_STEP // WORD, WORD)), 1)
+def _step_words(flags: Block) -> Block:
+    return as_words(tl.reshape(flags, (_STEP // WORD, WORD)), 1)
 
 
 def _suppress_leaf(ranks: Block, near: Block, total: Int, arguments: Arguments) -> Int:

@@ -12,7 +12,7 @@ from boxwise.formulas.overlap import apart
 from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
 from boxwise.gpu.primitives import lowest_bit
 from boxwise.gpu.table import envelope_at
-from boxwise.gpu.warp import WORD, as_word
+from boxwise.gpu.warp import WORD, as_words
 
 Tree = Any
 """The envelopes in their order, those of each WORD of them (leaves), those of each WORD of leaves, and that order."""
@@ -62,7 +62,7 @@ def build(table: Tensor) -> Tree:
 def _near(envelope: Extent, level: Pointer, count: Int, first: Int, step: Int) -> Block:
     """A bit for each of WORD columns, `step` apart, that meets one envelope."""
     j = first + step * tl.arange(0, WORD)
-    return as_word((j < count) & ~apart(envelope_at(level, count, j, j < count), envelope))
+    return as_words((j < count) & ~apart(envelope_at(level, count, j, j < count), envelope), 0)
 
 
 def search(
@@ -86,6 +86,6 @@ def search(
                 near_leaves &= near_leaves - 1
                 columns = tl.load(order + j, j < count, 0)
                 near = (j < count) & ~apart(envelope_at(envelopes, count, j, j < count), envelope)
-                if as_word(near) != 0:
+                if as_words(near, 0) != 0:
                     total = visit(columns, near, total, arguments)
     return total

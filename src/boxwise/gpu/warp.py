@@ -13,9 +13,17 @@ WORD = 32
 _TESTED = 8  # rows whose envelopes are tested in one go
 
 
-def as_word(flags: Block) -> Block:
-    """WORD flags to one word."""
-    return tl.sum(tl.where(flags, 1 << tl.arange(0, WORD), 0))
+def last_first(place: Int32, strips: Int32) -> Block:
+    """The strip of anchors to take. A pyramid's last ones are its largest: they meet most boxes, and so start first."""
+    return (strips - 1 - place % strips).to(tl.int64)
+
+
+def as_words(flags: Block, AXIS: tl.constexpr) -> Block:
+    """Pack the WORD flags along one axis of a block, which has at most two, into a word."""
+    bits = 1 << tl.arange(0, WORD)
+    if len(flags.shape) == 2:
+        bits = tl.expand_dims(bits, 1 - AXIS)
+    return tl.sum(tl.where(flags, bits, 0), AXIS)
 
 
 def meet(a: Extent, b: Extent) -> Block:
