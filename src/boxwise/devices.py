@@ -47,6 +47,11 @@ def launcher(side: str, name: str) -> Callable[..., Any]:
         ) from error
 
 
+def operator_of(name: str) -> Any:
+    """Return the operator of "family.function", which goes through PyTorch's dispatcher."""
+    return getattr(sys.modules["torch"].ops.boxwise, name.split(".")[1])
+
+
 def run_on_tensors(name: str, *args: Any) -> Any:
     """Run "family.function" on the device of the first argument. Results are new tensors, or None."""
     first = args[0][0] if type(args[0]) is list else args[0]

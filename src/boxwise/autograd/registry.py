@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from boxwise.devices import is_plain, run_on_tensors
+from boxwise.devices import is_plain, operator_of, run_on_tensors
 
 
 def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
@@ -44,7 +44,7 @@ def differentiable(
     That skips the dispatcher, which takes several times as long as a small kernel. The first input may be a list.
     """
     registered.register_autograd(backward, setup_context=keep)
-    schema = getattr(torch.ops.boxwise, name.split(".")[1]).default._schema
+    schema = operator_of(name).default._schema
     count, listed = len(schema.arguments), isinstance(schema.arguments[0].type, torch.ListType)
 
     # Autograd sees no tensor inside a list. Its items go last, so that the other inputs keep their places.
@@ -67,7 +67,7 @@ def in_backward(name: str, gradient: torch.Tensor, *args: Any) -> Any:
     """Run the backward kernel "family.function": through the dispatcher only if it is traced or differentiated."""
     if is_plain(gradient) and not torch.is_grad_enabled():
         return run_on_tensors(name, gradient, *args)
-    return getattr(torch.ops.boxwise, name.split(".")[1])(gradient, *args)
+    return operator_of(name)(gradient, *args)
 
 
 def refuse_gradient(registered: Any, message: str) -> None:

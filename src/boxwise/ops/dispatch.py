@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.arrays import is_tensor
-from boxwise.devices import is_plain, launcher, run_on_tensors
+from boxwise.devices import is_plain, launcher, operator_of, run_on_tensors
 
 
 @functools.cache
@@ -41,9 +41,11 @@ def call(name: str, *args: Any) -> Any:
 
         if not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0:
             _refuse_tangents(torch.autograd.forward_ad, args)
-        return getattr(torch.ops.boxwise, name.split(".")[1])(*args)
+        return operator_of(name)(*args)
     if torch.autograd.forward_ad._current_level >= 0:
         _refuse_tangents(torch.autograd.forward_ad, args)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
         return _with_gradient(name)(*args)
-    return launcher("gpu", name)(*args) if first.is_cuda else run_on_tensors(name, *args)
+    if first.is_cuda:  # as `run_on_tensors` would, but two calls sooner
+        return launcher("gpu", name)(*args)
+    return run_on_tensors(name, *args)
