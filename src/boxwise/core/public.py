@@ -30,7 +30,6 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         box_places = tuple((place, name) for place, name in enumerate(names) if name in BARE_ARGUMENTS)
 
-        @functools.wraps(function)
         def adapted(*args: P.args, **options: P.kwargs) -> R:
             value: Any
             tensor = getattr(sys.modules.get("torch"), "Tensor", None)
@@ -45,7 +44,7 @@ def public(returns: str | None = None) -> Callable[[Callable[P, R]], Callable[P,
 
         # `torch.compile` limits the compilations of a code object, so each function needs its own.
         adapted.__code__ = adapted.__code__.replace(co_name=function.__name__)
-        return adapted
+        return functools.wraps(function)(adapted)
 
     return decorate
 

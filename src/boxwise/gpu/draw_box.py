@@ -28,7 +28,7 @@ def paint_interior(
     xs, ys = record + X, record + Y
     while top < bottom:
         y = top + (lane // ACROSS).to(tl.float64)
-        ends = ()  # type: Block
+        ends = ()  # type: tuple
         for side in tl.static_range(4):
             after = (side + 1) % 4
             end = crossing(tl.load(xs + side), tl.load(ys + side), tl.load(xs + after), tl.load(ys + after), y)
@@ -36,7 +36,7 @@ def paint_interior(
         a, b, c, d = in_order(ends[0], ends[1], ends[2], ends[3])
         row, x = image + y.to(tl.int64) * steps[1] + left.to(tl.int64) * steps[2], a + lane % ACROSS
         for _ in range(0, tl.max(tl.where(c < d, d, b) - a), ACROSS * _FILL_STEPS):
-            old = ()  # type: Block
+            old = ()  # type: tuple
             for _step in tl.static_range(_FILL_STEPS):
                 mask = (x < b) | ((x >= c) & (x < d))
                 for channel in tl.static_range(CHANNELS):
