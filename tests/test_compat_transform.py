@@ -78,6 +78,12 @@ def test_image_sizes_round_half_up_and_rois_come_in_any_order(backend):
     assert backend.run(caffe2.bbox_transform, *inputs, legacy_plus_one=False)[0][1].tolist() == [0, 0, 10, 6]
 
 
+def test_android_moves_a_rotated_box_to_minus_one_in_an_image_of_no_pixels(backend):
+    inputs = np.float32([[4, 3, 5, 3, 0]]), np.zeros((1, 5), np.float32), np.float32([[9, 0, 1]])
+    boxes, _ = backend.run(nnapi.rotated_bbox_transform, *inputs, ONES, False, False, 0, 0, 1)
+    assert boxes.tolist() == [[-1, 3, 1, 3, 0]]
+
+
 def test_no_rois(backend):
     inputs = np.zeros((0, 5), np.float32), np.zeros((0, 8), np.float32), IMAGE
     boxes, counts = backend.run(nnapi.axis_aligned_bbox_transform, *inputs, ONES, True)

@@ -1,9 +1,9 @@
-"""Arguments that torchvision, mmcv and detectron2 spell alike."""
+"""Arguments that several of the originals spell alike."""
 
 from typing import Any
 
-from boxwise import roi_align
-from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, working_dtype
+import boxwise
+from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, namespace, working_dtype
 from boxwise.core.checks import real
 
 
@@ -17,12 +17,24 @@ def rows(name: str, value: Any, width: int) -> Array:
     return array
 
 
-def categories(name: str, value: Any, boxes: Array) -> Array:
-    """Return one int64 group a box. The originals take any type, and callers often slice theirs from a float table."""
+def grown(boxes: Array, amount: int) -> Array:
+    """Add `amount` to columns 2 and 3: the far corner of upright boxes, or the sides of rotated ones."""
+    if not amount:
+        return boxes
+    return namespace(boxes).concatenate([boxes[..., :2], boxes[..., 2:4] + amount, boxes[..., 4:]], -1)
+
+
+def one_each(name: str, value: Any, boxes: Array) -> Array:
+    """Return the argument `name` as an array of one number a box."""
     array = as_array(name, value)
     if array.shape != boxes.shape[:1]:
         raise ValueError(f"{name} must have shape {tuple(boxes.shape[:1])}, one for each box, got {tuple(array.shape)}")
-    return cast(detached(array), "int64")
+    return array
+
+
+def categories(name: str, value: Any, boxes: Array) -> Array:
+    """Return one int64 group a box. The originals take any type, and callers often slice theirs from a float table."""
+    return cast(detached(one_each(name, value, boxes)), "int64")
 
 
 def split_rois(name: str, rois: Any, width: int, maps: Array) -> tuple[Array, Array]:
@@ -35,7 +47,9 @@ def split_rois(name: str, rois: Any, width: int, maps: Array) -> tuple[Array, Ar
 def pooled(maps: Any, boxes: Array, index: Array, output_size: Any, sampling_ratio: Any, **options: Any) -> Array:
     """`roi_align` where any ratio below 1 is adaptive, and the result is contiguous, so that callers may `view` it."""
     ratio = sampling_ratio if real("sampling_ratio", sampling_ratio) > 0 else 0
-    result = roi_align(maps, boxes, index, output_size, sampling_ratio=ratio, layout="channels_first", **options)
+    result = boxwise.roi_align(
+        maps, boxes, index, output_size, sampling_ratio=ratio, layout="channels_first", **options
+    )
     return result.contiguous() if hasattr(result, "contiguous") else result
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import boxwise
+from boxwise.compat._common import grown
 from boxwise.core.arrays import Array, cast, dense, namespace, on_host, required_arrays, working_dtype
 from boxwise.core.checks import real
 
@@ -17,6 +18,7 @@ class Rules(NamedTuple):
     bounds: tuple[float, float] | None = None
     clip_angle: float = -1.0
     android: bool = False
+    """Wrap angles all the way, clip below `clip_angle` but not at it, and let a clamp's upper end win."""
 
 
 def angle_bounds(on: bool, low: float, high: float) -> tuple[float, float] | None:
@@ -26,13 +28,6 @@ def angle_bounds(on: bool, low: float, high: float) -> tuple[float, float] | Non
     if not (0 < high - low < math.inf and (high - low) % 180 == 0):
         raise ValueError(f"the angle bounds must lie a positive multiple of 180 apart, got {low:g} and {high:g}")
     return low, high
-
-
-def grown(boxes: Array, amount: int) -> Array:
-    """Add `amount` to columns 2 and 3: the far corner of upright boxes, or the sides of rotated ones."""
-    if not amount:
-        return boxes
-    return namespace(boxes).concatenate([boxes[..., :2], boxes[..., 2:4] + amount, boxes[..., 4:]], -1)
 
 
 def _with_angle(boxes: Array, angle: Array) -> Array:
@@ -59,14 +54,18 @@ def decoded(boxes: Array, deltas: Array, weights: Sequence[float], rules: Rules)
 
 def clipped(boxes: Array, sizes: Array, rules: Rules) -> Array:
     """Clip (B, N, D) boxes to (B, 2) image sizes."""
-    xp = namespace(boxes)
+    xp, turned = namespace(boxes), boxes.shape[-1] == 5
     limits = xp.nan_to_num(sizes - rules.extra)
-    if boxes.shape[-1] == 4:
+    if turned:
+        inside = grown(boxwise.clip(grown(boxes[..., :4], -rules.extra), limits.clip(min=0), fmt="cxcywh"), rules.extra)
+    else:
         inside = boxwise.clip(boxes, limits.clip(min=0))
-        # In an image of no pixels, Android clamps to -1.
-        return inside + xp.tile(xp.flip(limits.clip(max=0), (1,)), (1, 2))[:, None] if rules.android else inside
+    if rules.android:  # in an image of no pixels it clamps to -1
+        shift = xp.flip(limits.clip(max=0), (1,))
+        inside = inside + xp.concatenate([shift, 0 * shift if turned else shift], 1)[:, None]
+    if not turned:
+        return inside
     angle = boxes[..., 4:]
-    inside = grown(boxwise.clip(grown(boxes[..., :4], -rules.extra), limits.clip(min=0), fmt="cxcywh"), rules.extra)
     upright = abs(angle) < rules.clip_angle if rules.android else abs(angle) <= rules.clip_angle
     return _with_angle(xp.where(upright, inside, boxes[..., :4]), angle)
 

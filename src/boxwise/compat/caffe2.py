@@ -3,16 +3,20 @@
 Upright boxes are x1, y1, x2, y2. Rotated ones are cx, cy, w, h and degrees, counter-clockwise on screen.
 """
 
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import boxwise
 from boxwise.compat import _transform
+from boxwise.compat._common import grown
 from boxwise.core.arrays import (
     Array,
-    as_arrays,
+    as_array,
     beside,
     cast,
     dense,
@@ -60,7 +64,7 @@ def _limit(name: str, value: int) -> int | None:
 
 
 def _for_overlap(boxes: Array, plus_one: bool) -> tuple[Array, str]:
-    return (_transform.grown(boxes, int(bool(plus_one))), "xyxy") if boxes.shape[-1] == 4 else (boxes, "obb_deg_ccw")
+    return (grown(boxes, int(bool(plus_one))), "xyxy") if boxes.shape[-1] == 4 else (boxes, "obb_deg_ccw")
 
 
 def bbox_transform(
@@ -90,30 +94,19 @@ def generate_proposals(
     arrays = required_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
     scores, bbox_deltas, im_info, anchors = map(detached, arrays)
     _transform.check_im_info(im_info)
-    if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
-        raise ValueError(f"anchors must have shape (A, 4) or (A, 5), got {tuple(anchors.shape)}")
-    (kinds, width), batch = anchors.shape, len(im_info)
-    if scores.ndim != 4 or scores.shape[:2] != (batch, kinds):
-        raise ValueError(f"scores must have shape ({batch}, {kinds}, H, W), got {tuple(scores.shape)}")
-    rows, columns = scores.shape[2:]
-    if bbox_deltas.shape != (shape := (batch, kinds * width, rows, columns)):
-        raise ValueError(f"bbox_deltas must have shape {shape}, got {tuple(bbox_deltas.shape)}")
+    _check_maps(scores, bbox_deltas, anchors, len(im_info))
     rules = _rules(legacy_plus_one, angle_bound_on, angle_bound_lo, angle_bound_hi, clip_angle_thresh)
-    xp, dtype, cells = namespace(scores), working_dtype(bbox_deltas, anchors), rows * columns
+    xp, dtype, total = namespace(scores), working_dtype(bbox_deltas, anchors), math.prod(scores.shape[1:])
     stride, im_info = 1 / positive("spatial_scale", spatial_scale), dense(im_info, dtype)
 
-    scores, total = dense(scores, working_dtype(scores)).reshape(batch, kinds * cells), kinds * cells
+    scores = dense(scores, working_dtype(scores)).reshape(len(scores), total)
     chosen, _ = call("propose.best_of_levels", scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
-    kind, cell = chosen // max(cells, 1), chosen % max(cells, 1)
-    x, y = cast(cell % max(columns, 1), dtype) * stride, cast(cell // max(columns, 1), dtype) * stride
-    shift = xp.stack([x, y, x, y] if width == 4 else [x, y, 0 * x, 0 * x, 0 * x], -1)
-    images = xp.arange(batch, device=scores.device)[:, None]
-    deltas = bbox_deltas.reshape(batch, kinds, width, cells)[images, kind, :, cell]
-    boxes = _transform.decoded(dense(anchors, dtype)[kind] + shift, deltas, (1, 1, 1, 1), rules)
+    anchors, deltas = _anchors_and_deltas(chosen, dense(anchors, dtype), bbox_deltas, stride)
+    boxes = _transform.decoded(anchors, deltas, (1, 1, 1, 1), rules)
     boxes = _transform.clipped(boxes, xp.trunc(im_info[:, :2]), rules)
 
     rivals, fmt = _for_overlap(boxes, legacy_plus_one)
-    centred = boxwise.convert(rivals, "xyxy", "cxcywh") if width == 4 else boxes
+    centred = boxwise.convert(rivals, "xyxy", "cxcywh") if fmt == "xyxy" else boxes
     large = (centred[..., 2:4] >= real("min_size", min_size) * im_info[:, None, 2:]).all(-1)
     wanted = large & (centred[..., 0] < im_info[:, 1:2]) & (centred[..., 1] < im_info[:, :1])
     scores = xp.where(wanted, take_along(scores, chosen), math.nan)
@@ -122,6 +115,28 @@ def generate_proposals(
     image, place = xp.where(kept >= 0)
     kept = kept[image, place]
     return Proposals(xp.concatenate([cast(image, dtype)[:, None], boxes[image, kept]], 1), scores[image, kept])
+
+
+def _check_maps(scores: Array, bbox_deltas: Array, anchors: Array, batch: int) -> None:
+    if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
+        raise ValueError(f"anchors must have shape (A, 4) or (A, 5), got {tuple(anchors.shape)}")
+    kinds, width = anchors.shape
+    if scores.ndim != 4 or scores.shape[:2] != (batch, kinds):
+        raise ValueError(f"scores must have shape ({batch}, {kinds}, H, W), got {tuple(scores.shape)}")
+    if bbox_deltas.shape != (shape := (batch, kinds * width, *scores.shape[2:])):
+        raise ValueError(f"bbox_deltas must have shape {shape}, got {tuple(bbox_deltas.shape)}")
+
+
+def _anchors_and_deltas(chosen: Array, anchors: Array, bbox_deltas: Array, stride: float) -> tuple[Array, Array]:
+    """For (B, n) flat indices into (A, H, W), return the anchors, moved to their cells, and the deltas."""
+    xp, dtype = namespace(anchors), working_dtype(anchors)
+    (kinds, width), (batch, _, rows, columns) = anchors.shape, bbox_deltas.shape
+    cells = rows * columns
+    kind, cell = chosen // max(cells, 1), chosen % max(cells, 1)
+    x, y = cast(cell % max(columns, 1), dtype) * stride, cast(cell // max(columns, 1), dtype) * stride
+    shift = xp.stack([x, y, x, y] if width == 4 else [x, y, 0 * x, 0 * x, 0 * x], -1)
+    images = xp.arange(batch, device=anchors.device)[:, None]
+    return anchors[kind] + shift, bbox_deltas.reshape(batch, kinds, width, cells)[images, kind, :, cell]
 
 
 def box_with_nms_limit(
@@ -143,61 +158,65 @@ def box_with_nms_limit(
     if not classes or boxes.shape != (total, box_groups * width):
         came = f"{tuple(boxes.shape)} for scores of shape {tuple(scores.shape)}"
         raise ValueError(f"boxes must have shape ({total}, {max(box_groups, 0) * width}), got {came}")
-    splits, limit = _splits(batch_splits, total), _limit("detections_per_im", detections_per_im)
-    threshold = real("nms", nms, 0, 1)
+    # From here on there is one score and one box for each class but the background.
+    scores = dense(scores, working_dtype(scores))[:, first : first + classes - 1]
+    boxes = boxes.reshape(total, box_groups, width)
+    boxes = xp.broadcast_to(boxes, (total, classes - 1, width)) if cls_agnostic_bbox_reg else boxes[:, first:]
+
+    threshold, limit = real("nms", nms, 0, 1), _limit("detections_per_im", detections_per_im)
+    options: dict[str, Any] = {"iou_threshold": threshold, "max_keep": limit}
     method = choice("soft_nms_method", soft_nms_method, _SOFT_METHODS)
-    scores, boxes = dense(scores, working_dtype(scores)), boxes.reshape(total, box_groups, width)
+    if soft_nms_enabled:
+        sigma = positive("soft_nms_sigma", soft_nms_sigma)
+        least = real("soft_nms_min_score_thres", soft_nms_min_score_thres, 0)
+        suppress = functools.partial(_soft_nms, least=least, method=method, sigma=sigma, **options)
+    else:
+        suppress = functools.partial(_hard_nms, **options)
 
-    parts, start = [], 0
-    for count in splits:
-        own = scores[start : start + count, first : first + classes - 1]
-        label, row = xp.where(real("score_thresh", score_thresh) < own.T)  # by class, so that ties go to the lower
-        found = boxes[start + row, 0 * label if cls_agnostic_bbox_reg else label + first]
-        rivals, fmt = _for_overlap(found, legacy_plus_one)
-        options: dict[str, Any] = {"groups": label, "max_keep": limit, "fmt": fmt}
-        if soft_nms_enabled:
-            kept, final = _soften(
-                rivals, own[row, label], method, soft_nms_sigma, threshold, soft_nms_min_score_thres, options
-            )
-        else:
-            kept = boxwise.nms(rivals, own[row, label], threshold, **options)
-            final = own[row[kept], label[kept]]
-        by_class = label[kept].argsort(stable=True)
-        kept = kept[by_class]
-        parts.append(
-            (
-                final[by_class],
-                found[kept],
-                label[kept],
-                row[kept],
-                xp.bincount(label[kept] + 1, minlength=classes)[None],
-            )
-        )
-        start += count
-
-    final, found, label, row, sizes = (xp.concatenate(part) for part in zip(*parts, strict=True))
+    floor, starts = real("score_thresh", score_thresh), itertools.accumulate(_splits(batch_splits, total), initial=0)
+    images = [
+        _detect(scores[start:stop], boxes[start:stop], floor, legacy_plus_one, suppress)
+        for start, stop in itertools.pairwise(starts)
+    ]
+    final, found, label, row, sizes = map(xp.concatenate, zip(*images, strict=True))
     label = cast(label + int(bool(output_classes_include_bg_cls)), "float32")
     return Detections(final, found, label, cast(sizes.sum(1), "float32"), cast(row, "int32"), cast(sizes, "int32"))
 
 
-def _soften(
-    boxes: Array, scores: Array, method: str, sigma: float, threshold: float, least: float, options: dict[str, Any]
+def _detect(
+    scores: Array, boxes: Array, floor: float, plus_one: bool, suppress: Callable[..., tuple[Array, Array]]
+) -> tuple[Array, ...]:
+    """Return one image's detections by class: scores, boxes, classes from 0, rows, and its row of `keeps_size`."""
+    xp = namespace(scores)
+    label, row = xp.where(floor < scores.T)  # by class, so that ties go to the lower
+    found = boxes[row, label]
+    rivals, fmt = _for_overlap(found, plus_one)
+    kept, final = suppress(rivals, scores[row, label], groups=label, fmt=fmt)
+    by_class = label[kept].argsort(stable=True)
+    kept = kept[by_class]
+    sizes = xp.bincount(label[kept] + 1, minlength=scores.shape[1] + 1)
+    return final[by_class], found[kept], label[kept], row[kept], sizes[None]
+
+
+def _hard_nms(boxes: Array, scores: Array, **options: Any) -> tuple[Array, Array]:
+    kept = boxwise.nms(boxes, scores, **options)
+    return kept, scores[kept]
+
+
+def _soft_nms(
+    boxes: Array, scores: Array, least: float, groups: Array, max_keep: int | None, **options: Any
 ) -> tuple[Array, Array]:
     """Caffe2 drops scores below the minimum, where Boxwise keeps those above; and it spares each class's best box."""
-    xp, groups, dtype = namespace(scores), options["groups"], np.dtype(working_dtype(scores)).type
-    least = real("soft_nms_min_score_thres", least, 0)
+    xp, dtype = namespace(scores), np.dtype(working_dtype(scores)).type
     below = max(float(np.nextafter(dtype(least), dtype(0))), 0.0)
-    decay: dict[str, Any] = {"method": method, "sigma": positive("soft_nms_sigma", sigma), "iou_threshold": threshold}
-    kept, final = boxwise.soft_nms(boxes, scores, min_score=below, **decay, **options)
+    kept, final = boxwise.soft_nms(boxes, scores, min_score=below, groups=groups, max_keep=max_keep, **options)
     if not (scores <= below).any():
         return kept, final
     # Boxes that all coincide leave just the best of each class.
     same = xp.broadcast_to(beside(scores, [0, 0, 1, 1], "float32"), (len(scores), 4))
     best = boxwise.nms(same, scores, 0.5, groups=groups)
     best = best[scores[best] <= below]
-    return xp.concatenate([kept, best])[: options["max_keep"]], xp.concatenate([final, scores[best]])[
-        : options["max_keep"]
-    ]
+    return xp.concatenate([kept, best])[:max_keep], xp.concatenate([final, scores[best]])[:max_keep]
 
 
 def _as_matrix(name: str, array: Array) -> Array:
@@ -213,7 +232,7 @@ def _as_matrix(name: str, array: Array) -> Array:
 def _splits(batch_splits: Any, total: int) -> list[int]:
     if batch_splits is None:
         return [total]
-    (splits,) = as_arrays(batch_splits=batch_splits)
+    splits = as_array("batch_splits", batch_splits)
     counts = splits.tolist()
     if splits.ndim != 1 or not counts or any(count < 0 or count % 1 for count in counts) or sum(counts) != total:
         raise ValueError(f"batch_splits must be one whole count for each image, adding up to {total}, got {counts}")

@@ -1,6 +1,7 @@
 """Rotated overlap with the signature of RRPN for TensorFlow."""
 
 import boxwise
+from boxwise.compat._common import rows
 from boxwise.core.arrays import Array, Kind, cast, required_arrays
 from boxwise.core.checks import whole
 
@@ -14,7 +15,5 @@ def rbbx_overlaps(boxes: Kind, query_boxes: Array, device_id: int = 0) -> Kind:
     """
     boxes, query_boxes = required_arrays(boxes=boxes, query_boxes=query_boxes)
     whole("device_id", device_id)
-    for name, array in (("boxes", boxes), ("query_boxes", query_boxes)):
-        if array.ndim != 2 or array.shape[1] != 5:
-            raise ValueError(f"{name} must have shape (N, 5), got {tuple(array.shape)}")
-    return cast(boxwise.iou(boxes, query_boxes, fmt="obb_deg"), "float32")
+    overlaps = boxwise.iou(rows("boxes", boxes, 5), rows("query_boxes", query_boxes, 5), fmt="obb_deg")
+    return cast(overlaps, "float32")
