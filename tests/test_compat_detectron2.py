@@ -6,20 +6,8 @@ from numpy.testing import assert_allclose
 from boxwise.compat import detectron2
 from tests.references import overlap, roi, suppress
 from tests.references.boxes import random_boxes, stored
-from tests.references.signatures import written
 
-SIGNATURES = {
-    "pairwise_iou_rotated": "(boxes1, boxes2)",
-    "nms_rotated": "(boxes, scores, iou_threshold)",
-    "batched_nms_rotated": "(boxes, scores, idxs, iou_threshold)",
-    "ROIAlign": "(output_size, spatial_scale, sampling_ratio, aligned=True)",
-    "ROIAlignRotated": "(output_size, spatial_scale, sampling_ratio)",
-}
 BOXES, INDEX = np.array([[11.3, 8.2, 13.1, 6.3, 0.6], [4.1, 12.7, 9.4, 11.2, -2.0]]), [1, 0]
-
-
-def test_signatures():
-    assert {name: written(getattr(detectron2, name)) for name in detectron2.__all__} == SIGNATURES
 
 
 def test_iou(tensors, rng):

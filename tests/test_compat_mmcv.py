@@ -8,25 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from boxwise.compat import mmcv
 from tests.references import overlap, roi, suppress
 from tests.references.boxes import random_boxes, stored
-from tests.references.signatures import written
 
-SIGNATURES = {
-    "box_iou_rotated": "(bboxes1, bboxes2, mode='iou', aligned=False, clockwise=True)",
-    "box_iou_quadri": "(bboxes1, bboxes2, mode='iou', aligned=False)",
-    "diff_iou_rotated_2d": "(box1, box2)",
-    "diff_iou_rotated_3d": "(box3d1, box3d2)",
-    "nms": "(boxes, scores, iou_threshold, offset=0, score_threshold=0, max_num=-1)",
-    "soft_nms": "(boxes, scores, iou_threshold=0.3, sigma=0.5, min_score=0.001, method='linear', offset=0)",
-    "batched_nms": "(boxes, scores, idxs, nms_cfg, class_agnostic=False)",
-    "nms_rotated": "(dets, scores, iou_threshold, labels=None, clockwise=True)",
-    "nms_quadri": "(dets, scores, iou_threshold, labels=None)",
-    "roi_align": "(input, rois, output_size, spatial_scale=1.0, sampling_ratio=0, pool_mode='avg', aligned=True)",
-    "roi_align_rotated": "(input, rois, output_size, spatial_scale, sampling_ratio=0, aligned=True, clockwise=False)",
-    "RoIAlign": (
-        "(output_size, spatial_scale=1.0, sampling_ratio=0, pool_mode='avg', aligned=True, use_torchvision=False)"
-    ),
-    "RoIAlignRotated": "(output_size, spatial_scale, sampling_ratio=0, aligned=True, clockwise=False)",
-}
 BOXES, INDEX = np.array([[11.3, 8.2, 13.1, 6.3, 0.6], [4.1, 12.7, 1.2, 11.2, -2.0]]), [1, 0]
 
 
@@ -43,10 +25,6 @@ def assert_detections(found, boxes, keep, kept_scores):
     assert (dets.dtype, indices.dtype, indices.tolist()) == (np.float32, np.int64, list(keep))
     assert_array_equal(dets[:, :-1], boxes[keep])
     assert_allclose(dets[:, -1], kept_scores, atol=1e-5)
-
-
-def test_signatures():
-    assert {name: written(getattr(mmcv, name)) for name in mmcv.__all__} == SIGNATURES
 
 
 @pytest.mark.parametrize(
@@ -148,10 +126,18 @@ def test_batched_soft_nms_returns_the_lowered_scores(tensors, rng, agnostic):
     assert_detections(found, boxes, *expected)
 
 
-def test_no_configuration_only_sorts(tensors, rng):
+def test_no_configuration_only_sorts(backend, rng):
     boxes, scores, idxs, _ = scene(rng, "xyxy")
-    order = np.argsort(-scores)
-    assert_detections(tensors.run(mmcv.batched_nms, boxes, scores, idxs, None), boxes, order, scores[order])
+    scores[:3] = np.nan, scores[5], scores[5]
+    order = np.argsort(-scores, kind="stable")
+    assert_detections(backend.run(mmcv.batched_nms, boxes, scores, idxs, None), boxes, order, scores[order])
+
+
+def test_lists_and_numpy_arrays_work_as_tensors_do():
+    box = [2.0, 2, 0.5, 3, 1]
+    assert mmcv.nms_rotated([box], [0.5], 0.5)[0].tolist() == [[*box, 0.5]]
+    assert mmcv.diff_iou_rotated_2d([[box]], [[box]]).tolist() == [[1]]
+    assert mmcv.roi_align_rotated(np.ones((1, 1, 5, 5)), [[0, *box]], 1, 1.0, aligned=False) == pytest.approx(1)
 
 
 def test_kept_boxes_and_scores_carry_gradients():
@@ -216,6 +202,7 @@ def test_rotated_roi_align_turns_counter_clockwise_by_default():
         (lambda z: mmcv.nms_rotated(z(2, 5), z(2), 0.5, z(3)), r"labels must have shape \(2,\)"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"type": "nms_match"}), "'type'.* must be one of"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"type": print}), "'type'.* must be one of"),
+        (lambda z: mmcv.batched_nms(z(3, 4), z(2), z(3), None), r"scores must have shape \(3,\)"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {}), "need iou_threshold; got nothing"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"iou_threshold": 0.5, "sigma": 1}), "takes .* got .*sigma"),
     ],

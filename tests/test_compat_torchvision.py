@@ -100,6 +100,7 @@ def test_rotated_iou(rng, fmt, dtype):
     found = ours.box_iou(boxes[:8].requires_grad_(), boxes[8:], fmt)
     assert not found.requires_grad
     assert_close(found, expected)
+    assert_close(ours.box_iou(boxes[:8].numpy(), boxes[8:].numpy(), fmt), expected.numpy())
 
 
 @pytest.mark.parametrize("options", [{}, {"spatial_scale": 0.25, "sampling_ratio": 2, "aligned": True}])
@@ -151,6 +152,10 @@ def test_a_gap_in_the_pyramid_gives_no_zeros():
         (lambda z: ours.roi_align(z(1, 1, 4, 4), [], 2), "boxes must list"),
         (lambda z: ours.MultiScaleRoIAlign(["a"], 2, 2)({"b": z(1, 1, 4, 4)}, [z(1, 4)], [(8, 8)]), "x must hold"),
         (lambda z: ours.MultiScaleRoIAlign(["a"], 2, 2)({"a": z(1, 1, 4, 4)}, [z(1, 4)], []), "image_shapes must"),
+        (
+            lambda z: ours.MultiScaleRoIAlign(["a"], 2, 2)({"a": z(1, 1, 4, 4)}, [z(1, 4)], [(0, 0)]),
+            "image_shapes must",
+        ),
     ],
 )
 def test_bad_arguments(call, message):

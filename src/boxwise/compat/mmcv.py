@@ -5,15 +5,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 import boxwise
-from boxwise.compat._common import categories, pair, pooled, rows, split_rois
+from boxwise.compat._common import categories, grown, one_each, pair, pooled, rows, split_rois
 from boxwise.core.arrays import (
     Array,
     Kind,
-    as_array,
     as_stored,
     cast,
     detached,
@@ -80,11 +78,13 @@ def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned:
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     """Return the differentiable IoU (B, N) of paired clockwise boxes (B, N, 5)."""
+    box1, box2 = required_arrays(box1=box1, box2=box2)
     return as_stored(boxwise.iou(box1, box2, paired=True, fmt="obb"), box1, box2)
 
 
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Return the differentiable IoU (B, N) of paired boxes (B, N, 7): the centre, three sides and the yaw."""
+    box3d1, box3d2 = required_arrays(box3d1=box3d1, box3d2=box3d2)
     return as_stored(boxwise.iou3d(box3d1, box3d2, paired=True), box3d1, box3d2)
 
 
@@ -123,7 +123,7 @@ def nms_rotated(
 
     Boxes with different `labels` do not suppress each other.
     """
-    dets = as_array("dets", dets)
+    dets, scores = required_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
         return dets, None
     return _nms_rotated(dets, scores, _labels(labels, dets), iou_threshold, clockwise, -1)
@@ -133,7 +133,7 @@ def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """`nms_rotated` for (N, 8) quads, giving (K, 9)."""
-    dets = as_array("dets", dets)
+    dets, scores = required_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
         return dets, None
     return _nms_quadri(dets, scores, _labels(labels, dets), iou_threshold, -1)
@@ -151,8 +151,7 @@ def batched_nms(
     if not isinstance(nms_cfg, (Mapping, type(None))):
         raise TypeError(f"nms_cfg must be a mapping or None, got {nms_cfg!r}")
     if nms_cfg is None:
-        order = torch.argsort(scores, descending=True, stable=True)
-        return _detections(boxes, order, scores[order])
+        return _by_score(boxes, scores)
     options = _renamed(nms_cfg)
     kind = options.pop("type", "nms")
     kind = next((name for name, (public, _) in _TYPES.items() if kind is public), kind)
@@ -200,7 +199,7 @@ def roi_align_rotated(
     scale, fmt = positive("spatial_scale", spatial_scale), _direction(clockwise)
     if not aligned:  # mmcv grows a side under one pixel about the centre, and `boxwise.roi_align` from a corner
         lengths, scale = boxes[:, :4] * scale, 1.0
-        boxes = torch.cat([lengths[:, :2], lengths[:, 2:].clamp(min=1), boxes[:, 4:]], 1)
+        boxes = namespace(boxes).hstack([lengths[:, :2], lengths[:, 2:].clip(min=1), boxes[:, 4:]])
     return pooled(input, boxes, index, output_size, sampling_ratio, scale=scale, aligned=aligned, fmt=fmt)
 
 
@@ -266,17 +265,21 @@ def _limit(max_num: int) -> int | None:
     return max_num if real("max_num", max_num) > 0 else None
 
 
-def _grown(boxes: Array, offset: int) -> Array:
+def _continuous(boxes: Array, offset: int) -> Array:
     """Return (N, 4) boxes in continuous coordinates: with `offset` 1, x2 and y2 name the last pixel."""
     boxes = detached(rows("boxes", boxes, 4))
-    if not choice("offset", offset, _OFFSETS):
-        return boxes
-    boxes = cast(boxes, working_dtype(boxes))
-    return namespace(boxes).hstack([boxes[:, :2], boxes[:, 2:] + 1])
+    return grown(cast(boxes, working_dtype(boxes)), 1) if choice("offset", offset, _OFFSETS) else boxes
 
 
 def _detections(boxes: Array, keep: Array, kept_scores: Array) -> tuple[Array, Array]:
     return namespace(boxes).hstack([boxes[keep], kept_scores[:, None]]), keep
+
+
+def _by_score(boxes: Array, scores: Array) -> tuple[Array, Array]:
+    if boxes.ndim != 2:
+        raise ValueError(f"boxes must have shape (N, D), got {tuple(boxes.shape)}")
+    order = (-cast(one_each("scores", scores, boxes), working_dtype(scores))).argsort(stable=True)
+    return _detections(boxes, order, scores[order])
 
 
 def _nms(
@@ -284,7 +287,7 @@ def _nms(
 ) -> tuple[Array, Array]:
     boxes, scores = required_arrays(boxes=boxes, scores=scores)
     keep = boxwise.nms(
-        _grown(boxes, offset), scores, iou_threshold, groups=groups,
+        _continuous(boxes, offset), scores, iou_threshold, groups=groups,
         min_score=score_threshold if real("score_threshold", score_threshold) > 0 else None,
         max_keep=_limit(max_num), fmt="xyxy",
     )  # fmt: skip
@@ -296,12 +299,12 @@ def _soft_nms(
     iou_threshold: float, sigma: float, min_score: float, method: str, offset: int, max_num: int,
 ) -> tuple[Array, Array]:  # fmt: skip
     boxes, scores = required_arrays(boxes=boxes, scores=scores)
-    grown, scores, decay = _grown(boxes, offset), detached(scores), choice("method", method, _METHODS)
+    rivals, scores, decay = _continuous(boxes, offset), detached(scores), choice("method", method, _METHODS)
     options = {"iou_threshold": iou_threshold, "min_score": min_score, "groups": groups, "max_keep": _limit(max_num)}
     if decay is None:
-        keep = boxwise.nms(grown, scores, **options, fmt="xyxy")
+        keep = boxwise.nms(rivals, scores, **options, fmt="xyxy")
         return _detections(boxes, keep, scores[keep])
-    return _detections(boxes, *boxwise.soft_nms(grown, scores, method=decay, sigma=sigma, **options, fmt="xyxy"))
+    return _detections(boxes, *boxwise.soft_nms(rivals, scores, method=decay, sigma=sigma, **options, fmt="xyxy"))
 
 
 def _nms_rotated(

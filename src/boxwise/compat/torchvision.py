@@ -10,7 +10,7 @@ from torch import Tensor
 
 import boxwise
 from boxwise.compat._common import categories, pair, pooled, rows, split_rois
-from boxwise.core.arrays import as_array, cast, detached, working_dtype
+from boxwise.core.arrays import as_array, cast, detached, namespace, working_dtype
 from boxwise.core.checks import choice
 from boxwise.nn import OptionsModule
 
@@ -107,9 +107,9 @@ class MultiScaleRoIAlign(_Pooler):
         if not maps:
             raise ValueError(f"x must hold one of the maps {list(self.featmap_names)}, got {list(x)}")
         if self.scales is None:
-            if not image_shapes:
-                raise ValueError("image_shapes must hold a (height, width) for each image, got none")
-            tallest = max(shape[0] for shape in image_shapes)
+            tallest = max((shape[0] for shape in image_shapes), default=0)
+            if not tallest > 0:
+                raise ValueError(f"image_shapes must hold a (height, width) for each image, got {image_shapes}")
             self.scales = [2.0 ** round(math.log2(level.shape[-2] / tallest)) for level in maps]
         maps = [level.to(maps[0].dtype) for level in maps]  # autocast can leave the levels in different types
         return pooled(
@@ -133,6 +133,8 @@ def _centred(name: str, boxes: Tensor) -> Tensor:
     """Move x and y from the corner that `xywhr` boxes turn about to their centre."""
     if boxes.shape[-1:] != (5,):
         raise ValueError(f"{name} must have shape (..., N, 5) for 'xywhr', got {tuple(boxes.shape)}")
-    x, y, w, h, degrees = cast(boxes, working_dtype(boxes)).unbind(-1)
-    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    return torch.stack([x + (w * cos + h * sin) / 2, y + (h * cos - w * sin) / 2, w, h, degrees], -1)
+    xp = namespace(boxes)
+    x, y, w, h, degrees = xp.moveaxis(cast(boxes, working_dtype(boxes)), -1, 0)
+    angle = xp.deg2rad(degrees)
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    return xp.stack([x + (w * cos + h * sin) / 2, y + (h * cos - w * sin) / 2, w, h, degrees], -1)
