@@ -6,8 +6,9 @@ from PIL import Image
 
 from boxwise.labels import files, images
 from boxwise.labels import read as read_any
-from boxwise.labels.files import FileError, check_output, replacing
+from boxwise.labels.files import FileError
 from boxwise.labels.images import read_image
+from boxwise.labels.output import check_output, replacing
 from tests.vectors import data_file
 
 HEADERS = "imagesource:GoogleEarth\ngsd:0.25\n"

@@ -13,11 +13,12 @@ import boxwise
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
-from boxwise.labels.files import check_output, stem
+from boxwise.labels.files import stem
 from boxwise.labels.images import image_format, read_image, read_size, write_image
-from boxwise.labels.naming import as_word, base_name
+from boxwise.labels.output import check_output
 from boxwise.labels.recognise import file_for_image
-from boxwise.labels.writing import counted, some
+from boxwise.labels.spelling import as_word, base_name
+from boxwise.labels.wording import counted, some
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
 

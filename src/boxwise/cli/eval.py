@@ -14,9 +14,10 @@ from rich.table import Table
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import Format, From, Images, ImageSize, NamesFile, load, parse_size
 from boxwise.labels import FileError, read
-from boxwise.labels.files import check_output, stem
+from boxwise.labels.files import stem
 from boxwise.labels.images import image_format, write_image
-from boxwise.labels.naming import base_name
+from boxwise.labels.output import check_output
+from boxwise.labels.spelling import base_name
 from boxwise.scenes import Evaluation, evaluate
 from boxwise.scenes.evaluation import protocol_of
 from boxwise.scenes.evaluation_plot import draw_curves

@@ -7,17 +7,7 @@ from typing import Annotated
 import typer
 
 from boxwise.cli.messages import say, showing
-from boxwise.cli.sources import (
-    From,
-    Images,
-    ImageSize,
-    NamesFile,
-    describe,
-    input_files,
-    load,
-    parse_size,
-    save,
-)
+from boxwise.cli.sources import From, Images, ImageSize, NamesFile, describe, input_files, load, parse_size, save
 from boxwise.labels import FileError
 from boxwise.scenes import merging
 

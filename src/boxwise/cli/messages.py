@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from rich import progress as bars
 from rich.console import Console
 
+from boxwise.labels.arguments import Progress
 from boxwise.labels.fields import CONTROL
-from boxwise.labels.reading import Progress
 
 _LOG_SECONDS = 2.0
 

@@ -10,11 +10,12 @@ import typer
 
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.labels import FORMATS, FileError, Labels, read, write
-from boxwise.labels.files import check_folder, check_output, make_folder
+from boxwise.labels.class_lists import class_list_beside
 from boxwise.labels.images import without_extension
-from boxwise.labels.naming import class_list_beside
+from boxwise.labels.output import check_folder, check_output, make_folder
 from boxwise.labels.recognise import label_files
-from boxwise.labels.writing import counted, target_format
+from boxwise.labels.wording import counted
+from boxwise.labels.writing import target_format
 
 Format = enum.StrEnum("Format", {name: name for name in FORMATS})  # type: ignore[misc]
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.collector import collector_paused
-from boxwise.labels.fields import MAX_COORDINATE, clean_name
+from boxwise.labels.fields import MAX_COORDINATE, Names, clean_name
 from boxwise.labels.files import FileError, parse_json, read_text
 from boxwise.labels.images import without_extension
 from boxwise.labels.table import Labels, corners, envelopes
@@ -100,19 +100,6 @@ class _Entries:
             except ValueError as error:
                 raise FileError(self.path, f"{self.name}[{at}]: {error}") from None
         return names
-
-
-class _Ids:
-    """Numbers ids in the order in which they are first seen."""
-
-    def __init__(self) -> None:
-        self._codes: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
-
-    def codes(self, ids: list[Any]) -> np.ndarray:
-        return np.fromiter(map(self._codes.__getitem__, ids), np.int64, len(ids))
-
-    def all(self) -> list[Any]:
-        return list(self._codes)
 
 
 def _floats(values: list[Any]) -> np.ndarray | None:
@@ -206,7 +193,7 @@ def _printable(name: int | str) -> bool:
 
 
 def _any_results(rows: _Entries) -> Labels:
-    names, images, classes = rows.ids("image_id", text=True), _Ids(), _Ids()
+    names, images, classes = rows.ids("image_id", text=True), Names(), Names()
     image_index, class_index = images.codes(names), classes.codes(rows.ids("category_id", text=False))
     if not all(map(_printable, images.all())):
         raise rows.blame("image_id", names, _printable, "free of control characters")
@@ -238,7 +225,7 @@ def _plain_results(text: str) -> Labels | None:
 
     A piece's objects stay in the processor's cache until they are columns, and the next piece reuses their memory.
     """
-    images, classes, room, end = _Ids(), _Ids(), len(text) // len(_SHORTEST_RESULT), 0
+    images, classes, room, end = Names(), Names(), len(text) // len(_SHORTEST_RESULT), 0
     image_index, class_index = np.empty((2, room), np.int64)
     quads, xywh, scores = np.empty((room, 8)), np.empty((room, 4)), np.empty(room)
     for piece in _pieces(text):

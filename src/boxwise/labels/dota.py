@@ -20,7 +20,7 @@ from boxwise.labels.fields import (
     stack,
 )
 from boxwise.labels.files import FileError, read_lines, stem
-from boxwise.labels.naming import as_word
+from boxwise.labels.spelling import as_word
 from boxwise.labels.table import Labels
 
 _OBJECT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
@@ -74,7 +74,7 @@ def _read_objects(path: Path, classes: Names, headers: set[str]) -> np.ndarray:
     if block and block[0].shape[1] in (9, 10) and _is_flag(block[0][:, 9:]):
         table, names = block
         try:
-            codes = np.array([classes.code(_class_name(name)) for name in names])
+            codes = classes.codes(list(map(_class_name, names)))
         except ValueError:
             pass
         else:
@@ -93,7 +93,7 @@ def read_labels(paths: Iterable[Path]) -> Labels:
         tables.append(_read_objects(path, classes, headers))
     table, image_index = stack(tables, 10)
     names = sorted(classes.all())
-    rank = np.argsort([classes.code(name) for name in names])
+    rank = np.argsort(classes.codes(names))
     return Labels(
         quads=table[:, :8],
         image_index=image_index,
@@ -119,7 +119,7 @@ def _read_detections(path: Path, images: Names) -> np.ndarray:
     block = read_block(lines, 0)
     if block and block[0].shape[1] == width and all(name.isprintable() for name in block[1]):
         table, names = block
-        codes = np.array([images.code(clean_name(name, "image's name")) for name in names])
+        codes = images.codes([clean_name(name, "image's name") for name in names])
         table[:, 0] = codes[table[:, 0].astype(np.int64)]
     else:
         table = np.array(read_each(path, lines, parse)).reshape(-1, width)

@@ -56,13 +56,16 @@ def clean_name(name: str, kind: str) -> str:
 
 
 class Names:
-    """Numbers names in the order in which they are first seen."""
+    """Numbers names, or ids, in the order in which they are first seen."""
 
     def __init__(self) -> None:
-        self._codes: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+        self._codes: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
         self.code = self._codes.__getitem__
 
-    def all(self) -> list[str]:
+    def codes(self, names: list[Any]) -> np.ndarray:
+        return np.fromiter(map(self.code, names), np.int64, len(names))
+
+    def all(self) -> list[Any]:
         return list(self._codes)
 
 

@@ -1,12 +1,11 @@
-"""Read and write users' files. Every failure is a `FileError` that names the file and the cause."""
+"""Read users' files. Every failure is a `FileError` that names the file and the cause."""
 
 import contextlib
 import json
 import os
-import secrets
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,6 +28,15 @@ class FileError(ValueError):
         return f"{self.path}{'' if self.line is None else f', line {self.line}'}: {self.cause}"
 
 
+@contextlib.contextmanager
+def blaming(path: Path, failure: str = "") -> Iterator[None]:
+    """Turn the system's errors into a `FileError` for `path`, whose cause begins with `failure`."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(path, failure + (error.strerror or str(error))) from None
+
+
 def _split_lines(text: str) -> list[str]:
     """Unlike `str.splitlines`, count lines as editors do."""
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
@@ -36,23 +44,18 @@ def _split_lines(text: str) -> list[str]:
 
 def open_plain(path: Path) -> BinaryIO:
     """Open a file to read. A pipe or a device is refused, since it may never end."""
-    try:
+    with blaming(path):
         if not stat.S_ISREG(mode := path.stat().st_mode):
             raise FileError(path, "Is a directory" if stat.S_ISDIR(mode) else "not a plain file")
         return path.open("rb")
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
 
 
 def read_text(path: Path) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, without a byte-order mark."""
-    try:
-        with open_plain(path) as file:
-            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
-                raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
-            data = file.read()
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
+    with blaming(path), open_plain(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
+            raise FileError(path, f"larger than the limit of {MAX_TEXT_BYTES >> 30} GiB for a label file")
+        data = file.read()
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -99,57 +102,5 @@ def stem(path: Path) -> str:
 
 def list_folder(path: Path) -> list[Path]:
     """Return what a folder holds by name, without hidden files."""
-    try:
+    with blaming(path):
         return [path / name for name in sorted(os.listdir(path)) if not name.startswith(".")]
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
-
-
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, a path that is an input, is not a plain file, or lies in no folder."""
-    try:
-        if not path.parent.is_dir():
-            raise FileError(path, f"there is no folder {path.parent}")
-        if path.exists() and not path.is_file():
-            raise FileError(path, "the output must be a plain file")
-        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-            raise FileError(path, "the output would overwrite an input")
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
-
-
-def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output folder that holds one of `inputs`, or what one of them links to."""
-    try:
-        homes = {home for source in inputs for home in (source.parent, source.resolve().parent)}
-        if folder.is_dir() and any(home.is_dir() and folder.samefile(home) for home in homes):
-            raise FileError(folder, "holds the input, which the output could overwrite; name another folder")
-    except OSError as error:
-        raise FileError(folder, error.strerror or str(error)) from None
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(folder, f"cannot be made a folder: {error.strerror or error}") from None
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Give a new file that takes the place of `path` once it is whole, and vanishes otherwise."""
-    partial = path.with_name(f".boxwise-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(path)
-    except OSError as error:
-        raise FileError(path, f"cannot be written: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()

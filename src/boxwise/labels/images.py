@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from boxwise.labels.files import FileError, list_folder, open_plain, replacing, stem
-from boxwise.labels.naming import base_name
+from boxwise.labels.files import FileError, list_folder, open_plain, stem
+from boxwise.labels.output import replacing
+from boxwise.labels.spelling import base_name
 
 MAX_PIXELS = 1 << 31
 """About 46,000 × 46,000."""

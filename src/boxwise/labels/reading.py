@@ -4,46 +4,23 @@ import dataclasses
 import functools
 import os
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from boxwise.core.checks import choice, whole
 from boxwise.labels import coco, dota, yolo
+from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
+from boxwise.labels.class_lists import class_list_beside, read_classes
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError
 from boxwise.labels.images import ImageFolder, images_beside, read_size
-from boxwise.labels.naming import class_list_beside, has_order, number_like, only_classes, read_classes
+from boxwise.labels.numbering import has_order, number_like, only_classes
 from boxwise.labels.recognise import label_files, recognise
 from boxwise.labels.table import Labels
 
 FORMATS = ("dota", "dota-results", "yolo", "yolo-obb", "coco", "coco-results")
-
-PathLike = str | os.PathLike[str]
-Progress = Callable[[int, int], object]
-
-
-T = TypeVar("T")
-
-
-def as_path(name: str, value: PathLike) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be a path, got {reprlib.repr(value)}")
-    return Path(value)
-
-
-def check_progress(progress: Progress | None) -> None:
-    if progress is not None and not callable(progress):
-        raise TypeError(f"progress must be a function of the number done and the total, or None, got {progress!r}")
-
-
-def reporting(items: Sequence[T], progress: Progress | None) -> Iterator[T]:
-    for done, item in enumerate(items, 1):
-        yield item
-        if progress:
-            progress(done, len(items))
 
 
 def _reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None:

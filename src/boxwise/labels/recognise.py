@@ -6,9 +6,9 @@ import reprlib
 from pathlib import Path
 
 from boxwise.labels import dota
+from boxwise.labels.class_lists import CLASS_LIST
 from boxwise.labels.fields import number
 from boxwise.labels.files import FileError, list_folder, read_lines, read_text, stem
-from boxwise.labels.naming import CLASS_LIST
 from boxwise.labels.yolo import MAX_FRACTION
 
 _SUBFOLDERS = ("labelTxt", "labels", "annotations")

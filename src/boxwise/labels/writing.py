@@ -1,54 +1,23 @@
 """`write`: any format, with an account of what it cannot hold."""
 
 import dataclasses
-import reprlib
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from boxwise.core.checks import choice
 from boxwise.labels import coco, dota, yolo
+from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
+from boxwise.labels.class_lists import CLASS_LIST, read_classes
 from boxwise.labels.fields import CONTROL, MAX_COORDINATE
-from boxwise.labels.files import FileError, check_output, list_folder, make_folder, write_text
-from boxwise.labels.naming import CLASS_LIST, as_file_name, as_word, base_name, read_classes
-from boxwise.labels.reading import FORMATS, PathLike, Progress, as_path, check_progress, reporting
-from boxwise.labels.table import Labels, count_slanted, rows_by
-
-_IGNORES_CASE = sys.platform in ("darwin", "win32")
-
-
-def counted(count: int | np.integer, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
-
-
-def some(names: Iterable[str]) -> str:
-    """Return the first few names, quoted."""
-    quoted = [repr(name if len(name) <= 80 else name[:77] + "...") for name in names]
-    return ", ".join(quoted[:3]) + (f" and {len(quoted) - 3:,} more" if len(quoted) > 3 else "")
-
-
-def respell(path: Path, kind: str, names: Sequence[str], spell: Callable[[str], str], notes: list[str]) -> list[str]:
-    """Return the names as a format can hold them. Note the changes, and refuse two names that become one."""
-    spelled = list(map(spell, names))
-    first: dict[str, int] = {}
-    for at, name in enumerate(spelled):
-        if (other := first.setdefault(name.casefold() if _IGNORES_CASE else name, at)) != at:
-            pair = " and ".join(reprlib.repr(names[k]) for k in (other, at))
-            raise FileError(path, f"the {kind} names {pair} would both be written as {reprlib.repr(name)}")
-    if changed := [(old, new) for old, new in zip(names, spelled, strict=True) if old != new]:
-        old, new = changed[0]
-        notes.append(
-            f"Respelled {counted(len(changed), f'{kind} name')} to fit, such as {some([old])} as {some([new])}."
-        )
-    return spelled
-
-
-def other_files(folder: Path, written: Iterable[str], *suffixes: str) -> list[str]:
-    """Return a note if the folder holds files that a reader would take for part of the output."""
-    others = sorted({path.name for path in list_folder(folder) if path.suffix.lower() in suffixes} - set(written))
-    return [f"{folder} also holds {counted(len(others), 'earlier file')}: {some(others)}."] if others else []
+from boxwise.labels.files import FileError, blaming
+from boxwise.labels.losses import losses
+from boxwise.labels.output import check_output, make_folder, other_files, write_text
+from boxwise.labels.reading import FORMATS
+from boxwise.labels.spelling import as_file_name, as_file_word, as_word, base_name, respell
+from boxwise.labels.table import Labels, rows_by
+from boxwise.labels.wording import counted, some
 
 
 def target_format(labels: Labels, format: str) -> str:
@@ -59,50 +28,13 @@ def target_format(labels: Labels, format: str) -> str:
     return f"{format}-results"
 
 
-def losses(labels: Labels, format: str) -> Iterator[str]:
-    """Yield a sentence for each kind of thing in `labels` that `format` cannot hold."""
-    is_coco, is_yolo = format.startswith("coco"), format.startswith("yolo")
-    count: int | np.integer
-    if (format == "yolo" or is_coco) and (count := count_slanted(labels.quads)):
-        kept = "; the corners are kept as a segmentation" if is_coco else ""
-        yield f"Boxes are upright in {format}: {counted(count, 'rotated box')} grew to fit{kept}."
-    if format != "dota" and (count := np.count_nonzero(labels.difficulty)):
-        fate = 'kept under the key "difficult", which COCO tools ignore' if format == "coco" else "lost"
-        yield f"There is no difficulty flag in {format}: that of {counted(count, 'object')} is {fate}."
-    if format != "coco" and (count := np.count_nonzero(labels.crowd)):
-        fate = "difficult" if format == "dota" else "ordinary"
-        yield f"There is no crowd flag in {format}: {counted(count, 'crowd region')} became {fate}."
-    if is_yolo:
-        far = np.tile(labels.sizes[labels.image_index, ::-1], 4)
-        if count := np.count_nonzero(((labels.quads < -1e-6) | (labels.quads > far + 1e-6)).any(1)):
-            yield f"Coordinates leave the range 0 to 1 for {counted(count, 'box')} not wholly on the image."
-    if format == "coco" and (count := np.count_nonzero(~labels.sizes.all(1))):
-        yield f"No height and width are known for {counted(count, 'image')}; --images gives them."
-    if format == "coco" and labels.images and not labels.file_names:
-        yield "No image files are known, so their names are given the extension .png."
-    if format == "coco-results" and labels.classes and labels.class_ids is None:
-        numbered = some(f"{at} {name}" for at, name in enumerate(labels.classes, 1))
-        yield f"There are no class names in {format}: they are numbered {numbered}. --names gives a data set's ids."
-    if labels.format == "coco-results" and not is_coco and any(name.isdecimal() for name in labels.classes):
-        yield "COCO results hold only ids, which serve as names; --names with the annotation file gives the real ones."
-    from_coco = labels.format in ("coco", "coco-results")
-    lost = {
-        "COCO ids": from_coco and not is_coco,
-        "areas": format != "coco" and labels.area is not None,
-        "image sizes": format != "coco" and labels.format == "coco" and labels.sizes.any(),
-        "classes without objects": format == "dota" and len(np.unique(labels.class_index)) < len(labels.classes),
-    }
-    if words := [word for word, is_lost in lost.items() if is_lost] + [some([key]) for key in labels.unread[:20]]:
-        yield f"Not kept: {', '.join(words)}{' and more' if len(labels.unread) > 20 else ''}."
-
-
 def _text_files(
     labels: Labels, path: Path, format: str, notes: list[str]
 ) -> tuple[list[str], np.ndarray, Callable[[Labels], str]]:
     """Return the names of the files, the file of each row, and what makes the text of a file's rows."""
     if format == "dota-results":
         images = respell(path, "image", labels.images, as_word, notes)
-        stems = respell(path, "class", labels.classes, lambda name: as_file_name(as_word(name)), notes)
+        stems = respell(path, "class", labels.classes, as_file_word, notes)
         return [f"Task1_{stem}.txt" for stem in stems], labels.class_index, lambda part: dota.results_text(part, images)
 
     # A trainer looks for an image's labels under its bare name, so folders go unless they tell images apart.
@@ -165,13 +97,11 @@ def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | N
             raise FileError(path, f"{format} needs scores, and these labels have none")
         labels = dataclasses.replace(labels, scores=np.empty(0))
     notes = list(losses(labels, format))
-    try:
+    with blaming(path):
         if format.startswith("coco"):
             make_folder(path.parent)
             check_output(path, [])
             write_text(path, coco.annotations_text(labels) if format == "coco" else coco.results_text(labels))
         else:
             _write_texts(labels, path, format, progress, notes)
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
     return notes

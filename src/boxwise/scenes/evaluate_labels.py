@@ -6,7 +6,7 @@ import reprlib
 import numpy as np
 
 from boxwise.core.formats import QUAD, XYWH
-from boxwise.labels.naming import has_order, number_like
+from boxwise.labels.numbering import has_order, number_like
 from boxwise.labels.table import Labels, corners, count_slanted
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 

@@ -7,7 +7,7 @@ import numpy as np
 from boxwise.core.checks import choice, real
 from boxwise.labels.dota import CUT
 from boxwise.labels.fields import Names
-from boxwise.labels.naming import base_name
+from boxwise.labels.spelling import base_name
 from boxwise.labels.table import Labels
 from boxwise.ops.geometry import area
 from boxwise.ops.suppress import nms
@@ -22,7 +22,7 @@ def _in_scenes(tiles: Labels, middle: str | None) -> Labels:
     for name in tiles.images:
         if (other := first.setdefault(base_name(name), name)) != name:
             raise ValueError(f"{other!r} and {name!r} could be tiles of one scene or of two; merge each folder alone")
-    owners = np.array([scenes.code(patch.scene) for patch in patches], np.int64)
+    owners = scenes.codes([patch.scene for patch in patches])
     places = np.array([patch[1:] for patch in patches], np.float64).reshape(-1, 3)[tiles.image_index]
     scales, origins = places[:, :1], places[:, 1:]
     return dataclasses.replace(

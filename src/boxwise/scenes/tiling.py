@@ -12,14 +12,18 @@ import numpy as np
 
 from boxwise.core.checks import choice, flag, real, whole
 from boxwise.labels import dota
-from boxwise.labels.files import FileError, check_folder, make_folder, stem, write_text
+from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
+from boxwise.labels.files import FileError, stem
 from boxwise.labels.images import ImageFolder, is_deep, read_size
-from boxwise.labels.naming import as_file_name, as_word, base_name, only_classes
-from boxwise.labels.reading import PathLike, Progress, as_path, check_progress
+from boxwise.labels.losses import losses
+from boxwise.labels.numbering import only_classes
+from boxwise.labels.output import check_folder, make_folder, other_files, write_text
+from boxwise.labels.spelling import as_file_word, base_name, respell
 from boxwise.labels.table import Labels, rows_by
-from boxwise.labels.writing import counted, losses, other_files, respell, some
-from boxwise.scenes.cutting import IMAGE_FORMATS, Pixels, cut_objects
+from boxwise.labels.wording import counted, some
+from boxwise.scenes.cutting import cut_objects
 from boxwise.scenes.patches import MAX_SCALE, MIN_SCALE, lay_patches, scaled, starts
+from boxwise.scenes.pixels import IMAGE_FORMATS, Pixels
 
 MAX_SIZE = 8192
 MAX_TILES = 1_000_000
@@ -159,7 +163,7 @@ def tile(
     notes = list(losses(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
     scenes = _pair(as_path("images", images), objects, notes)
     check_folder(out / IMAGES, scenes)
-    names = respell(out, "image", [path.stem for path in scenes], lambda name: as_file_name(as_word(name)), notes)
+    names = respell(out, "image", [path.stem for path in scenes], as_file_word, notes)
     words = respell(out, "class", objects.classes, dota.class_word, notes)
 
     jobs, parts, unseen = [], [], 0

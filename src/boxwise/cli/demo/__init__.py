@@ -14,8 +14,8 @@ from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
 from boxwise.labels.dota import read_labels
-from boxwise.labels.files import check_output
 from boxwise.labels.images import image_format, read_image, write_image
+from boxwise.labels.output import check_output
 
 
 class Device(enum.StrEnum):

@@ -1,36 +1,13 @@
-"""Lists of class names, and numbering one table's images and classes as another does."""
+"""Number one table's images and classes as another does."""
 
 import dataclasses
-import os
-import re
-import reprlib
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from boxwise.labels.fields import CONTROL, clean_name
-from boxwise.labels.files import FileError, read_lines, read_text
+from boxwise.labels.spelling import as_file_name, as_file_word, as_word, base_name
 from boxwise.labels.table import Labels
-
-CLASS_LIST = "classes.txt"
-_UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|' + CONTROL.pattern)
-
-
-def as_word(name: str) -> str:
-    """Return a name that can stand as one field of a line."""
-    return re.sub(r"\s+", "-", CONTROL.sub("_", name)) or "_"
-
-
-def as_file_name(name: str) -> str:
-    """Return a name that is one visible file in a folder, on any system."""
-    return _UNSAFE.sub("_", name) or "_"
-
-
-def base_name(name: str) -> str:
-    """Return the name of an image without its folders."""
-    return re.split(r"[/\\]", name)[-1]
 
 
 def only_classes(classes: Iterable[str]) -> Labels:
@@ -43,56 +20,15 @@ def has_order(labels: Labels) -> bool:
     return labels.format not in ("dota", "dota-results")
 
 
-def class_list_beside(file: Path) -> Path | None:
-    """Return the class list that lies beside a YOLO file, or one folder up."""
-    spellings = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper()
-    lists = (folder / name for folder in file.absolute().parents[:2] for name in spellings)
-    return next(filter(os.path.isfile, lists), None)
-
-
-def _yaml_names(path: Path) -> list[str]:
-    try:
-        import yaml
-    except ModuleNotFoundError:
-        raise FileError(path, "reading YAML needs PyYAML; install it, or give a file of one class a line") from None
-    try:
-        document = yaml.load(read_text(path), yaml.BaseLoader)  # only strings: a class may be called "no"
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise FileError(path, f"not YAML: {getattr(error, 'problem', error)}", mark and mark.line + 1) from None
-    names = document.get("names") if isinstance(document, dict) else None
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise FileError(path, "expected `names:` with a list of classes, or classes numbered from 0")
-    return names
-
-
-def read_classes(path: Path) -> list[str]:
-    """Read one name a line, or the `names` of an Ultralytics data set's YAML file."""
-    lines = _yaml_names(path) if path.suffix.lower() in (".yaml", ".yml") else read_lines(path)
-    names: dict[str, None] = {}
-    for line_number, line in enumerate(lines, 1):
-        try:
-            if name := clean_name(" ".join(line.split()), "class"):
-                if name in names:
-                    raise ValueError(f"the class {reprlib.repr(name)} is listed twice")
-                names[name] = None
-        except ValueError as error:
-            raise FileError(path, str(error), line_number if path.suffix.lower() == ".txt" else None) from None
-    return list(names)
-
-
 def _match(names: list[str], ids: Sequence[Any] | None, known: list[str], known_ids: Sequence[Any] | None) -> list[int]:
     """Return positions in `known`, or -1: by id if both sides have ids, else by name or by what writing makes of it."""
     by_id = {str(value): at for at, value in enumerate(known_ids or [])}
     if ids is not None and known_ids is not None and all(str(value) in by_id for value in ids):
         return [by_id[str(value)] for value in ids]
     by_name: dict[str, int] = {}
-    spellings = [known, map(as_word, known), (as_file_name(as_word(name)) for name in known), map(as_file_name, known)]
-    for spelled in [*spellings, map(base_name, known)]:
+    for spell in str, as_word, as_file_word, as_file_name, base_name:
         fresh: dict[str, int] = {}
-        for at, name in enumerate(spelled):
+        for at, name in enumerate(map(spell, known)):
             fresh[name] = -1 if name in fresh else at
         by_name = fresh | by_name
     if ids is None or known_ids is None:

@@ -1,0 +1,45 @@
+"""What a format cannot hold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from boxwise.labels.table import Labels, count_slanted
+from boxwise.labels.wording import counted, some
+
+
+def losses(labels: Labels, format: str) -> Iterator[str]:
+    """Yield a sentence for each kind of thing in `labels` that `format` cannot hold."""
+    is_coco, is_yolo = format.startswith("coco"), format.startswith("yolo")
+    count: int | np.integer
+    if (format == "yolo" or is_coco) and (count := count_slanted(labels.quads)):
+        kept = "; the corners are kept as a segmentation" if is_coco else ""
+        yield f"Boxes are upright in {format}: {counted(count, 'rotated box')} grew to fit{kept}."
+    if format != "dota" and (count := np.count_nonzero(labels.difficulty)):
+        fate = 'kept under the key "difficult", which COCO tools ignore' if format == "coco" else "lost"
+        yield f"There is no difficulty flag in {format}: that of {counted(count, 'object')} is {fate}."
+    if format != "coco" and (count := np.count_nonzero(labels.crowd)):
+        fate = "difficult" if format == "dota" else "ordinary"
+        yield f"There is no crowd flag in {format}: {counted(count, 'crowd region')} became {fate}."
+    if is_yolo:
+        far = np.tile(labels.sizes[labels.image_index, ::-1], 4)
+        if count := np.count_nonzero(((labels.quads < -1e-6) | (labels.quads > far + 1e-6)).any(1)):
+            yield f"Coordinates leave the range 0 to 1 for {counted(count, 'box')} not wholly on the image."
+    if format == "coco" and (count := np.count_nonzero(~labels.sizes.all(1))):
+        yield f"No height and width are known for {counted(count, 'image')}; --images gives them."
+    if format == "coco" and labels.images and not labels.file_names:
+        yield "No image files are known, so their names are given the extension .png."
+    if format == "coco-results" and labels.classes and labels.class_ids is None:
+        numbered = some(f"{at} {name}" for at, name in enumerate(labels.classes, 1))
+        yield f"There are no class names in {format}: they are numbered {numbered}. --names gives a data set's ids."
+    if labels.format == "coco-results" and not is_coco and any(name.isdecimal() for name in labels.classes):
+        yield "COCO results hold only ids, which serve as names; --names with the annotation file gives the real ones."
+    from_coco = labels.format in ("coco", "coco-results")
+    lost = {
+        "COCO ids": from_coco and not is_coco,
+        "areas": format != "coco" and labels.area is not None,
+        "image sizes": format != "coco" and labels.format == "coco" and labels.sizes.any(),
+        "classes without objects": format == "dota" and len(np.unique(labels.class_index)) < len(labels.classes),
+    }
+    if words := [word for word, is_lost in lost.items() if is_lost] + [some([key]) for key in labels.unread[:20]]:
+        yield f"Not kept: {', '.join(words)}{' and more' if len(labels.unread) > 20 else ''}."

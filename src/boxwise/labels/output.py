@@ -1,0 +1,59 @@
+"""Write files whole or not at all, and never over an input. Every failure is a `FileError`."""
+
+import contextlib
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from boxwise.labels.files import FileError, blaming, list_folder
+from boxwise.labels.wording import counted, some
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, a path that is an input, is not a plain file, or lies in no folder."""
+    with blaming(path):
+        if not path.parent.is_dir():
+            raise FileError(path, f"there is no folder {path.parent}")
+        if path.exists() and not path.is_file():
+            raise FileError(path, "the output must be a plain file")
+        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+            raise FileError(path, "the output would overwrite an input")
+
+
+def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output folder that holds one of `inputs`, or what one of them links to."""
+    with blaming(folder):
+        homes = {home for source in inputs for home in (source.parent, source.resolve().parent)}
+        if folder.is_dir() and any(home.is_dir() and folder.samefile(home) for home in homes):
+            raise FileError(folder, "holds the input, which the output could overwrite; name another folder")
+
+
+def make_folder(folder: Path) -> None:
+    with blaming(folder, "cannot be made a folder: "):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Give a new file that takes the place of `path` once it is whole, and vanishes otherwise."""
+    partial = path.with_name(f".boxwise-{secrets.token_hex(8)}.partial")
+    try:
+        with blaming(path, "cannot be written: "):
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def other_files(folder: Path, written: Iterable[str], *suffixes: str) -> list[str]:
+    """Return a note if the folder holds files that a reader would take for part of the output."""
+    others = sorted({path.name for path in list_folder(folder) if path.suffix.lower() in suffixes} - set(written))
+    return [f"{folder} also holds {counted(len(others), 'earlier file')}: {some(others)}."] if others else []
