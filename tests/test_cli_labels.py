@@ -125,6 +125,8 @@ def test_a_scheduler_needs_the_extra(command, monkeypatch):
         ("convert a.txt out --to yolo --image-size big", 2, "WIDTHxHEIGHT"),
         ("tile a.png a.txt out --overlap 1024", 2, "overlap must be less than size"),
         ("tile a.png a.txt out --scale half", 2, "expected numbers"),
+        ("convert a.txt new/.. --to yolo", 1, "holds the input"),
+        pytest.param(f"tile {'x' * 300} - out", 1, "xxx: ", id="a name too long"),
         ("tile gone - out", 1, "gone: No such file"),
         ("merge a.txt out", 1, "'a' is not the name of a tile"),
         ("merge a.txt out --iou nan", 2, "must lie in"),
@@ -153,10 +155,28 @@ def test_a_terminated_command_leaves_only_whole_files(tmp_path, rng):
         assert np.array(Image.open(path)).shape == (1024, 1024)
 
 
-def test_convert_keeps_the_class_list_that_it_reads(command):
+@pytest.mark.parametrize(
+    ("target", "to", "message"),
+    [("set", "yolo-obb", "holds the input"), ("set/classes.txt", "dota", "overwrite an input")],
+)
+def test_convert_keeps_the_class_list_that_it_reads(command, target, to, message):
     Path("set/labels").mkdir(parents=True)
     Path("set/labels/a.txt").write_text("0 .5 .5 .2 .2\n")
     Path("set/classes.txt").write_bytes(b"ship\r\n")
-    status, text = command("convert", "set/labels", "set", "--to", "yolo-obb", "--image-size", 100)
+    status, text = command("convert", "set/labels", target, "--to", to, "--image-size", 100)
     assert (status, Path("set/classes.txt").read_bytes()) == (1, b"ship\r\n")
-    assert "holds the input" in text
+    assert message in text
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_ids_counted_through_a_list_are_noted(command, first):
+    Path("r.json").write_text(json.dumps([{"image_id": 1, "category_id": first, "bbox": [0, 0, 1, 1], "score": 1}]))
+    Path("names.txt").write_text("ship\ncar\n")
+    text = command("convert", "r.json", "out", "--to", "dota", "--names", "names.txt")[1]
+    assert f"Took category_id {first} for the first class, 'ship'." in text
+
+
+def test_draw_uses_a_single_file_whatever_the_names_list(command):
+    assert command("convert", "a.txt", "names.json", "--to", "coco")[0] == 0
+    Path("a.txt").rename("other.txt")
+    assert "Wrote 1 box" in command("draw", "a.png", "other.txt", "-o", "out.png", "--names", "names.json")[1]

@@ -82,6 +82,20 @@ def test_shuffled_coco_files_equal_pycocotools(scores, rng):
     assert evaluate(read("truth.json"), read("results.json"), "coco").map == report["map"]
 
 
+@pytest.mark.parametrize(
+    ("protocol", "metrics"),
+    [
+        ("dota", "ap ap_all_points recall"),
+        ("coco", "ap ap50 ap75 ap_small ap_medium ap_large ar1 ar10 ar100 ar_small ar_medium ar_large"),
+    ],
+)
+def test_the_keys_of_the_json_are_as_promised(scores, protocol, metrics):
+    report = scores("truth", "results", "--protocol", protocol)
+    assert list(report) == ["protocol", "description", "map", "metrics", "classes", "notes"]
+    assert list(report["metrics"]) == metrics.split()
+    assert list(report["classes"]["ship"]) == [*metrics.split(), "truths", "ignored", "detections"]
+
+
 def test_dota_keeps_the_order_of_the_file_on_ties(scores):
     save({"results/Task1_ship.txt": f"b 0.9 {HERE}\na 0.9 {HERE}\n"})
     assert scores("truth", "results")["map"] == 0.5

@@ -146,8 +146,8 @@ def test_max_detections_is_reported_and_can_be_raised():
     truths = np.add(BOX, 20 * np.arange(150)[:, None])
     capped, free = (one_image("coco", truths, truths, options={"max_detections": limit}) for limit in (None, 150))
     assert capped.metrics["ar100"] == pytest.approx(2 / 3)
-    assert capped.notes == ("Detections left out, past the best 100 of a class in an image: 50.",)
-    assert (free.map, free.metrics["ar150"], free.notes) == (1, 1, ())
+    assert capped.notes == ["Detections left out, past the best 100 of a class in an image: 50."]
+    assert (free.map, free.metrics["ar150"], free.notes) == (1, 1, [])
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -205,7 +205,7 @@ def test_ranks_combine_and_repeats_count_once(rng, protocol):
     before = ranks[1].compute()
     result = Evaluator.combine(ranks).compute()
     assert_same(result, filled(protocol, images, fmt="obb").compute())
-    assert result.notes == ("Repeats of an image left out: 2.",)
+    assert result.notes == ["Repeats of an image left out: 2."]
     assert_same(Evaluator.combine(ranks[1:]).compute(), result)
     assert_same(ranks[1].compute(), before)
 
@@ -224,7 +224,7 @@ def test_empties(protocol):
     assert one_image(protocol, [], [BOX]).map == 0
     result = one_image(protocol, [BOX], np.zeros((0, 4)))
     assert np.isnan(result.map)
-    assert result.notes == ("Detections left out, of classes with no truth (0): 1.",)
+    assert result.notes == ["Detections left out, of classes with no truth (0): 1."]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

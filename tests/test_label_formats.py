@@ -1,4 +1,3 @@
-import dataclasses
 import json
 from pathlib import Path
 
@@ -112,10 +111,10 @@ def test_coco_columns_survive_coco():
 
 
 def test_results_with_more_keys_read_like_plain_ones():
-    more = [result | {"image_id": 7.0, "time": 1} for result in RESULTS]
+    more = [result | {"image_id": 7.0, "time": 1, "area": 2} for result in RESULTS]
     plain, other = (read(put({"a.json": json.dumps(results)})) for results in (RESULTS, more))
     assert rows(plain) == rows(other)
-    assert (plain.unread, other.unread) == ((), ("time",))
+    assert (plain.unread, other.unread) == ((), ("area", "time"))
 
 
 @pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": 2}])
@@ -236,6 +235,12 @@ def test_what_a_format_cannot_hold_is_reported(format, expected):
     assert all(part in note for part, note in zip(expected, notes, strict=True))
 
 
+def test_a_flag_of_several_digits_is_reported_as_changed():
+    notes = write(table(difficulty=[100, -9]), "out", "dota")
+    assert notes == ["A flag is one digit in dota: that of 1 object became 9 or -9."]
+    assert read("out").difficulty.tolist() == [9, -9]
+
+
 def test_nothing_is_reported_when_nothing_is_lost_but_earlier_files_are():
     assert write(table(difficulty=[0, 2]), "out", "dota") == []
     assert (
@@ -264,11 +269,36 @@ def test_names_that_would_become_one_are_refused_before_writing():
     assert not Path("out").exists()
 
 
-def test_a_table_checks_its_columns():
-    with pytest.raises(ValueError, match=r"scores must have shape \(2,\)"):
-        table(scores=[1])
-    with pytest.raises(ValueError, match=r"class_index must lie in \[0, 1\)"):
-        dataclasses.replace(table(), classes=["ship"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"scores": [1]}, r"scores must have shape \(2,\)"),
+        ({"classes": ["ship"]}, r"class_index must lie in \[0, 1\)"),
+        ({"class_index": [0.5, 1]}, "class_index must hold whole numbers"),
+        ({"quads": None}, "quads must hold real numbers"),
+        ({"images": "a"}, "images must be a list of str"),
+        ({"classes": [1, 2]}, "classes must be a list of str"),
+        ({"class_ids": [1]}, "class_ids must have 2 entries"),
+    ],
+)
+def test_a_table_checks_its_columns(change, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        table(**change)
+
+
+def test_a_table_takes_any_sequence():
+    labels = table(images=("a",), classes=np.array(["ship", "car"]), class_ids=np.array([4, 9]))
+    write(labels.select((1, 0)), "out.json", "coco")
+    back = read("out.json", names=labels)
+    assert (rows(back), back.class_ids) == ([("a", "car", CAR), ("a", "ship", SHIP)], [4, 9])
+    assert len(labels.select([])) == 0
+    with pytest.raises(TypeError, match="rows must be a mask"):
+        labels.select(0)
+
+
+def test_yolo_classes_may_share_a_name():
+    labels = read(put({"a.txt": "1 .5 .5 .1 .1"}), names=["crane", "crane"])
+    assert (labels.classes, labels.class_index.tolist()) == (["crane", "crane"], [1])
 
 
 def test_real_coco_files():

@@ -1,4 +1,7 @@
+import contextlib
 import pickle
+import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from boxwise.labels import files, images
 from boxwise.labels import read as read_any
 from boxwise.labels.files import FileError
 from boxwise.labels.images import read_image
-from boxwise.labels.output import check_output, replacing
+from boxwise.labels.output import check_output, replacing, write_text
 from tests.vectors import data_file
 
 HEADERS = "imagesource:GoogleEarth\ngsd:0.25\n"
@@ -149,12 +152,14 @@ def test_broken_and_oversized_images(tmp_path, rng, monkeypatch):
         read_image(whole)
 
 
-def test_an_input_is_recognised_under_another_name(tmp_path):
+def test_a_link_neither_hides_an_input_nor_is_replaced(tmp_path):
     source, link = tmp_path / "a.png", tmp_path / "b.png"
     source.touch()
     link.symlink_to(source)
     with pytest.raises(FileError, match="overwrite an input"):
         check_output(source, [link])
+    with pytest.raises(FileError, match="is a link"):
+        check_output(link, [])
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -169,3 +174,23 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write()
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_replaced_file_keeps_its_permissions_and_a_read_only_one_stays(tmp_path):
+    path = tmp_path / "a.txt"
+    path.touch(0o600)
+    write_text(path, "new")
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o400)
+    with pytest.raises(FileError, match="is read-only"):
+        write_text(path, "newer")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+def test_readers_that_overlap_leave_the_settings_as_they_were(tmp_path):
+    Image.new("L", (1, 1)).save(tmp_path / "a.png")
+    before = list(warnings.filters), Image.MAX_IMAGE_PIXELS
+    with contextlib.ExitStack() as last, images._opened(tmp_path / "a.png"):
+        last.enter_context(images._opened(tmp_path / "a.png"))
+    assert (warnings.filters, Image.MAX_IMAGE_PIXELS) == before

@@ -4,16 +4,14 @@ import contextlib
 import json
 import os
 import random
-import struct
-import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise import labels, scenes
+from boxwise import labels
 from boxwise.labels import FileError
-from boxwise.labels.images import is_deep, read_image, read_size
+from boxwise.labels.images import read_image, read_size
 
 QUAD = "10 10 30 10 30 20 10 20"
 BOX = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}
@@ -80,26 +78,3 @@ def test_the_number_in_a_class_name_is_no_flag(tmp_path):
     (tmp_path / "a.txt").write_text(f"{QUAD} ship 0\n{QUAD} Boeing 737\n")
     with pytest.raises(FileError, match=r"line 2: .*'737'; a class name cannot hold spaces"):
         labels.read(tmp_path / "a.txt")
-
-
-def test_any_difficulty_is_written_so_that_it_can_be_read(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps(COCO | {"annotations": [BOX | {"difficult": 100}]}))
-    labels.write(labels.read(tmp_path / "a.json"), tmp_path / "out", "dota")
-    assert labels.read(tmp_path / "out").difficulty.all()
-
-
-def deep_colour_png():
-    """One pixel of 16-bit RGB, which Pillow reads as 8 bits and cannot write."""
-    chunks = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(7)), b"IEND"
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-
-
-def test_tiling_says_which_scenes_lose_depth(tmp_path):
-    (tmp_path / "colour.png").write_bytes(deep_colour_png())
-    Image.new("I;16", (4, 4)).save(tmp_path / "grey.tif")
-    Image.new("RGB", (4, 4)).save(tmp_path / "plain.png")
-    assert not is_deep(tmp_path / "plain.png")
-    assert scenes.tile(tmp_path, None, tmp_path / "out", size=4, overlap=0).notes == [
-        "Tiles have 8 bits a channel, so depth is lost in 2 images: 'colour.png', 'grey.tif'."
-    ]

@@ -1,5 +1,7 @@
 import dataclasses
 import multiprocessing
+import struct
+import zlib
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,6 +73,38 @@ def test_a_turned_image_gives_the_same_tiles(pixels, suffix):
     for source, out in (f"a.{suffix}", "turned"), ("in", "clean"):
         tile(source, objects([square(120, 5)]), out, size=64, overlap=14, scales=[1, 0.5])
     assert contents("turned") == contents("clean")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "source", "format"),
+    [("<u2", "png", "png"), (">u2", "tif", "png"), ("<u2", "png", "tif"), ("f4", "tif", "tif")],
+)
+def test_grey_keeps_its_depth(rng, dtype, source, format):
+    levels = rng.choice([0, 1, 1000, 65535], (6, 8)).astype(dtype)
+    Image.fromarray(levels).save(f"a.{source}")
+    tiles, notes = tile(f"a.{source}", None, "out", size=16, overlap=0, scales=[1, 2], image_format=format)
+    plain, doubled = (np.array(Image.open(f"out/images/{name}")) for name in tiles.file_names)
+    assert notes == []
+    np.testing.assert_array_equal(plain, np.pad(levels, ((0, 10), (0, 8))))
+    expected = np.array(Image.fromarray(levels.astype(np.float32)).resize((16, 12), Image.Resampling.BICUBIC))
+    np.testing.assert_allclose(doubled[:12], expected if dtype == "f4" else expected.clip(0, 65535), rtol=0, atol=1.5)
+
+
+def deep_colour_png():
+    """One pixel of 16-bit RGB, which Pillow reads as 8 bits and cannot write."""
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(7)), b"IEND"
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def test_lost_depth_and_channels_are_reported():
+    Path("in/colour.png").write_bytes(deep_colour_png())
+    for mode, name in ("I;16", "grey.tif"), ("F", "float.tif"), ("RGBA", "alpha.png"), ("RGBX", "bands.tif"):
+        Image.new(mode, (4, 4)).save(f"in/{name}")
+    depth, channels = tile("in", None, "png", size=200, overlap=0).notes
+    assert "2 deeper images have 8 bits a channel: 'colour.png', 'float.tif'." in depth
+    assert channels.endswith("2 images: 'alpha.png', 'bands.tif'.")
+    assert "'grey.tif'" in tile("in", None, "jpg", size=200, overlap=0, image_format="jpg").notes[0]
 
 
 def test_objects_move_whole_and_are_flagged_by_their_visible_share():

@@ -42,7 +42,7 @@ def main() -> None:
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="boxwise")
-    except FileError as error:
+    except (FileError, OSError) as error:
         say(f"Error: {error}", aside=True)
         sys.exit(1)
     except MemoryError:

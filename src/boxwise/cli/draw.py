@@ -40,14 +40,14 @@ def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: in
 
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
     """A file that is made for one image belongs to the image, whatever their names."""
+    if not len(labels) or (labels.format in ("dota", "yolo", "yolo-obb") and source.is_file()):
+        return labels
     name = as_word(stem(image))
     own = [at for at, known in enumerate(labels.images) if as_word(base_name(known)) == name]
     if len(own) > 1:
         raise FileError(source, f"has several images named {some([name])}: {some(labels.images[at] for at in own)}")
     if own:
         return labels.select(labels.image_index == own[0])
-    if not len(labels) or (labels.format in ("dota", "yolo", "yolo-obb") and source.is_file()):
-        return labels
     hint = "; --names with the annotation file says which image an id is" if labels.format == "coco-results" else ""
     raise FileError(source, f"has nothing on the image {some([name])}, only on {some(labels.images)}{hint}")
 

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import Format, From, Images, ImageSize, NamesFile, load, parse_size
-from boxwise.labels import FileError, read
+from boxwise.labels import FileError
 from boxwise.labels.files import stem
 from boxwise.labels.images import image_format, write_image
 from boxwise.labels.output import check_output
@@ -68,11 +68,9 @@ def eval(
         message = str(error).replace("iou_threshold", "--iou").replace("max_detections", "--max-detections")
         raise typer.BadParameter(message.replace("be None", "be left out")) from None
 
+    known = names if names and labels.format == "dota" else labels  # DOTA's labels number no classes
     try:
-        with showing("Reading results") as progress:
-            format = results_format and results_format.value
-            known = names if names and labels.format == "dota" else labels  # DOTA's labels number no classes
-            found = read(results, format=format, names=known, images=images, image_size=size, progress=progress)
+        found = load(results, results_format, known, images, size)
     except FileError as error:
         raise FileError(error.path, error.cause.replace("--from", "--results-from"), error.line) from None
     try:

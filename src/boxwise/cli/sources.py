@@ -1,7 +1,6 @@
 """The options with which commands read labels, and the checks that keep their output off their input."""
 
 import enum
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -14,8 +13,8 @@ from boxwise.labels.class_lists import class_list_beside
 from boxwise.labels.images import without_extension
 from boxwise.labels.output import check_folder, check_output, make_folder
 from boxwise.labels.recognise import label_files
-from boxwise.labels.wording import counted
-from boxwise.labels.writing import target_format
+from boxwise.labels.wording import counted, some
+from boxwise.labels.writing import is_one_file, target_format
 
 Format = enum.StrEnum("Format", {name: name for name in FORMATS})  # type: ignore[misc]
 
@@ -40,12 +39,18 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
 
 
 def load(
-    path: Path, format: Format | None, names: Path | None, images: Path | None, size: tuple[int, int] | None = None
-) -> Labels:
+    path: Path, format: Format | None, names: Path | Labels | None, images: Path | None,
+    size: tuple[int, int] | None = None,
+) -> Labels:  # fmt: skip
+    """Read with progress. Where COCO's ids had to be counted through a plain list, say from which number."""
     with showing("Reading files") as progress:
-        return read(
-            path, format=format and format.value, names=names, images=images, image_size=size, progress=progress
-        )
+        name = format and format.value
+        labels = read(path, format=name, names=names, images=images, image_size=size, progress=progress)
+    if names is not None and labels.format == "coco-results" and labels.class_ids and len(labels):
+        has_ids = names.class_ids is not None if isinstance(names, Labels) else names.suffix.lower() == ".json"
+        if not has_ids:
+            say_notes([f"Took category_id {labels.class_ids[0]} for the first class, {some(labels.classes[:1])}."])
+    return labels
 
 
 def input_files(labels: Path, names: Path | None) -> list[Path]:
@@ -57,9 +62,11 @@ def save(labels: Labels, path: Path, format: str, inputs: list[Path]) -> None:
     format = target_format(labels, format)
     if format.startswith("coco") and without_extension(path.name) != path.name:
         raise FileError(path, "is named like an image, but would be a JSON file")
-    if format.startswith("yolo") and str(labels.format).startswith("yolo") and (own := class_list_beside(inputs[0])):
-        inputs = [*inputs, own]
-    if format.startswith("coco") or (path.suffix.lower() == ".txt" and not os.path.isdir(path)):
+    one_file = is_one_file(path, format)
+    class_list = class_list_beside(inputs[0]) if str(labels.format).startswith("yolo") else None
+    if class_list and (one_file or format.startswith("yolo")):
+        inputs = [*inputs, class_list]
+    if one_file:
         make_folder(path.parent)
         check_output(path, inputs)
     else:

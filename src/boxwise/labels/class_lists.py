@@ -37,7 +37,8 @@ def _yaml_names(path: Path) -> list[str]:
 
 def read_classes(path: Path) -> list[str]:
     """Read one name a line, or the `names` of an Ultralytics data set's YAML file."""
-    lines = _yaml_names(path) if path.suffix.lower() in (".yaml", ".yml") else read_lines(path)
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    lines = _yaml_names(path) if is_yaml else read_lines(path)
     names: dict[str, None] = {}
     for line_number, line in enumerate(lines, 1):
         try:
@@ -46,5 +47,5 @@ def read_classes(path: Path) -> list[str]:
                     raise ValueError(f"the class {reprlib.repr(name)} is listed twice")
                 names[name] = None
         except ValueError as error:
-            raise FileError(path, str(error), line_number if path.suffix.lower() == ".txt" else None) from None
+            raise FileError(path, str(error), None if is_yaml else line_number) from None
     return list(names)

@@ -21,7 +21,8 @@ from boxwise.labels.table import Labels, corners, envelopes
 from boxwise.ops.geometry import area as quad_area
 
 _REQUIRED: Any = object()
-_READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "score"}
+_RESULT_KEYS = {"image_id", "category_id", "bbox", "score"}
+_ANNOTATION_KEYS = _RESULT_KEYS | {"id", "area", "iscrowd", "difficult"}
 _BETWEEN_ENTRIES = re.compile(r"\}[ \t\r\n]*,[ \t\r\n]*\{")
 _PIECE = 1 << 17  # characters
 _SHORTEST_RESULT = '{"image_id":1,"category_id":1,"bbox":[0,0,0,0],"score":1}'
@@ -53,7 +54,8 @@ class _Entries:
         if key not in self.keys and default is not _REQUIRED:
             return np.full(len(self.entries), default, np.float64)
         if (array := _floats(values := self.values(key, default))) is None:
-            raise self.blame(key, values, lambda value: _floats([value]) is not None, "a finite number")
+            expected = f"a finite number, at most {MAX_COORDINATE:g}"
+            raise self.blame(key, values, lambda value: _floats([value]) is not None, expected)
         return array
 
     def integers(self, key: str, default: Any = _REQUIRED) -> np.ndarray:
@@ -119,9 +121,9 @@ def _rows(values: list[Any], width: int) -> np.ndarray | None:
     return None if array is None else array.reshape(-1, width)
 
 
-def _shapes(rows: _Entries) -> tuple[np.ndarray, np.ndarray, set[str]]:
-    """Return quads, upright boxes, and the keys that neither they nor other columns hold."""
-    xywh, unread = rows.boxes(), rows.keys - _READ
+def _shapes(rows: _Entries, read: set[str]) -> tuple[np.ndarray, np.ndarray, set[str]]:
+    """Return quads, upright boxes, and the keys that neither they hold nor `read` lists."""
+    xywh, unread = rows.boxes(), rows.keys - read
     if "poly" in unread and (quads := _rows(rows.values("poly"), 8)) is not None:  # as Ultralytics writes results
         return quads, xywh, unread - {"poly", "rbox"}
     if "segmentation" in unread:
@@ -142,7 +144,7 @@ def _annotations(path: Path, document: dict[str, Any]) -> Labels:
     )
     image_ids, class_ids = images.own_ids(text=True), classes.own_ids(text=False)
     file_names = images.names("file_name", image_ids)
-    quads, xywh, unread = _shapes(rows)
+    quads, xywh, unread = _shapes(rows, _ANNOTATION_KEYS)
     area = xywh[:, 2] * xywh[:, 3]
     if "area" in rows.keys:
         area = np.where([("area" in row) for row in rows.entries], rows.numbers("area", 0), area)
@@ -197,7 +199,7 @@ def _any_results(rows: _Entries) -> Labels:
     image_index, class_index = images.codes(names), classes.codes(rows.ids("category_id", text=False))
     if not all(map(_printable, images.all())):
         raise rows.blame("image_id", names, _printable, "free of control characters")
-    quads, xywh, unread = _shapes(rows)
+    quads, xywh, unread = _shapes(rows, _RESULT_KEYS)
     columns = {"quads": quads, "xywh": xywh, "scores": rows.numbers("score"), "unread": tuple(sorted(unread))}
     return _results(images.all(), image_index, classes.all(), class_index, **columns)
 

@@ -28,7 +28,8 @@ _TASK1 = "image score x1 y1 x2 y2 x3 y3 x4 y4"
 _TASK2 = "image score xmin ymin xmax ymax"
 _HEADER = re.compile(r"([^\W\d_][^\d:]*):")
 _CORNERS = " ".join(["%.15g"] * 8)
-_MAX_FLAG = 9  # a longer number is the end of a name, as in "Boeing 737"
+MAX_FLAG = 9
+"""A longer number is the end of a name, as in `Boeing 737`."""
 CUT = 2
 """The flag of an object that a tile shows too little of."""
 TASK = re.compile(r"task([12])_", re.IGNORECASE)
@@ -48,7 +49,7 @@ def _class_name(field: str) -> str:
 
 
 def _is_flag(values: np.ndarray) -> bool:
-    return bool(((values == np.rint(values)) & (np.abs(values) <= _MAX_FLAG)).all())
+    return bool(((values == np.rint(values)) & (np.abs(values) <= MAX_FLAG)).all())
 
 
 def _read_objects(path: Path, classes: Names, headers: set[str]) -> np.ndarray:
@@ -98,7 +99,7 @@ def read_labels(paths: Iterable[Path]) -> Labels:
         quads=table[:, :8],
         image_index=image_index,
         class_index=rank[table[:, 8].astype(np.int64)],
-        difficulty=table[:, 9],
+        difficulty=table[:, 9].astype(np.int64),
         images=images,
         classes=names,
         format="dota",
@@ -143,7 +144,7 @@ def read_results(paths: Iterable[Path]) -> Labels:
     table, class_index = stack(tables, 10)
     return Labels(
         quads=table[:, 2:],
-        image_index=table[:, 0],
+        image_index=table[:, 0].astype(np.int64),
         class_index=class_index,
         scores=table[:, 1],
         images=images.all(),
@@ -162,7 +163,7 @@ def labels_text(labels: Labels, words: Sequence[str]) -> str:
     """Return the file of one image. `words` spell the classes. A crowd is as little to be found as a hard object."""
     names = [words[at] for at in labels.class_index.tolist()]
     flags = np.where(labels.difficulty != 0, labels.difficulty, labels.crowd)
-    return as_lines(f"{_CORNERS} %s %d", *labels.quads.T, names, flags.clip(-_MAX_FLAG, _MAX_FLAG))
+    return as_lines(f"{_CORNERS} %s %d", *labels.quads.T, names, flags.clip(-MAX_FLAG, MAX_FLAG))
 
 
 def results_text(labels: Labels, words: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Find, read and write image files."""
 
 import contextlib
+import os
 import re
 import threading
 import warnings
@@ -32,10 +33,10 @@ class ImageFolder:
 
     def __init__(self, *places: Path) -> None:
         self._paths: dict[str, list[Path]] = {}
-        self._single = places[0] if len(places) == 1 and places[0].is_file() else None
+        self._single = places[0] if len(places) == 1 and os.path.isfile(places[0]) else None
         for place in reversed(places):
             found: dict[str, list[Path]] = {}
-            for path in [place] if place.is_file() else list_folder(place):
+            for path in [place] if os.path.isfile(place) else list_folder(place):
                 if path.suffix.lower() in _EXTENSIONS or path == place:
                     found.setdefault(stem(path), []).append(path)
             self._paths |= found
@@ -57,30 +58,35 @@ def images_beside(label_file: Path) -> ImageFolder:
     places = [folder, folder / "images", folder.parent / "images"]
     if folder.parent.name == "labels":
         places.insert(1, folder.parent.parent / "images" / folder.name)
-    return ImageFolder(*filter(Path.is_dir, places))
+    return ImageFolder(*filter(os.path.isdir, places))
 
 
-class _OwnLimit:
-    """Pillow's limit on pixels is global, and below a satellite scene. Lift it while any thread is reading."""
+class _OwnSettings:
+    """Pillow's limit on pixels is below a satellite scene, and it warns of flaws that do not matter here.
+
+    The limit and the filter of warnings are global, so the first thread to read sets them and the last restores them.
+    """
 
     def __init__(self) -> None:
         self._lock, self._readers = threading.Lock(), 0
-        self._saved = Image.MAX_IMAGE_PIXELS
+        self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._readers:
-                self._saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+                self._undo.enter_context(warnings.catch_warnings(action="ignore"))
+                self._undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+                Image.MAX_IMAGE_PIXELS = MAX_PIXELS
             self._readers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._readers -= 1
             if not self._readers:
-                Image.MAX_IMAGE_PIXELS = self._saved
+                self._undo.close()
 
 
-_own_limit = _OwnLimit()
+_own_settings = _OwnSettings()
 
 
 @contextlib.contextmanager
@@ -89,7 +95,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     too_large = FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels")
     stream = open_plain(path)
     try:
-        with stream, _own_limit, warnings.catch_warnings(action="ignore"), Image.open(stream) as file:
+        with stream, _own_settings, Image.open(stream) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield file
@@ -111,18 +117,25 @@ def read_size(path: Path) -> tuple[int, int]:
         return file.size if turned else file.size[::-1]
 
 
-def is_deep(path: Path) -> bool:
-    """Tell whether an image has more than 8 bits a channel. Pillow's mode does not show that for colour."""
+def _stays_deep(mode: str, suffix: str | None) -> bool:
+    """Tell whether Pillow can write deep pixels of `mode` to a file with `suffix`. It has them only in grey."""
+    return suffix in (".png", ".tif") if mode.startswith("I;16") else mode in ("I", "F") and suffix == ".tif"
+
+
+def lost_in_loading(path: Path, suffix: str) -> tuple[bool, bool]:
+    """Tell whether `load_image` gives up depth, and whether channels. Pillow's mode need not show either."""
     with _opened(path) as file:
-        return file.mode[0] in "IF" or any(_DEEP_SAMPLES.search(str(part[3])) for part in file.tile)
+        deep = file.mode[0] in "IF" or any(_DEEP_SAMPLES.search(str(part[3])) for part in file.tile)
+        channels = getattr(file, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, len(file.getbands()))
+        return deep and not _stays_deep(file.mode, suffix), channels not in (1, 3) and file.mode != "CMYK"
 
 
-def load_image(path: Path) -> Image.Image:
-    """Return an 8-bit grey or RGB image, turned as the file's EXIF data says."""
+def load_image(path: Path, suffix: str | None = None) -> Image.Image:
+    """Return a grey or RGB image, turned as EXIF data says. It has 8 bits, unless a file with `suffix` holds more."""
     with _opened(path) as file:
         ImageOps.exif_transpose(file, in_place=True)
         file.load()
-        return _as_bytes(file)
+        return file if _stays_deep(file.mode, suffix) else _as_bytes(file)
 
 
 def read_image(path: Path) -> np.ndarray:

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from boxwise.labels.dota import MAX_FLAG
 from boxwise.labels.table import Labels, count_slanted
 from boxwise.labels.wording import counted, some
+
+_LISTED = 20
 
 
 def losses(labels: Labels, format: str) -> Iterator[str]:
@@ -18,6 +21,8 @@ def losses(labels: Labels, format: str) -> Iterator[str]:
     if format != "dota" and (count := np.count_nonzero(labels.difficulty)):
         fate = 'kept under the key "difficult", which COCO tools ignore' if format == "coco" else "lost"
         yield f"There is no difficulty flag in {format}: that of {counted(count, 'object')} is {fate}."
+    if format == "dota" and (count := np.count_nonzero(np.abs(labels.difficulty) > MAX_FLAG)):
+        yield f"A flag is one digit in dota: that of {counted(count, 'object')} became {MAX_FLAG} or -{MAX_FLAG}."
     if format != "coco" and (count := np.count_nonzero(labels.crowd)):
         fate = "difficult" if format == "dota" else "ordinary"
         yield f"There is no crowd flag in {format}: {counted(count, 'crowd region')} became {fate}."
@@ -34,12 +39,16 @@ def losses(labels: Labels, format: str) -> Iterator[str]:
         yield f"There are no class names in {format}: they are numbered {numbered}. --names gives a data set's ids."
     if labels.format == "coco-results" and not is_coco and any(name.isdecimal() for name in labels.classes):
         yield "COCO results hold only ids, which serve as names; --names with the annotation file gives the real ones."
-    from_coco = labels.format in ("coco", "coco-results")
+    if words := _not_kept(labels, format) + [some([key]) for key in labels.unread[:_LISTED]]:
+        yield f"Not kept: {', '.join(words)}{' and more' if len(labels.unread) > _LISTED else ''}."
+
+
+def _not_kept(labels: Labels, format: str) -> list[str]:
+    had_ids = labels.format in ("coco", "coco-results") and not format.startswith("coco")
     lost = {
-        "COCO ids": from_coco and not is_coco,
+        "COCO ids": had_ids or (format != "coco" and labels.ids is not None),
         "areas": format != "coco" and labels.area is not None,
         "image sizes": format != "coco" and labels.format == "coco" and labels.sizes.any(),
         "classes without objects": format == "dota" and len(np.unique(labels.class_index)) < len(labels.classes),
     }
-    if words := [word for word, is_lost in lost.items() if is_lost] + [some([key]) for key in labels.unread[:20]]:
-        yield f"Not kept: {', '.join(words)}{' and more' if len(labels.unread) > 20 else ''}."
+    return [word for word, is_lost in lost.items() if is_lost]

@@ -25,6 +25,8 @@ def _match(names: list[str], ids: Sequence[Any] | None, known: list[str], known_
     by_id = {str(value): at for at, value in enumerate(known_ids or [])}
     if ids is not None and known_ids is not None and all(str(value) in by_id for value in ids):
         return [by_id[str(value)] for value in ids]
+    if names == known and (ids is None or known_ids is None):  # a name may stand twice
+        return list(range(len(names)))
     by_name: dict[str, int] = {}
     for spell in str, as_word, as_file_word, as_file_name, base_name:
         fresh: dict[str, int] = {}

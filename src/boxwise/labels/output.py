@@ -1,7 +1,9 @@
 """Write files whole or not at all, and never over an input. Every failure is a `FileError`."""
 
 import contextlib
+import os
 import secrets
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -10,8 +12,19 @@ from boxwise.labels.files import FileError, blaming, list_folder
 from boxwise.labels.wording import counted, some
 
 
+def _permissions(path: Path) -> int | None:
+    """Return those of the plain file at `path`, if any. A rename would replace a read-only one, so that is refused."""
+    try:
+        mode = path.lstat().st_mode
+    except FileNotFoundError:
+        return None
+    if not mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+        raise FileError(path, "is read-only")
+    return stat.S_IMODE(mode) if stat.S_ISREG(mode) else None
+
+
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, a path that is an input, is not a plain file, or lies in no folder."""
+    """Refuse, before any work is done, a path that is an input, read-only, no plain file, or in no folder."""
     with blaming(path):
         if not path.parent.is_dir():
             raise FileError(path, f"there is no folder {path.parent}")
@@ -19,13 +32,17 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
             raise FileError(path, "the output must be a plain file")
         if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
             raise FileError(path, "the output would overwrite an input")
+        if path.is_symlink():
+            raise FileError(path, "is a link, which the output would replace; name the file itself")
+        _permissions(path)
 
 
 def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
     """Refuse an output folder that holds one of `inputs`, or what one of them links to."""
     with blaming(folder):
         homes = {home for source in inputs for home in (source.parent, source.resolve().parent)}
-        if folder.is_dir() and any(home.is_dir() and folder.samefile(home) for home in homes):
+        real = Path(os.path.realpath(folder))  # the way there may lead through a folder that is yet to be made
+        if real.is_dir() and any(home.is_dir() and real.samefile(home) for home in homes):
             raise FileError(folder, "holds the input, which the output could overwrite; name another folder")
 
 
@@ -41,11 +58,15 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Give a new file that takes the place of `path` once it is whole, and vanishes otherwise."""
+    """Give a new file that takes the place and the permissions of `path` once it is whole, and vanishes otherwise."""
     partial = path.with_name(f".boxwise-{secrets.token_hex(8)}.partial")
     try:
         with blaming(path, "cannot be written: "):
+            permissions = _permissions(path)
             with partial.open("xb") as file:
+                if permissions is not None:
+                    with contextlib.suppress(OSError):  # some file systems have none
+                        partial.chmod(permissions)
                 yield file
             partial.replace(path)
     finally:

@@ -14,6 +14,11 @@ _UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|' + CONTROL.pattern)
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
 
 
+def as_line(name: str) -> str:
+    """Return a name that can stand as a line of its own."""
+    return " ".join(CONTROL.sub("_", name).split()) or "_"
+
+
 def as_word(name: str) -> str:
     """Return a name that can stand as one field of a line."""
     return re.sub(r"\s+", "-", CONTROL.sub("_", name)) or "_"

@@ -1,6 +1,9 @@
 """The table that every format is read into."""
 
+import copy
 import dataclasses
+import functools
+import reprlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -20,6 +23,33 @@ _ROWS = {
     "ids": (np.int64, ()),
 }
 _ZEROS: Any = None  # stands for a column of zeros until the length is known
+_OPTIONAL = ("scores", "xywh", "area", "ids")
+
+
+def _column(name: str, value: Any, dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+    if value is None and name in ("difficulty", "crowd", "sizes"):
+        return np.zeros(shape, dtype)
+    given = np.asarray(value)
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got {reprlib.repr(value)}")
+    if given.shape != shape and (given.size or shape[0]):
+        raise ValueError(f"{name} must have shape {shape}, got {given.shape}")
+    if dtype is np.int64 and given.dtype.kind == "f" and not (np.isfinite(given) & (given == np.rint(given))).all():
+        raise ValueError(f"{name} must hold whole numbers, got {reprlib.repr(value)}")
+    return np.ascontiguousarray(given, dtype).reshape(shape)
+
+
+def _listed(name: str, values: Any, *kinds: type) -> list[Any]:
+    """Return a list of Python's own strings or integers."""
+    if np.iterable(values) and not isinstance(values, str):
+        listed = list(values)
+        if set(map(type, listed)) <= set(kinds):
+            return listed
+        listed = [value.item() if isinstance(value, np.generic) else value for value in listed]
+        if all(isinstance(value, kinds) for value in listed):
+            return listed
+    allowed = " or ".join(kind.__name__ for kind in kinds)
+    raise TypeError(f"{name} must be a list of {allowed}, got {reprlib.repr(values)}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -61,21 +91,26 @@ class Labels:
     """What the source held beyond these columns, such as `segmentation` or `gsd`."""
 
     def __post_init__(self) -> None:
-        columns = {name: (dtype, (len(self.quads), *tail)) for name, (dtype, tail) in _ROWS.items()}
-        for name, (dtype, shape) in (columns | {"sizes": (np.int64, (len(self.images), 2))}).items():
-            value = getattr(self, name)
-            if value is None and name not in ("difficulty", "crowd", "sizes"):
-                continue
-            array = np.zeros(shape, dtype) if value is None else np.ascontiguousarray(value, dtype)
-            if array.shape != shape and (array.size or shape[0]):
-                raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
-            object.__setattr__(self, name, array.reshape(shape))
+        put = functools.partial(object.__setattr__, self)
+        put("images", _listed("images", self.images, str))
+        put("classes", _listed("classes", self.classes, str))
+        put("sizes", _column("sizes", self.sizes, np.int64, (len(self.images), 2)))
+        rows = len(self.quads) if np.iterable(self.quads) else 0
+        for name, (dtype, tail) in _ROWS.items():
+            if (value := getattr(self, name)) is not None or name not in _OPTIONAL:
+                put(name, _column(name, value, dtype, (rows, *tail)))
         for name, index, count in ("image", self.image_index, self.images), ("class", self.class_index, self.classes):
             if index.size and not 0 <= index.min() <= index.max() < len(count):
                 raise ValueError(f"{name}_index must lie in [0, {len(count)}), got {index.min()} to {index.max()}")
-        for name, names in ("file_names", self.images), ("image_ids", self.images), ("class_ids", self.classes):
-            if (values := getattr(self, name)) is not None and len(values) != len(names):
-                raise ValueError(f"{name} must have {len(names)} entries, got {len(values)}")
+        for name, names, kinds in (
+            ("file_names", self.images, [str]),
+            ("image_ids", self.images, [int, str]),
+            ("class_ids", self.classes, [int]),
+        ):
+            if (value := getattr(self, name)) is not None:
+                put(name, value := _listed(name, value, *kinds))
+                if len(value) != len(names):
+                    raise ValueError(f"{name} must have {len(names)} entries, got {len(value)}")
 
     def __len__(self) -> int:
         return len(self.quads)
@@ -86,8 +121,15 @@ class Labels:
 
     def select(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
         """Return the rows that a mask, indices or a slice picks. All images and classes stay listed."""
-        columns = {name: column[rows] for name in _ROWS if (column := getattr(self, name)) is not None}
-        return dataclasses.replace(self, **columns)
+        if not isinstance(rows, slice):
+            if (picks := np.asarray(rows)).ndim != 1 or (picks.size and picks.dtype.kind not in "biu"):
+                raise TypeError(f"rows must be a mask, a sequence of indices or a slice, got {reprlib.repr(rows)}")
+            rows = picks if picks.size else slice(0)
+        part = copy.copy(self)  # checking the lists again would cost every call the length of the whole set
+        for name in _ROWS:
+            if (column := getattr(self, name)) is not None:
+                object.__setattr__(part, name, np.ascontiguousarray(column[rows]))
+        return part
 
 
 def corners(xywh: np.ndarray) -> np.ndarray:

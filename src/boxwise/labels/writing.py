@@ -1,6 +1,7 @@
 """`write`: any format, with an account of what it cannot hold."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from boxwise.core.checks import choice
 from boxwise.labels import coco, dota, yolo
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
 from boxwise.labels.class_lists import CLASS_LIST, read_classes
-from boxwise.labels.fields import CONTROL, MAX_COORDINATE
+from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
 from boxwise.labels.losses import losses
 from boxwise.labels.output import check_output, make_folder, other_files, write_text
 from boxwise.labels.reading import FORMATS
-from boxwise.labels.spelling import as_file_name, as_file_word, as_word, base_name, respell
+from boxwise.labels.spelling import as_file_name, as_file_word, as_line, as_word, base_name, respell
 from boxwise.labels.table import Labels, rows_by
 from boxwise.labels.wording import counted, some
 
@@ -26,6 +27,11 @@ def target_format(labels: Labels, format: str) -> str:
     if labels.scores is None or format not in ("dota", "coco") or format == labels.format == "coco":
         return format
     return f"{format}-results"
+
+
+def is_one_file(path: Path, format: str) -> bool:
+    """Tell whether `write` takes `path` for a file, not a folder."""
+    return format.startswith("coco") or (path.suffix.lower() == ".txt" and not os.path.isdir(path))
 
 
 def _text_files(
@@ -51,22 +57,26 @@ def _text_files(
     return names, labels.image_index, lambda part: yolo.labels_text(part, format)
 
 
-def _write_texts(labels: Labels, path: Path, format: str, progress: Progress | None, notes: list[str]) -> None:
-    names, owners, text_of = _text_files(labels, path, format, notes)
-    is_yolo = format.startswith("yolo")
-    if path.suffix.lower() == ".txt" and not path.is_dir():
+def _write_file(labels: Labels, path: Path, format: str, notes: list[str]) -> None:
+    text_of: Callable[[Labels], str] = coco.annotations_text if format == "coco" else coco.results_text
+    if not format.startswith("coco"):
+        names, _, text_of = _text_files(labels, path, format, notes)
         if len(names) != 1:
             raise FileError(path, f"these labels make {counted(len(names), 'file')} in {format}; name a folder")
-        check_output(path, [])
-        write_text(path, text_of(labels))
         if format == "dota-results" and path.name != names[0]:
             notes.append(f"A result file's name tells its class: this one would be {some(names)}.")
-        if is_yolo and labels.classes:
+        if format.startswith("yolo") and labels.classes:
             numbered = some(f"{at} {name}" for at, name in enumerate(labels.classes))
             notes.append(f"There are no class names in a single {format} file: they are numbered {numbered}.")
-        return
-    classes = labels.classes if is_yolo else []
-    classes = respell(path, "class", classes, lambda name: " ".join(CONTROL.sub("_", name).split()) or "_", notes)
+    make_folder(path.parent)
+    check_output(path, [])
+    write_text(path, text_of(labels))
+
+
+def _write_folder(labels: Labels, path: Path, format: str, progress: Progress | None, notes: list[str]) -> None:
+    names, owners, text_of = _text_files(labels, path, format, notes)
+    is_yolo = format.startswith("yolo")
+    classes = respell(path, "class", labels.classes, as_line, notes) if is_yolo else []
     make_folder(path)
     others = other_files(path, [*names, CLASS_LIST], ".txt")
     if is_yolo:
@@ -98,10 +108,8 @@ def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | N
         labels = dataclasses.replace(labels, scores=np.empty(0))
     notes = list(losses(labels, format))
     with blaming(path):
-        if format.startswith("coco"):
-            make_folder(path.parent)
-            check_output(path, [])
-            write_text(path, coco.annotations_text(labels) if format == "coco" else coco.results_text(labels))
+        if is_one_file(path, format):
+            _write_file(labels, path, format, notes)
         else:
-            _write_texts(labels, path, format, progress, notes)
+            _write_folder(labels, path, format, progress, notes)
     return notes

@@ -75,7 +75,7 @@ def read_labels(
         quads=boxes if xywh is None else corners(xywh),
         xywh=xywh,
         image_index=image_index,
-        class_index=table[:, 0],
+        class_index=table[:, 0].astype(np.int64),
         scores=table[:, plain] if table.shape[1] > plain else None,
         images=images,
         sizes=np.array(sizes),

@@ -46,7 +46,7 @@ class Detections(NamedTuple):
     scores: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation:
     """Scores from 0 to 1. One that has no truth to go by is NaN, and is left out of the means."""
 
@@ -59,7 +59,7 @@ class Evaluation:
     """For each class its scores, and its counts of `truths`, `ignored` truths and `detections`."""
     curves: dict[Any, np.ndarray] = dataclasses.field(repr=False)
     """For each class with truths, the best precision at a recall of at least 0, 0.01, ... 1; for COCO at IoU 0.5."""
-    notes: tuple[str, ...]
+    notes: list[str]
     """A sentence for each kind of input that did not count, or may not count as it was meant to."""
 
 
@@ -191,7 +191,10 @@ def score(
     if len(unscored := np.flatnonzero(~scored & (detections > 0))):
         listed = ", ".join(str(names[k]) for k in unscored[:_LISTED]) + ", ..." * (len(unscored) > _LISTED)
         tally.notes.append(f"Detections left out, of classes with no truth ({listed}): {detections[unscored].sum():,}.")
-    return Evaluation(protocol.name, metrics["ap"], metrics, classes, curves, (*notes, *tally.notes))
+    notes = [*notes, *tally.notes]
+    return Evaluation(
+        protocol=protocol.name, map=metrics["ap"], metrics=metrics, classes=classes, curves=curves, notes=notes
+    )
 
 
 def _mean(values: np.ndarray) -> float:

@@ -1,9 +1,11 @@
 """Cut one scene's image into tiles."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from boxwise.core.threads import get_num_threads, parallel
@@ -32,11 +34,11 @@ class Pixels:
         """
         if not self.patches:
             return
-        image, step = load_image(self.source), _TILES_A_THREAD * get_num_threads()
+        write_tile, step = self._writer(), _TILES_A_THREAD * get_num_threads()
 
         def write(start: int, stop: int, lot: range) -> None:
             for at in lot[start:stop]:
-                self._write(image, self.patches[at])
+                write_tile(self.patches[at])
 
         for first in range(0, len(self.patches), step):
             lot = range(len(self.patches))[first : first + step]
@@ -46,11 +48,17 @@ class Pixels:
     def run(self) -> None:
         """Write the tiles on this thread alone."""
         if self.patches:
-            image = load_image(self.source)
+            write_tile = self._writer()
             for patch in self.patches:
-                self._write(image, patch)
+                write_tile(patch)
 
-    def _write(self, image: Image.Image, patch: Patch) -> None:
+    def _writer(self) -> Callable[[Patch], None]:
+        """Load the scene. One of 16 bits is widened, since Pillow resamples such pixels wrongly or not at all."""
+        image = load_image(self.source, self.suffix)
+        widened = image.mode.startswith("I;16")
+        return functools.partial(self._write, image.convert("I") if widened else image, widened)
+
+    def _write(self, image: Image.Image, widened: bool, patch: Patch) -> None:
         _, scale, left, top = patch
         width, height = (
             min(self.size, scaled(image.width, scale) - left),
@@ -63,4 +71,6 @@ class Pixels:
             part = image.resize((width, height), Image.Resampling.BICUBIC, (left / scale, top / scale, right, bottom))
         picture = Image.new(image.mode, (self.size, self.size))
         picture.paste(part)
+        if widened:
+            picture = Image.fromarray(np.asarray(picture).clip(0, 0xFFFF).astype(np.uint16))
         write_image(self.folder / f"{patch.name}{self.suffix}", picture, **_OPTIONS[self.suffix])

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from boxwise.core.checks import choice, flag, real, whole
 from boxwise.labels import dota
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
 from boxwise.labels.files import FileError, stem
-from boxwise.labels.images import ImageFolder, is_deep, read_size
+from boxwise.labels.images import ImageFolder, lost_in_loading, read_size
 from boxwise.labels.losses import losses
 from boxwise.labels.numbering import only_classes
 from boxwise.labels.output import check_folder, make_folder, other_files, write_text
@@ -22,7 +23,7 @@ from boxwise.labels.spelling import as_file_word, base_name, respell
 from boxwise.labels.table import Labels, rows_by
 from boxwise.labels.wording import counted, some
 from boxwise.scenes.cutting import cut_objects
-from boxwise.scenes.patches import MAX_SCALE, MIN_SCALE, lay_patches, scaled, starts
+from boxwise.scenes.patches import MAX_SCALE, MIN_SCALE, Patch, lay_patches, scaled, starts
 from boxwise.scenes.pixels import IMAGE_FORMATS, Pixels
 
 MAX_SIZE = 8192
@@ -59,11 +60,15 @@ class Layout:
             raise ValueError("scales must hold at least one scale, got none")
         return cls(int(size), int(overlap), unique, real("min_visible", min_visible, 0, 1))
 
-    def count(self, height: int, width: int) -> int:
-        return sum(
+    def patches(self, path: Path, name: str, height: int, width: int) -> list[Patch]:
+        count = sum(
             math.prod(len(starts(scaled(side, scale), self.size, self.overlap)) for side in (height, width))
             for scale in self.scales
         )
+        if count > MAX_TILES:
+            raise FileError(path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
+        laid = (lay_patches(name, height, width, scale, self.size, self.overlap) for scale in self.scales)
+        return list(itertools.chain.from_iterable(laid))
 
 
 def _pair(images: Path, labels: Labels, notes: list[str]) -> dict[Path, np.ndarray]:
@@ -90,10 +95,27 @@ def _pair(images: Path, labels: Labels, notes: list[str]) -> dict[Path, np.ndarr
     return {path: rows.get(path, np.empty(0, np.int64)) for path in paths}
 
 
-def _without_empty_images(labels: Labels) -> tuple[Labels, list[int]]:
-    used, index = np.unique(labels.image_index, return_inverse=True)
-    images = [labels.images[at] for at in used]
-    return dataclasses.replace(labels, image_index=index, images=images, sizes=labels.sizes[used]), used.tolist()
+def _plan(path: Path, name: str, objects: Labels, layout: Layout, skip_empty: bool) -> tuple[list[Patch], Labels, int]:
+    """Return the tiles of one scene, their objects, and how many of the scene's lie in none."""
+    height, width = read_size(path)
+    patches = layout.patches(path, name, height, width)
+    cut, shown = cut_objects(objects, patches, height, width, layout.size, layout.min_visible)
+    if skip_empty:
+        used, index = np.unique(cut.image_index, return_inverse=True)
+        patches = [patches[at] for at in used]
+        cut = dataclasses.replace(cut, image_index=index, images=[cut.images[at] for at in used], sizes=cut.sizes[used])
+    return patches, cut, len(objects) - len(np.unique(shown))
+
+
+def _pixel_losses(paths: Iterable[Path], suffix: str) -> Iterator[str]:
+    lost = [(path.name, *lost_in_loading(path, suffix)) for path in paths]
+    if names := [name for name, depth, _ in lost if depth]:
+        yield (
+            f"The tiles of {counted(len(names), 'deeper image')} have 8 bits a channel: {some(names)}. "
+            "Only grey keeps its depth: 16 bits in png or tif, and 32 in tif."
+        )
+    if names := [name for name, _, channels in lost if channels]:
+        yield f"Alpha or a further channel is lost in the tiles of {counted(len(names), 'image')}: {some(names)}."
 
 
 def _joined(parts: list[Labels], size: int, suffix: str) -> Labels:
@@ -126,6 +148,24 @@ def _run(jobs: list[Pixels], executor: Executor | None) -> Generator[tuple[int, 
     finally:
         for future in futures:
             future.cancel()
+
+
+def _write(
+    jobs: list[Pixels], parts: list[Labels], folder: Path | None, words: list[str],
+    executor: Executor | None, progress: Progress | None,
+) -> None:  # fmt: skip
+    """Write each tile's picture and then, if there is a `folder` for them, its labels: so none lack their image."""
+    done, total = 0, sum(len(job.patches) for job in jobs)
+    rows = [rows_by(part.image_index, len(part.images)) for part in parts]
+    with contextlib.closing(_run(jobs, executor)) as finished:
+        for scene, positions in finished:
+            if folder is not None:
+                for at in positions:
+                    text = dota.labels_text(parts[scene].select(rows[scene][at]), words)
+                    write_text(folder / f"{parts[scene].images[at]}.txt", text)
+            done += len(positions)
+            if progress:
+                progress(done, total)
 
 
 def tile(
@@ -168,37 +208,19 @@ def tile(
 
     jobs, parts, unseen = [], [], 0
     for name, (path, rows) in zip(names, scenes.items(), strict=True):
-        height, width = read_size(path)
-        if (count := layout.count(height, width)) > MAX_TILES:
-            raise FileError(path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
-        patches = [
-            patch for scale in layout.scales for patch in lay_patches(name, height, width, scale, size, layout.overlap)
-        ]
-        part, shown = cut_objects(objects.select(rows), patches, height, width, layout.size, layout.min_visible)
-        unseen += len(rows) - len(np.unique(shown))
-        if skip_empty:
-            part, used = _without_empty_images(part)
-            patches = [patches[at] for at in used]
+        patches, part, missed = _plan(path, name, objects.select(rows), layout, skip_empty)
+        unseen += missed
         parts.append(part)
         jobs.append(Pixels(path.absolute(), patches, layout.size, (out / IMAGES).absolute(), suffix))
-    if deep := [path.name for path in scenes if is_deep(path)]:
-        notes.append(f"Tiles have 8 bits a channel, so depth is lost in {counted(len(deep), 'image')}: {some(deep)}.")
+    notes += _pixel_losses(scenes, suffix)
     if unseen:
         notes.append(f"Left out {counted(unseen, 'object')} lying wholly off the image.")
 
-    tiles, done = _joined(parts, layout.size, suffix), 0
+    tiles = _joined(parts, layout.size, suffix)
     make_folder(out / IMAGES)
     if labels is not None:
         make_folder(out / LABELS)
-    tile_rows = [rows_by(part.image_index, len(part.images)) for part in parts]
-    with contextlib.closing(_run(jobs, executor)) as finished:
-        for scene, positions in finished:
-            for at in positions if labels is not None else ():  # after the picture, so that no label lacks its image
-                text = dota.labels_text(parts[scene].select(tile_rows[scene][at]), words)
-                write_text(out / LABELS / f"{parts[scene].images[at]}.txt", text)
-            done += len(positions)
-            if progress:
-                progress(done, len(tiles.images))
+    _write(jobs, parts, None if labels is None else out / LABELS, words, executor, progress)
     notes += other_files(out / IMAGES, tiles.file_names or [], *IMAGE_FORMATS.values())
     if (out / LABELS).is_dir():
         notes += other_files(out / LABELS, [f"{name}.txt" for name in tiles.images if labels is not None], ".txt")

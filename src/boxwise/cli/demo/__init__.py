@@ -13,6 +13,7 @@ from rich.table import Table
 from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
+from boxwise.cli.messages import say
 from boxwise.labels.dota import read_labels
 from boxwise.labels.images import image_format, read_image, write_image
 from boxwise.labels.output import check_output
@@ -52,12 +53,12 @@ def demo(
     write_image(output, compose(result))
 
     height, width, _ = pixels.shape
-    console.print(f"{image or 'Generated scene'}: {width} x {height} pixels, {len(quads):,} objects, on {device}")
+    say(f"{image or 'Generated scene'}: {width} x {height} pixels, {len(quads):,} objects, on {device}")
     console.print(_table(runner.timings))
-    console.print("A first call includes compiling its kernels, or loading them from the cache on disk.")
+    say("A first call includes compiling its kernels, or loading them from the cache on disk.")
     if (known := result.overlaps[np.isfinite(result.overlaps)]).size:
-        console.print(f"Mean IoU of the decoded boxes with the truth: {known.mean():.3f}")
-    console.print(f"Wrote {output}")
+        say(f"Mean IoU of the decoded boxes with the truth: {known.mean():.3f}")
+    say(f"Wrote {output}")
 
 
 def _table(timings: list[Timing]) -> Table:
