@@ -88,10 +88,10 @@ def test_converted_and_decoded_bounding_boxes():
     assert boxwise.encode(boxes, boxes).tolist() == [[0] * 4] * 2
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I;16", "F"])
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I;16", "I;16B", "F"])
 def test_pil_images_come_back_as_such(rng, mode):
     source = Image.fromarray(rng.integers(0, 255, (6, 11, 3), np.uint8))
-    picture = (source.convert("L") if mode == "I;16" else source).convert(mode)
+    picture = (source.convert("I") if mode.startswith("I") else source).convert(mode)
     flipped, boxes = boxwise.flip(picture, [[0, 0, 2, 2]])
     assert flipped == picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     assert boxes.tolist() == [[9, 0, 11, 2]]
@@ -100,3 +100,20 @@ def test_pil_images_come_back_as_such(rng, mode):
     np.testing.assert_array_equal(
         boxwise.roi_sample(picture, boxes, None, 2, interpolation="nearest")[0], levels[:2, 9:]
     )
+    between = boxwise.roi_sample(picture, [[0, 0, 2, 2]], None, 1)
+    np.testing.assert_allclose(between[0, 0, 0], levels[:2, :2].mean((0, 1)), 1e-6)
+
+
+def test_a_pil_image_goes_with_tensors(tensors, rng):
+    picture, boxes = Image.fromarray(rng.integers(0, 255, (6, 11, 3), np.uint8)), np.float32([[1, 1, 5, 4]])
+    assert boxwise.draw(picture, tensors.put(boxes)) == boxwise.draw(picture, boxes)
+    flipped, mirrored = boxwise.flip(picture, tensors.put(boxes))
+    assert (flipped, tensors.get(mirrored).tolist()) == (boxwise.flip(picture).images, [[6, 1, 10, 4]])
+
+
+@pytest.mark.parametrize("kind", [tv_tensors.Image, tv_tensors.Mask])
+def test_images_and_masks_keep_their_class(kind):
+    images = kind(torch.arange(6, dtype=torch.uint8).view(1, 2, 3))
+    flipped = boxwise.flip(images).images
+    assert (type(flipped), flipped.tolist()) == (kind, [[[2, 1, 0], [5, 4, 3]]])
+    assert type(boxwise.draw(images, torch.ones(1, 4))) is kind

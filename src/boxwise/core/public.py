@@ -9,10 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from boxwise.core.foreign import is_a
-from boxwise.core.foreign.bounding_boxes import take_bounding_boxes
 from boxwise.core.foreign.dlpack import speaks_dlpack, take_dlpack
 from boxwise.core.foreign.empty import BARE_ARGUMENTS, add_columns, is_bare
 from boxwise.core.foreign.pictures import take_picture
+from boxwise.core.foreign.tv_tensors import take_bounding_boxes, take_images
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,7 +62,9 @@ def _is_foreign(value: Any, tensor: type | None) -> bool:
 def _call(function: Callable[..., Any], returns: str | None, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     given = dict(inspect.signature(function).bind(*args, **options).arguments)
     out = given.get("out")
-    restorers = {"boxes": take_bounding_boxes(given), "images": take_picture(given, returns == "images")}
+    rewrap, restore_boxes = take_images(given), take_bounding_boxes(given)
+    to_picture = take_picture(given, returns == "images")
+    restorers = {"boxes": restore_boxes, "images": lambda images: rewrap(to_picture(images))}
     restore_array = take_dlpack(given)
     add_columns(function.__name__, given)
 

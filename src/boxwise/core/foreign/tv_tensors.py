@@ -26,8 +26,22 @@ def _typed(name: str, value: Any) -> Any:
     return typed[0] if typed else None
 
 
+def take_images(given: dict[str, Any]) -> Restore:
+    """Replace an `Image`, a `Mask` or a `Video` in `given` with a plain tensor."""
+    model = given.get("images")
+    if not is_a(type(model), "torchvision.tv_tensors", "TVTensor"):
+        return unchanged
+    given["images"] = _plain(model)
+    return functools.partial(sys.modules["torchvision.tv_tensors"].wrap, like=model)
+
+
+def _plain(value: Any) -> Any:
+    ours = is_a(type(value), "torchvision.tv_tensors", "TVTensor")
+    return value.as_subclass(sys.modules["torch"].Tensor) if ours else value
+
+
 def take_bounding_boxes(given: dict[str, Any]) -> Restore:
-    """Replace torchvision's tensors in `given` with plain ones, and let each `BoundingBoxes` name its format."""
+    """Replace all of torchvision's tensors in `given` with plain ones, and let each `BoundingBoxes` name its format."""
     tv_tensors = sys.modules.get("torchvision.tv_tensors")
     if tv_tensors is None:
         return unchanged
@@ -38,12 +52,7 @@ def take_bounding_boxes(given: dict[str, Any]) -> Restore:
     key, in_place = "src" if "src" in given else "fmt", given.get("out") is not None
     formats = list(split_formats(given.get(key))) if typed else []
     for name, value in given.items():
-        given[name] = each(
-            lambda item: (
-                item.as_subclass(sys.modules["torch"].Tensor) if isinstance(item, tv_tensors.TVTensor) else item
-            ),
-            value,
-        )
+        given[name] = each(_plain, value)
     for name, boxes in typed.items():
         own, place = boxes.format.name, 1 if "deltas" in given else names.index(name)
         if own == "XYWHR":  # no Boxwise format turns about a corner
