@@ -63,6 +63,12 @@ def test_equals_a_plain_loop(backend, rng, coder, nms_on):
             assert not boxes[count:].any()
 
 
+def test_boxes_that_clipping_empties_are_dropped(backend):
+    anchors, scores = np.float32([[0, 0, 10, 10], [50, 0, 60, 10]]), np.float32([[0.1, 0.9]])
+    boxes, _, counts = backend.run(boxwise.propose, scores, np.zeros((1, 2, 4), np.float32), anchors, (32, 40))
+    assert (boxes[0, 0].tolist(), counts.tolist()) == ([0, 0, 10, 10], [1])
+
+
 def test_one_level_needs_no_list_and_results_are_detached(tensors, rng):
     scores, deltas, anchors = (tensors.put(levels[0], np.float32).requires_grad_() for levels in network_output(rng, 5))
     result = boxwise.propose(scores, deltas, anchors, (60, 60), max_keep=4, fmt="obb")

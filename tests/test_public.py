@@ -3,6 +3,7 @@
 `python -m tests.test_public` prints the file as it should be.
 """
 
+import enum
 import importlib
 import inspect
 import pkgutil
@@ -15,6 +16,7 @@ import typer
 import boxwise
 import boxwise.compat
 from boxwise.cli import app
+from boxwise.core.results import RESULTS
 from tests.references.signatures import written
 
 MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
@@ -60,11 +62,18 @@ def names():
                 yield f"{path} = {value!r}"
 
 
+def choices(kind):
+    if isinstance(kind, enum.EnumType):
+        return f" of {', '.join(kind)}"
+    return "".join(map(choices, typing.get_args(kind)))
+
+
 def commands():
     for name, command in sorted(typer.main.get_command(app).commands.items()):
+        kinds = typing.get_type_hints(inspect.unwrap(command.callback))
         for parameter in command.params:
-            default = getattr(parameter.default, "value", parameter.default)
-            yield f"boxwise {name} {'/'.join(parameter.opts)}" + ("" if parameter.required else f" = {default}")
+            default = "" if parameter.required else f" = {getattr(parameter.default, 'value', parameter.default)}"
+            yield f"boxwise {name} {'/'.join(parameter.opts)}{default}{choices(kinds[parameter.name])}"
 
 
 def stored():
@@ -72,6 +81,9 @@ def stored():
     for name in sorted(torch._C._dispatch_get_all_op_names()):
         if name.startswith("boxwise::"):
             yield str(getattr(torch.ops.boxwise, name.partition("::")[2]).default._schema)
+    public = [getattr(module, name) for module in map(importlib.import_module, MODULES) for name in module.__all__]
+    for kind in sorted(f"{kind.__module__}.{kind.__name__}" for kind in (*RESULTS, *public) if inspect.isclass(kind)):
+        yield f"pickled as {kind}"
     for module, constants in CODES.items():
         for name in constants:
             yield f"{module}.{name} = {getattr(importlib.import_module(f'boxwise.{module}'), name)}"

@@ -92,7 +92,7 @@ class SecondStage(torch.nn.Module):
         boxes = boxes[boxwise.nms(boxes, scores, 0.1, fmt="obb")]
         images, boxes = boxwise.flip(images[:1], boxes, fmt="obb")
         crops = boxwise.roi_align(images, boxes, None, 2, fmt="obb")
-        return crops, boxwise.iou(boxes, boxes, fmt="obb"), boxwise.draw(images, boxes, fmt="obb")
+        return crops, boxwise.iou(boxes, boxes, fmt="obb"), boxwise.draw(images, boxes, colors="#abc", fmt="obb")
 
 
 def second_stage_inputs(count):
@@ -115,6 +115,13 @@ class Everything(torch.nn.Module):
 def test_export():
     program = torch.export.export(Everything(), tuple(inputs(put)))
     assert_same(program.module()(*inputs(put, seed=1)), Everything()(*inputs(put, seed=1)))
+
+
+def test_a_program_that_returns_a_named_tuple_can_be_saved():
+    images, file = inputs(put).images, io.BytesIO()
+    torch.export.save(torch.export.export(boxwise.nn.RandomFlip(1.0), (images,)), file)
+    file.seek(0)
+    assert_same(torch.export.load(file).module()(images).images, images.flip(3))
 
 
 def test_an_exported_program_loads_in_a_new_process_and_takes_any_box_count(tmp_path):

@@ -10,8 +10,7 @@ import boxwise.autograd  # noqa: F401  (registers the operators)
 from boxwise import iou_loss, random_flip, roi_align, roi_sample
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats
-from boxwise.ops.flip import RandomlyFlipped
-from boxwise.ops.roi import Crops
+from boxwise.core.results import Crops, RandomlyFlipped
 
 __all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
 

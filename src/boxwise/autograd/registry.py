@@ -5,8 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import _register_namedtuple
 
+from boxwise.core.results import RESULTS
 from boxwise.devices import is_plain, operator_of, run_on_tensors
+
+for _result in RESULTS:  # or `torch.export.save` would refuse a model that returns one
+    _register_namedtuple(_result, serialized_type_name=f"boxwise.{_result.__name__}")
 
 
 def operator(fake: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:

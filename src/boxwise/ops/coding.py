@@ -82,9 +82,8 @@ def _options(
     """Return the formula's options for boxes of format `code`, and the number of deltas a box."""
     kind = choice("coder", coder, CODERS)
     # The midpoint coder always mixes formats, so a single name is that of the boxes.
-    anchor_code = format_of(
-        "anchors", anchors, None if kind == MIDPOINT and type(fmt) is str else split_formats(fmt)[1]
-    )
+    anchor_name = "xyxy" if kind == MIDPOINT and type(fmt) is str else split_formats(fmt)[1]
+    anchor_code = format_of("anchors", anchors, anchor_name)
     needs = None
     if code >= BOX3D or anchor_code >= BOX3D:
         needs = "fmt must name upright or rotated rectangles,"

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, detached, dtype_name, is_tensor, on_host
+from boxwise.core.arrays import (
+    Array,
+    as_array,
+    as_arrays,
+    beside,
+    dense,
+    detached,
+    dtype_name,
+    is_compiling,
+    is_tensor,
+    on_host,
+)
 
 _DISTINCT = (
     (255, 56, 56), (0, 200, 255), (255, 214, 0), (40, 220, 80), (255, 64, 220),
@@ -17,7 +28,6 @@ _WHITE = [255.0] * 4
 _COLUMNS = (1, 3, 4)
 
 
-@functools.lru_cache(1024)
 def _named(name: str) -> tuple[float, ...]:
     from PIL import ImageColor
 
@@ -26,6 +36,9 @@ def _named(name: str) -> tuple[float, ...]:
     except ValueError:
         raise ValueError(f"colors must be names that Pillow knows, such as 'red' or '#ff8000', got {name!r}") from None
     return _one(levels)
+
+
+_cached_named = functools.lru_cache(1024)(_named)
 
 
 def rgba(levels: Any) -> tuple[float, ...]:
@@ -44,7 +57,11 @@ def _checked(colors: Array) -> Array:
 
 def _one(color: Any) -> tuple[float, ...]:
     if isinstance(color, str):
-        return _named(color)
+        if is_compiling():
+            from boxwise.autograd.constants import outside_the_trace
+
+            return outside_the_trace(_named, color)
+        return _cached_named(color)
     if type(color) is tuple and len(color) == 3:
         red, green, blue = color
         if type(red) is type(green) is type(blue) is int and 0 <= red | green | blue <= 255:

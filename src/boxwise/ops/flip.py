@@ -1,7 +1,7 @@
 """Flip images together with their boxes."""
 
 import os
-from typing import Any, Generic, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from boxwise.core.checks import choice, flag, real
 from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
 from boxwise.core.public import public
+from boxwise.core.results import Flipped, RandomlyFlipped
 from boxwise.core.sizes import image_sizes, listed_sizes, traceable
 from boxwise.formulas.flip import DIRECTIONS
 from boxwise.ops.dispatch import call
@@ -31,21 +32,6 @@ from boxwise.ops.flip_images import flip_batch, store
 
 _ANY_BATCH = 2**62  # an index may name any image, when no argument says how many there are
 _UNIT_SIZE, _WHOLE_IMAGE = [1.0, 1.0], [2.0**62, 2.0**62]
-
-
-class Flipped(NamedTuple, Generic[Kind]):
-    """What `flip` returns. A part that was not given is None."""
-
-    images: Kind
-    boxes: Kind
-
-
-class RandomlyFlipped(NamedTuple, Generic[Kind]):
-    """What `random_flip` returns. `which` has one boolean an image, true where it was flipped."""
-
-    images: Kind
-    boxes: Kind
-    which: Kind
 
 
 @public()

@@ -1,26 +1,14 @@
 """Overlap without the matrix."""
 
-from typing import Generic, NamedTuple
-
 from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats
 from boxwise.core.public import public
+from boxwise.core.results import Assignment, Pairs
 from boxwise.ops.dispatch import call
 from boxwise.ops.overlap import pairing
 
 _NO_PROMOTION = 2.0
-
-
-class Pairs(NamedTuple, Generic[Kind]):
-    rows: Kind
-    cols: Kind
-    values: Kind
-
-
-class Assignment(NamedTuple, Generic[Kind]):
-    matches: Kind
-    iou: Kind
 
 
 @public()
@@ -69,9 +57,11 @@ def assign(
         real("high", high, low, 1),
         _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1),
     )
-    if valid is not None and (valid.shape != truths.shape[:-1] or dtype_name(valid) != "bool"):
-        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-        raise ValueError(f"valid must be bool of shape {tuple(truths.shape[:-1])}, one for each truth, got {came}")
+    if valid is not None:
+        each = tuple(truths.shape)[:-1]
+        if valid.shape != each or (dtype_name(valid) != "bool" and 0 not in each):
+            came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
+            raise ValueError(f"valid must be bool of shape {each}, one for each truth, got {came}")
     if anchors.ndim > 2:  # anchors that all images share are read in place
         lead: tuple[int, ...] = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
         anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)

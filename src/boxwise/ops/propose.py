@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any
 
 from boxwise.core.arrays import Array, Kind, as_arrays, dense, detached, namespace, take_along, working_dtype
 from boxwise.core.checks import choice, real, whole
 from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
 from boxwise.core.public import public
+from boxwise.core.results import Proposals
 from boxwise.core.sizes import image_sizes as checked_sizes
 from boxwise.ops.coding import decode
 from boxwise.ops.dispatch import call
@@ -15,12 +16,6 @@ from boxwise.ops.geometry import convert
 from boxwise.ops.suppress import nms_padded
 
 _ON_ENVELOPE = {"box": False, "envelope": True}
-
-
-class Proposals(NamedTuple, Generic[Kind]):
-    boxes: Kind
-    scores: Kind
-    counts: Kind
 
 
 @public()
@@ -43,9 +38,9 @@ def propose(
     """Turn scores (B, N), deltas (B, N, D) and anchors (N, D), or lists of them with one entry a level, into proposals.
 
     Each level's best `pre_nms` anchors are decoded and clipped to `image_sizes`, (height, width) or (B, 2). Boxes with
-    both sides at least `min_size` and score > `min_score` go through NMS within their level, on the `box` itself or its
-    upright `envelope`. Returns each image's best boxes (B, max_keep, D) and their scores, padded with zeros, and their
-    counts (B). Half precision comes back as float32. The results have no gradient, and never wait for the GPU.
+    both sides above 0 and at least `min_size`, and score > `min_score`, go through NMS within their level, on the `box`
+    or its upright `envelope`. Returns each image's best boxes (B, max_keep, D) and their scores, padded with zeros, and
+    their counts (B). Half precision comes back as float32. The results have no gradient, and never wait for the GPU.
     """
     scores, deltas, anchors, counts = _joined(scores, deltas, anchors)
     on_envelope, least, xp = choice("nms_on", nms_on, _ON_ENVELOPE), real("min_size", min_size, 0), namespace(scores)
@@ -61,7 +56,8 @@ def propose(
     if boxes.shape[2] != WIDTHS[code]:
         raise ValueError(f"deltas must have shape (B, N, D), one box for each anchor, got {tuple(deltas.shape)}")
     sides = boxes[..., 2:4] - boxes[..., :2] if code < XYWH else boxes[..., 2:4]
-    scores = xp.where((sides >= least).all(-1), take_along(scores, chosen), math.nan)
+    large = sides >= least if least else sides > 0  # nothing would suppress an empty box
+    scores = xp.where(large.all(-1), take_along(scores, chosen), math.nan)
     rivals, name = (convert(boxes, name, "xyxy"), "xyxy") if on_envelope and code >= OBB else (boxes, name)
     kept, counts = nms_padded(rivals, scores, iou_threshold, max_keep, groups=levels, min_score=min_score, fmt=name)
     if not chosen.shape[1]:

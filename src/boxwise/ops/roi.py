@@ -1,13 +1,25 @@
 """Crop boxes out of images and feature maps."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeGuard, Unpack, overload
 
-from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, as_indices, cast, detached, dtype_name, working_dtype
+from boxwise.core.arrays import (
+    HALVES,
+    Array,
+    Kind,
+    as_arrays,
+    as_indices,
+    cast,
+    detached,
+    dtype_name,
+    is_tensor,
+    working_dtype,
+)
 from boxwise.core.checks import choice, flag, positive, whole
 from boxwise.core.formats import QUAD, format_of
 from boxwise.core.images import as_batch, as_planes, boxes_by_image, from_planes, is_channels_last
 from boxwise.core.public import public
+from boxwise.core.results import Crops
 from boxwise.core.strides import is_interleaved
 from boxwise.devices import runs_on_gpu
 from boxwise.formulas import roi
@@ -33,14 +45,6 @@ class _Sampling(TypedDict, total=False):
     layout: str | None
     deterministic: bool | None
     fmt: str | None
-
-
-class Crops(NamedTuple, Generic[Kind]):
-    """What `roi_sample` returns with `return_mask`."""
-
-    values: Kind
-    mask: Kind
-    """True for each sample that lies on its image."""
 
 
 @overload
@@ -72,12 +76,12 @@ def roi_sample(
     deterministic: bool | None = None,
     fmt: str | None = None,
 ) -> Kind | Crops[Kind]:
-    """Crop (K, D) boxes from (N, C, H, W) images, with one sample at the centre of each cell, giving (K, C, h, w).
+    """Crop (N, D) boxes from (B, C, H, W) images, with one sample at the centre of each cell, giving (N, C, h, w).
 
-    The result has the type, `layout` and memory format of `images`; rotated boxes come out upright. `index` (K,) gives
-    each box's image; None means one image, or boxes (N, M, D) and a result (N, M, C, h, w). `interpolation` is
+    The result has the type, `layout` and memory format of `images`; rotated boxes come out upright. `index` (N,) gives
+    each box's image; None means one image, or boxes (B, N, D) and a result (B, N, C, h, w). `interpolation` is
     `bilinear` or `nearest`, which alone takes integers and bools. Off the image, `padding` repeats the `border` or
-    gives `zero`. `return_mask` adds a (K, h, w) mask of the samples on the image.
+    gives `zero`. `return_mask` adds a (N, h, w) mask of the samples on the image.
 
     A box that is not finite, or whose index is out of range, gives zeros, a false mask and no gradient. Only `images`
     get a gradient; on a GPU its last bits vary unless `deterministic`, which by default follows PyTorch's setting.
@@ -106,13 +110,13 @@ def roi_align(
     deterministic: bool | None = None,
     fmt: str | None = None,
 ) -> Kind:
-    """Average bilinear samples over each bin of (K, D) boxes on (N, C, H, W) features, giving (K, C, h, w).
+    """Average bilinear samples over each bin of (N, D) boxes on (B, C, H, W) features, giving (N, C, h, w).
 
     `scale` takes the boxes to the map's pixels. A bin has `sampling_ratio`² samples, or with 0 about one a pixel.
     `aligned=False` is the original RoIAlign: half a pixel off, and with no side under one pixel.
 
     `features` and `scale` may be lists, one item for each level of a pyramid. A box then goes to the level of scale
-    canonical_scale · 2^−floor(log2(√area / canonical_size) + 1e-6), clamped, unless `levels` (K,) gives its place in
+    canonical_scale · 2^−floor(log2(√area / canonical_size) + 1e-6), clamped, unless `levels` (N,) gives its place in
     the list. `index`, `layout`, `deterministic`, bad boxes and gradients are as in `roi_sample`.
     """
     rule, ratio = choice("aligned", aligned, _ALIGNMENTS), whole("sampling_ratio", sampling_ratio)
@@ -123,17 +127,22 @@ def roi_align(
         named = {f"features[{level}]": each for level, each in enumerate(features)}
     else:
         named = {"features": features}
-    scales = [positive("scale", each) for each in scale] if isinstance(scale, _LISTS) else [positive("scale", scale)]
+    scales = [positive("scale", each) for each in scale] if _has_items(scale) else [positive("scale", scale)]
     if len(scales) != len(named) or not named:
         raise ValueError(
-            f"features and scale must list the same levels, at least one, got {len(named)} and {len(scales)}"
+            f"features and scale must be lists of the same levels, at least one, got {len(named)} "
+            f"(a {type(features).__name__}) and {len(scales)}"
         )
     canonical = [positive("canonical_size", canonical_size), positive("canonical_scale", canonical_scale)]
     return _pool(named, boxes, index, levels, (size, rule, ratio, scales, canonical), layout, deterministic, fmt, False)
 
 
+def _has_items(value: Any) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, _LISTS) or (not isinstance(value, (int, float)) and getattr(value, "ndim", 0) > 0)
+
+
 def _output_size(value: Any, ratio: int) -> list[int]:
-    if type(value) is int or not (isinstance(value, _LISTS) or getattr(value, "ndim", 0) > 0):
+    if type(value) is int or not _has_items(value):
         rows = columns = whole("output_size", value, 1)
     elif len(value) == 2:
         rows, columns = whole("output_size", value[0], 1), whole("output_size", value[1], 1)
@@ -148,7 +157,7 @@ def _output_size(value: Any, ratio: int) -> list[int]:
 
 
 def _check_levels(names: Iterable[str], maps: list[Array], channels_last: bool) -> Sequence[int]:
-    """Turn each of `maps` into (N, C, H, W), and return the shape of the first."""
+    """Turn each of `maps` into (B, C, H, W), and return the shape of the first."""
     for level, name in enumerate(names):
         each = maps[level]
         if channels_last or each.ndim != 4:
@@ -171,6 +180,8 @@ def _pool(
     layout: str | None, deterministic: bool | None, fmt: str | None, return_mask: bool,
 ) -> Any:  # fmt: skip
     size, rule, ratio, scales, canonical = how
+    if type(boxes) is list and boxes and is_tensor(boxes[0]):
+        raise TypeError("boxes must be one array, got a list of tensors; concatenate them, and give their index")
     arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
     maps, (given, index, levels) = arrays[:-3], arrays[-3:]  # PyTorch 2.11 cannot trace a starred target here
     code, channels_last = format_of("boxes", given, fmt), is_channels_last(maps[0], layout)

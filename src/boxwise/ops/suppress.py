@@ -1,7 +1,6 @@
 """Non-maximum suppression."""
 
 import math
-from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -20,21 +19,12 @@ from boxwise.core.checks import choice, positive, real, whole
 from boxwise.core.formats import format_of
 from boxwise.core.memory import LARGE, require
 from boxwise.core.public import public
+from boxwise.core.results import Kept, Rescored
 from boxwise.formulas.shapes import PAIRINGS
 from boxwise.formulas.suppress import METHODS
 from boxwise.ops.dispatch import call
 
 _MAX_BOXES = 2**31 - 1  # ranks are 32 bits inside the kernels
-
-
-class Kept(NamedTuple, Generic[Kind]):
-    indices: Kind
-    counts: Kind
-
-
-class Rescored(NamedTuple, Generic[Kind]):
-    indices: Kind
-    scores: Kind
 
 
 @public()
@@ -131,7 +121,8 @@ def _candidates(
         name, values = ("scores", scores) if scores is None or scores.shape != lead else ("groups", groups)
         came = None if values is None else tuple(values.shape)
         raise ValueError(f"{name} must have shape {lead}, one for each box, got {came}")
-    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, working_dtype(scores))
+    integers = type(scores) is not np.ndarray and not scores.is_floating_point()  # float32 would tie large ones
+    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, "float64" if integers else working_dtype(scores))
     groups = None if groups is None else as_indices("groups", groups)
     return boxes, scores, groups, code, *PAIRINGS[code][code][2:]
 

@@ -1,0 +1,67 @@
+"""The results of several parts. Pickles and exported programs store their names, so none may move or be renamed."""
+
+from typing import Generic, NamedTuple
+
+from boxwise.core.arrays import Kind
+
+
+class Pairs(NamedTuple, Generic[Kind]):
+    """What `overlapping_pairs` returns."""
+
+    rows: Kind
+    cols: Kind
+    values: Kind
+
+
+class Assignment(NamedTuple, Generic[Kind]):
+    """What `assign` returns."""
+
+    matches: Kind
+    iou: Kind
+
+
+class Kept(NamedTuple, Generic[Kind]):
+    """What `nms_padded` returns."""
+
+    indices: Kind
+    counts: Kind
+
+
+class Rescored(NamedTuple, Generic[Kind]):
+    """What `soft_nms` returns."""
+
+    indices: Kind
+    scores: Kind
+
+
+class Proposals(NamedTuple, Generic[Kind]):
+    """What `propose` returns."""
+
+    boxes: Kind
+    scores: Kind
+    counts: Kind
+
+
+class Crops(NamedTuple, Generic[Kind]):
+    """What `roi_sample` returns with `return_mask`. The mask is true for each sample that lies on its image."""
+
+    values: Kind
+    mask: Kind
+
+
+class Flipped(NamedTuple, Generic[Kind]):
+    """What `flip` returns. A part that was not given is None."""
+
+    images: Kind
+    boxes: Kind
+
+
+class RandomlyFlipped(NamedTuple, Generic[Kind]):
+    """What `random_flip` returns. `which` has one boolean an image, true where it was flipped."""
+
+    images: Kind
+    boxes: Kind
+    which: Kind
+
+
+RESULTS = Pairs, Assignment, Kept, Rescored, Proposals, Crops, Flipped, RandomlyFlipped
