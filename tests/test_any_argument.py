@@ -145,9 +145,27 @@ def test_no_boxes_may_be_a_bare_list(quick, name):
         assert [np.shape(part) for part in parts(found)] == [np.shape(part) for part in parts(expected)]
 
 
+def test_an_array_of_no_axes_serves_as_a_number(quick):
+    boxes, scores = quick.put([[0.0, 0, 4, 4], [0, 0, 4, 3], [9, 9, 10, 10]]), quick.put([3.0, 2, 1])
+    for number in np.array, torch.tensor:
+        assert boxwise.nms(boxes, scores, number(0.5), max_keep=number(2)).tolist() == [0, 2]
+    with pytest.raises(TypeError, match="iou_threshold must be a number on the host"):
+        boxwise.nms(boxes, scores, torch.empty((), device="meta"))
+
+
+def test_large_integer_scores_keep_their_order(quick):
+    assert boxwise.nms(quick.put([[0.0, 0, 1, 1]] * 2), quick.put([2**30, 2**30 + 1]), 0.5).tolist() == [1]
+
+
+def test_masked_elements_are_refused():
+    with pytest.raises(ValueError, match="scores must have no masked elements"):
+        boxwise.nms(np.ones((2, 4)), np.ma.array([1, 2], mask=[0, 1]), 0.5)
+
+
 def test_one_bare_list_beside_boxes():
+    assert boxwise.decode([], np.zeros((0, 5)), fmt="obb").shape == (0, 5)
     assert boxwise.iou([[0, 0, 1, 1]], []).shape == (1, 0)
-    assert boxwise.assign([[0, 0, 1, 1]], [], low=0.3, high=0.5).matches.tolist() == [-1]
+    assert boxwise.assign([[0, 0, 1, 1]], [], low=0.3, high=0.5, valid=[]).matches.tolist() == [-1]
     with pytest.raises(ValueError, match="scores must have shape"):
         boxwise.nms([[0, 0, 1, 1]], [], 0.5)
 

@@ -156,7 +156,7 @@ def test_the_least_rectangle_refuses_a_gradient_only_at_backward(tensors, rng):
         (lambda: boxwise.convert(np.ones(4), None, "obb"), "src must be one of"),
         (lambda: boxwise.clip(np.ones(8), (1, 1)), "quad"),
         (lambda: boxwise.clip(np.ones(4), (1, -1)), "size must lie in"),
-        (lambda: boxwise.clip(np.ones((3, 1, 4)), [(1, 1)] * 2), "3 such pairs"),
+        (lambda: boxwise.clip(np.ones((3, 1, 4)), [(1, 1)] * 2), r"of shape \(3, 2\)"),
         (lambda: boxwise.normalize_angle(np.ones(4), "le90"), "with an angle"),
         (lambda: boxwise.normalize_angle(np.ones(5), "le45", fmt="obb"), "rule must be one of"),
     ],

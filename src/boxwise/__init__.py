@@ -58,7 +58,9 @@ _HOMES = {
 if not TYPE_CHECKING:  # a checker would take any misspelt name to exist
 
     def __getattr__(name: str) -> object:
-        """Import a function at its first use."""
+        """Import a function, or a public module, at its first use."""
+        if name in ("labels", "nn", "scenes"):
+            return import_module(f"boxwise.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 function = globals()[name] = getattr(import_module(f"boxwise.{home}"), name)
@@ -67,4 +69,4 @@ if not TYPE_CHECKING:  # a checker would take any misspelt name to exist
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return [*__all__, "__version__"]

@@ -62,6 +62,10 @@ def as_array(name: str, value: Any) -> Array:
         if value.is_complex() or value.layout != namespace(value).strided:
             raise TypeError(f"{name} must be a dense tensor of real numbers, got {value.dtype}, {value.layout}")
         return value
+    if value is None:
+        raise TypeError(f"{name} must be an array, got None")
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} must have no masked elements; use {name}.filled(...), or leave them out")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -89,10 +93,7 @@ def as_arrays(**named: Any) -> list[Array]:
 
 def required_arrays(**named: Any) -> list[Array]:
     """`as_arrays`, where none may be None."""
-    for name, value in named.items():
-        if value is None:
-            raise TypeError(f"{name} must be an array, got None")
-    return as_arrays(**named)
+    return as_arrays(**{name: as_array(name, value) for name, value in named.items()})
 
 
 def _are_ready(values: list[Any]) -> bool:

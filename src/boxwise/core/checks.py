@@ -7,6 +7,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
+from boxwise.core.arrays import is_tensor, on_host
+
 T = TypeVar("T")
 
 
@@ -23,16 +27,26 @@ def flag(name: str, value: Any) -> bool:
     return value if type(value) is bool else choice(name, value, {False: False, True: True})
 
 
+def _number(name: str, value: Any, kind: type, wanted: str) -> Any:
+    """Return a number of this kind, or that which an array of no axes holds, if reading it waits for nothing."""
+    is_array = (type(value) is np.ndarray or is_tensor(value)) and value.ndim == 0
+    number = value.item() if is_array and on_host(value) else value
+    if not isinstance(number, kind) or (kind is numbers.Integral and isinstance(number, bool)):
+        raise TypeError(f"{name} must be {wanted}{' on the host' * (is_array and number is value)}, got {value!r}")
+    return number
+
+
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` as a float in [low, high]."""
-    if type(value) is not float and not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+    if type(value) is not float and type(value) is not int:
+        value = _number(name, value, numbers.Real, "a number")
     try:
         number = float(value)
     except OverflowError:
         raise ValueError(f"{name} must fit a float, got {reprlib.repr(value)}") from None
     if not low <= number <= high:
-        raise ValueError(f"{name} must lie in [{low:g}, {high:g}], got {value!r}")
+        allowed = "be a number" if high == -low == math.inf else f"lie in [{low:g}, {high:g}]"
+        raise ValueError(f"{name} must {allowed}, got {value!r}")
     return number
 
 
@@ -52,10 +66,10 @@ def is_symbolic(value: Any) -> bool:
 
 def whole(name: str, value: Any, low: int = 0) -> int:
     """Return `value` as an int of at least `low`."""
-    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
+    if type(value) is not int:
         if is_symbolic(value):
             return value
-        raise TypeError(f"{name} must be an integer, got {value!r}")
+        value = _number(name, value, numbers.Integral, "an integer")
     if value < low:
         raise ValueError(f"{name} must be at least {low}, got {value!r}")
     return int(value)

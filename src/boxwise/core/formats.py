@@ -16,7 +16,7 @@ _DEFAULTS = {4: XYXY, 8: QUAD}
 _NO_DEFAULT = {
     5: "'obb' (radians, clockwise: mmcv, Ultralytics), 'obb_deg' (degrees, clockwise: OpenCV), "
     "'obb_ccw' (radians, counter-clockwise) or 'obb_deg_ccw' (degrees, counter-clockwise: detectron2, "
-    "torchvision, Caffe2)",
+    "torchvision, Caffe2). A column of scores or image indices must be split off",
     7: "'box3d' (x, y, z, dx, dy, dz, yaw: OpenPCDet)",
 }
 

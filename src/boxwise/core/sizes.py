@@ -42,7 +42,7 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
         sizes = as_array(name, sizes)
     shape = tuple(sizes.shape) if pairs is None else (2,) if pairs[0] is sizes else (len(pairs), 2)
     if shape != (2,) and shape != (batch, 2):
-        allowed = "(height, width)" if batch is None else f"(height, width) or {batch} such pairs"
+        allowed = "(height, width)" if batch is None else f"(height, width) or of shape ({batch}, 2)"
         raise ValueError(f"{name} must be {allowed}, got shape {shape}")
     if pairs is None:
         if is_tensor(sizes) and (not sizes.is_cpu or (is_tensor(model) and model.is_cpu)):
