@@ -8,8 +8,8 @@ import pytest
 
 import boxwise
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.rows import read_row
 from boxwise.cpu.table import new_run
 
 pytestmark = pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="needs NUMBA_BOUNDSCHECK=1")

@@ -8,10 +8,10 @@ import numpy as np
 from boxwise.core.formats import OBB, QUAD
 from boxwise.core.images import in_plane_order
 from boxwise.core.threads import MAX_WORK, get_num_threads, in_order, parallel
+from boxwise.cpu.boxes import as_one_image, read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.draw_box import Canvas, paint_interior, paint_outline
 from boxwise.cpu.memory import address_of
-from boxwise.cpu.rows import as_one_image, read_row
 from boxwise.formulas.boxes import Row, frame_of, wide_row
 from boxwise.formulas.draw import PIXELS, Window, outline_of
 from boxwise.formulas.ink import FLOAT16, Color, ink_of, loaded, stored

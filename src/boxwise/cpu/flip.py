@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import as_one_image, read_row, write_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.memory import address_of, copy_bytes, mirror_block, prefetch
-from boxwise.cpu.rows import as_one_image, read_row, write_row
 from boxwise.formulas.flip import HORIZONTAL, VERTICAL, mirror_box
 from boxwise.formulas.primitives import like, maximum, minimum
 

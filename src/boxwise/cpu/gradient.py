@@ -3,8 +3,8 @@
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import as_one_image, put_row, read_row, row_at, write_row
 from boxwise.cpu.overlap import for_mode
-from boxwise.cpu.rows import as_one_image, put_row, read_row, row_at, write_row
 from boxwise.cpu.table import (
     TILE,
     envelope_at,

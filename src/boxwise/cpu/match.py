@@ -7,9 +7,9 @@ import numpy as np
 
 from boxwise.core.memory import FEWER_PAIRS, LARGE, host_bytes, require
 from boxwise.core.threads import MAX_WORK, in_order, parallel
+from boxwise.cpu.boxes import as_images
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.overlap import PAIR_NS, iou_matrix
-from boxwise.cpu.rows import as_images
 from boxwise.cpu.table import (
     DENSE,
     LANES,
@@ -27,7 +27,7 @@ from boxwise.cpu.table import (
     read_figure,
     row_ratios,
 )
-from boxwise.cpu.tree import Tree, build, search
+from boxwise.cpu.tree import NO_GROUPS, Tree, build, search
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import NAN
 from boxwise.formulas.match import BACKGROUND, promotes, verdict
@@ -72,7 +72,7 @@ def overlapping_pairs(
         (cells,) = (values > min_iou).nonzero()
         return *np.divmod(cells, columns), values[cells]
     rows, row_ns, pair_bytes = len(a) if columns else 0, 300 + min(columns, 2000), 24 + 2 * a.itemsize
-    tree = build(b[None], np.arange(columns), np.empty(0, np.int64), b_fmt, kind, wide)
+    tree = build(b[None], np.arange(columns), NO_GROUPS, b_fmt, kind, wide)
     kernel = compiled(_list_pairs, (shape, SHAPES[kind]))
     parts, found = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}, [0]
 

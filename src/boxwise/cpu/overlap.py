@@ -6,8 +6,8 @@ import numpy as np
 
 from boxwise.core.memory import NO_MATRIX, require
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import as_images, as_one_image
 from boxwise.cpu.compiler import compiled
-from boxwise.cpu.rows import as_images, as_one_image
 from boxwise.cpu.table import (
     DENSE,
     TILE,

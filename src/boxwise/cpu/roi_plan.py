@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.roi_channels import VECTOR
 from boxwise.cpu.roi_maps import Shape
-from boxwise.cpu.rows import read_row
 from boxwise.formulas import roi
 from boxwise.formulas.boxes import is_finite
 from boxwise.formulas.primitives import floor, like, wide

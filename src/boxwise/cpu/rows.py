@@ -1,17 +1,16 @@
-"""Read and write boxes as rows, and apply a formula to each."""
+"""Apply a formula to each row."""
 
 import functools
-import math
 from types import FunctionType
 
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import put_row, read_row, row_at, write_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack
-from boxwise.formulas.boxes import Row
 from boxwise.formulas.geometry import Numbers
-from boxwise.formulas.primitives import like, maximum, minimum
+from boxwise.formulas.primitives import maximum, minimum
 from boxwise.formulas.rows import FORMULAS, formula, row_counts
 
 _ROW_NS = 15
@@ -20,33 +19,6 @@ _RUN = 240
 _new_columns = on_stack(8, _RUN)
 _SETTINGS: tuple[tuple[int, ...], int, int, int] = (0,), 0, 0, 0
 _NO_SIZES = {np.dtype(kind): np.zeros((1, 2), kind) for kind in (np.float32, np.float64)}
-
-
-def as_images(boxes: np.ndarray) -> np.ndarray:
-    """Contiguous (..., N, D) boxes as (B, N, D), the one form that kernels are compiled for."""
-    return boxes[None] if boxes.ndim == 2 else boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
-
-
-def as_one_image(boxes: np.ndarray) -> np.ndarray:
-    return boxes[None] if boxes.ndim == 2 else boxes.reshape(1, -1, boxes.shape[-1])
-
-
-def read_row(boxes: np.ndarray, image: int, i: int) -> Row:
-    """Box `i` of one image of (B, N, D) boxes, where D is at least 4."""
-    box = boxes[image, i]
-    width, zero = len(box), like(0.0, box[0])
-    return (
-        box[0], box[1], box[2], box[3], box[4] if width > 4 else zero,
-        box[5] if width > 5 else zero, box[6] if width > 6 else zero, box[7] if width > 7 else zero,
-    )  # fmt: skip
-
-
-def write_row(boxes: np.ndarray, image: int, i: int, row: Row) -> None:
-    """Store as much of `row` as the (B, N, D) boxes have room for."""
-    box = boxes[image, i]
-    for column in range(8):
-        if column < len(box):
-            box[column] = row[column]
 
 
 def _map(
@@ -78,21 +50,6 @@ def _to_columns(flat: np.ndarray, first: int, count: int, width: int, columns: n
     for i in range(count):
         for column in range(width):
             columns[column, np.uint64(i)] = flat[np.uint64((first + i) * width + column)]
-
-
-def row_at(columns: np.ndarray, i: int, width: int) -> Row:
-    """Box `i` of an array that has a line for each of its `width` numbers."""
-    at, zero = np.uint64(i), like(0.0, columns[0, 0])  # unsigned, or Numba would look for a negative index
-    return (
-        columns[0, at], columns[1, at], columns[2, at], columns[3, at], columns[4, at] if width > 4 else zero,
-        columns[5, at] if width > 5 else zero, columns[6, at] if width > 6 else zero,
-        columns[7, at] if width > 7 else zero,
-    )  # fmt: skip
-
-
-def put_row(lines: np.ndarray, i: int, row: Row) -> None:
-    k = np.uint64(i)
-    lines[0, k], lines[1, k], lines[2, k], lines[3, k], lines[4, k], lines[5, k], lines[6, k], lines[7, k] = row
 
 
 def _map_many(

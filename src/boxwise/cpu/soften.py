@@ -4,10 +4,11 @@ import numpy as np
 
 from boxwise.core.threads import MAX_WORK, in_order
 from boxwise.cpu.compiler import compiled
+from boxwise.cpu.ranking import ranked
+from boxwise.cpu.rivals import locate, rivals, sieve_image, sieve_scratch, step_ns
 from boxwise.cpu.sieve import VALUES, new_edges, sift, strike
-from boxwise.cpu.suppress import NO_GROUPS, locate, ranked, rivals, sieve_image, sieve_scratch, step_ns
 from boxwise.cpu.table import LANES, figure_at, found_ratios, new_tile
-from boxwise.cpu.tree import Tree, build, remove
+from boxwise.cpu.tree import NO_GROUPS, Tree, build, remove
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import INFINITY
 from boxwise.formulas.primitives import Real, like

@@ -6,9 +6,9 @@ A table has a row for each side of the envelope and then one for each field of t
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import bit_count, lowest_bit, on_stack
-from boxwise.cpu.rows import read_row
 from boxwise.formulas import shape
 from boxwise.formulas.boxes import INFINITY, Extent, row_like
 from boxwise.formulas.overlap import IOU, apart, ratio

@@ -12,9 +12,9 @@ import numpy as np
 
 from boxwise.core.formats import CXCYWH, OBB, QUAD
 from boxwise.core.threads import parallel
+from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import lowest_bit, sortable
-from boxwise.cpu.rows import read_row
 from boxwise.cpu.table import (
     TABLE_ROWS,
     WORD,
@@ -30,6 +30,8 @@ from boxwise.formulas import shape
 from boxwise.formulas.boxes import Extent, extent_of
 from boxwise.formulas.primitives import Real, maximum, minimum
 from boxwise.formulas.shapes import SHAPES
+
+NO_GROUPS = np.empty(0, np.int64)
 
 _WORTH_SORTING = 16 * WORD
 _BUCKET_SHIFT = 52  # a key is 12 bits of the group's hash, then a coordinate, then a position
