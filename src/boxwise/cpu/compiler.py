@@ -46,7 +46,7 @@ def _inline(function: FunctionType) -> Any:
 def _source_digest() -> str:
     """Numba's cache watches only a kernel's own file, so the kernel's name carries a digest of all others."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    digest = hashlib.sha256(numba.__version__.encode())
     for layer in ("core", "formulas", "cpu"):
         for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
@@ -65,9 +65,12 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
     It may call any plain function of the package, and must not allocate arrays.
     Each substitute pairs a module or function with the one that takes its place.
     """
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("Boxwise's CPU kernels cannot run as plain Python: unset NUMBA_DISABLE_JIT")
     twin = _with_narrow_literals(_binder(substitutes).copy(function))
     variant = [stand_in.__name__.rpartition(".")[2] for _, stand_in in substitutes]
-    twin.__qualname__ = "_".join([function.__name__, *variant, _source_digest()])
+    checks = ["checked"] if numba.config.BOUNDSCHECK else []
+    twin.__qualname__ = "_".join([function.__name__, *variant, *checks, f"boxwise{_source_digest()}"])
     try:
         return kernel_jit(twin, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # no folder for the cache can be written

@@ -1,4 +1,4 @@
-"""Spare Numba work that these kernels do not need, when it compiles one and when it loads one.
+"""Spare Numba work that these kernels do not need, when it compiles one.
 
 This leans on Numba's internals. Where they are not as expected, Numba's own way is taken: slower, with the same result.
 """
@@ -9,14 +9,13 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from numba import njit, types
-from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import rtsys
 from numba.core.types.functions import BaseFunction
 
 from boxwise.core.collector import collector_paused
+from boxwise.cpu.cache import adopt_cache
 
 _UNEXPECTED = (AttributeError, TypeError)
 # For closures, `with`, array expressions, Numba's own inlining, and dropping references.
@@ -75,17 +74,6 @@ class _HelperCompiler(_KernelCompiler):
         return result._replace(entry_point=entry_point)
 
 
-class _Cache(FunctionCache):
-    """Loads machine code without first importing all that Numba can compile, SciPy included."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(*_UNEXPECTED):
-            rtsys.initialize(context)
-            with self._guard_against_spurious_io_errors():
-                return self._load_overload(signature, context)
-        return super().load_overload(signature, context)
-
-
 @contextmanager
 def _operators_remembered() -> Iterator[None]:
     """Numba searches all its templates, three times over, for each `+` that it meets."""
@@ -107,8 +95,7 @@ def _operators_remembered() -> Iterator[None]:
 
 def kernel_jit(function: Any, **options: Any) -> Any:
     kernel = njit(pipeline_class=_KernelCompiler, **options)(function)
-    if type(getattr(kernel, "_cache", None)) is FunctionCache:
-        kernel._cache.__class__ = _Cache
+    adopt_cache(kernel)
     if compile_ := getattr(kernel, "compile", None):
 
         def compile_quickly(signature: Any) -> Any:
