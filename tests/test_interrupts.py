@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -106,24 +107,49 @@ def test_an_interrupt_ends_the_turns_of_other_threads():
     assert len(ended) == 1
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_one_long_item_is_not_waited_for(monkeypatch):
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread sees signals")
+@pytest.fixture
+def ctrl_c(monkeypatch):
+    """Send SIGINT to the main thread, which gives work under way no grace."""
+    if not hasattr(signal, "pthread_kill") or threading.current_thread() is not threading.main_thread():
+        pytest.skip("needs POSIX signals, which only the main thread sees")
     monkeypatch.setattr(threads, "_GRACE_SECONDS", 0)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
+
+
+def test_one_long_item_is_not_waited_for(ctrl_c):
     released, finished = threading.Event(), threading.Event()
 
     def kernel(start, stop):
         assert threading.current_thread() is not threading.main_thread()
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ctrl_c()
         released.wait(60)
         finished.set()
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             parallel(kernel, 1, 1e9)
         assert not finished.is_set()
     finally:
         released.set()
-        signal.signal(signal.SIGINT, before)
+
+
+def test_no_thread_draws_on_after_an_interrupt(ctrl_c, monkeypatch):
+    first, under_way = threading.Lock(), []
+
+    def kernel(start, stop, *_):
+        under_way.append(start)
+        try:
+            if first.acquire(blocking=False):
+                ctrl_c()
+            time.sleep(0.2)
+            return stop
+        finally:
+            under_way.pop()
+
+    monkeypatch.setattr(draw, "_kernel", lambda *_: kernel)
+    image = np.zeros((8, 8), np.uint8)
+    with pytest.raises(KeyboardInterrupt):
+        boxwise.draw(image, np.zeros((20_000, 4)), fill=1.0, out=image)
+    assert not under_way

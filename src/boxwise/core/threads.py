@@ -97,14 +97,17 @@ def _chunks(count: int, item_ns: float, threads: int) -> list[tuple[int, int]]:
     return ranges
 
 
-def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any) -> None:
-    """Call `kernel(start, stop, *args)` on ranges that cover `count` independent items of about `item_ns` each."""
+def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any, must_wait: bool = False) -> None:
+    """Call `kernel(start, stop, *args)` on ranges that cover `count` independent items of about `item_ns` each.
+
+    After Ctrl-C a long item may run on unseen, unless `must_wait`: say so if it writes to an array of the user's.
+    """
     if count * item_ns < 2 * _MIN_SHARE_NS:
         if count:
             kernel(0, count, *args)
         return
     errors = [] if _serving.errors is None else _serving.errors  # a call within another ends with it
-    if item_ns > _MAX_ITEM_NS and threading.current_thread() is threading.main_thread():
+    if item_ns > _MAX_ITEM_NS and not must_wait and threading.current_thread() is threading.main_thread():
         _aside(functools.partial(_share, kernel, count, item_ns, args, errors), errors)
     else:
         _share(kernel, count, item_ns, args, errors)
@@ -140,19 +143,20 @@ def _share(
         with turn:
             work()
 
-    def wait() -> None:
-        for turn in turns:  # a helper that has not begun will find nothing to do
-            with turn:
-                pass
-
     try:
         for turn in turns:
             pool.jobs.put(functools.partial(assist, turn))
         work()
-        wait()
     except BaseException as error:
         errors.append(error)
-        wait()
+    while True:
+        try:
+            for turn in turns:  # a helper that has not begun will find nothing to do
+                with turn:
+                    pass
+            return
+        except BaseException as error:  # Ctrl-C, however often
+            errors.append(error)
 
 
 def _aside(job: Callable[[], None], errors: list[BaseException]) -> None:

@@ -99,7 +99,7 @@ def _copy(out: np.ndarray, source: np.ndarray) -> None:
         return
     if out.flags.c_contiguous and source.flags.c_contiguous:
         out, source = out.ravel(), source.ravel()
-    parallel(_copy_range, len(out), _BYTE_NS * out.nbytes / len(out), out, source)
+    parallel(_copy_range, len(out), _BYTE_NS * out.nbytes / len(out), out, source, must_wait=True)
 
 
 def paint(
@@ -140,4 +140,4 @@ def paint(
         first, last = (0, total) if len(owners) else (start // bands * count, -(-stop // bands) * count)
         in_order(kernel, first, last, box_ns, start, stop, bands, *arguments)
 
-    parallel(paint_bands, batch * bands, total * box_ns / (batch * bands))
+    parallel(paint_bands, batch * bands, total * box_ns / (batch * bands), must_wait=True)

@@ -100,7 +100,7 @@ def _flip(
         kernel, batch * planes * height, _ROW_NS + width * pixel * _BYTE_NS,
         out.ravel().view(np.uint8), images.ravel().view(np.uint8), spare,
         _ALL if which is None else which, _NO_SIZES if sizes is None else sizes,
-        *size, planes, height, width, pixel, _BLOCKS.get(pixel, _BLOCKS[1]), direction,
+        *size, planes, height, width, pixel, _BLOCKS.get(pixel, _BLOCKS[1]), direction, must_wait=True,
     )  # fmt: skip
 
 
