@@ -1,11 +1,14 @@
 """A request that memory cannot hold fails at once, and says what would serve."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 
 import boxwise
 from boxwise.core import memory
+from boxwise.cpu import match
 
 FAR = 2**20  # so many by so many exceed any machine
 BOX = np.float32([0, 0, 2, 2])
@@ -91,18 +94,29 @@ def test_matches_of_shared_anchors(small_machine):
         boxwise.assign(np.tile(BOX, (3000, 1)), np.tile(BOX, (3000, 1, 1)), low=0.3, high=0.5)
 
 
-def test_pairs_of_boxes_that_all_coincide(small_machine):
+def test_pairs_of_boxes_that_all_coincide_are_refused_before_they_are_stored(small_machine, monkeypatch):
+    monkeypatch.setattr("boxwise.core.threads._requested", 1)
     boxes = np.tile(BOX, (3000, 1))
-    with pytest.raises(MemoryError, match=r"At least 4,500,000 pairs .* assign"):
-        boxwise.overlapping_pairs(boxes, boxes)
+    boxwise.overlapping_pairs(boxes[:20], boxes)  # compiles
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=r"At least 5\d\d,000 pairs .* assign"):
+            boxwise.overlapping_pairs(boxes, boxes)
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
 
 
-def test_pairs_that_only_some_rows_have(small_machine, monkeypatch):
-    monkeypatch.setattr("boxwise.cpu.match.LARGE", 0)
-    boxes = np.tile(BOX, (3000, 1))
-    assert len(boxwise.overlapping_pairs(np.vstack([boxes + 5, boxes[:9]]), boxes).rows) == 27_000
-    with pytest.raises(MemoryError, match="pairs would take"):
-        boxwise.overlapping_pairs(np.vstack([boxes + 5, boxes[:900]]), boxes)
+@pytest.mark.parametrize("sampled", [False, True])
+def test_pairs_are_refused_by_their_count_whatever_a_sample_suggests(small_machine, sampled):
+    boxes, in_sample = np.tile(BOX, (3000, 1)), np.zeros(3000, bool)
+    in_sample[np.random.default_rng(0).integers(0, 3000, match._SAMPLE)] = True
+    rows = np.where((in_sample == sampled)[:, None], boxes, boxes + 5)
+    if sampled:
+        assert len(boxwise.overlapping_pairs(rows, boxes).rows) == in_sample.sum() * 3000
+    else:
+        with pytest.raises(MemoryError, match="pairs would take"):
+            boxwise.overlapping_pairs(rows, boxes)
 
 
 def test_pairs_on_a_gpu(cuda):

@@ -1,7 +1,7 @@
 """Overlap without the matrix: the pairs that meet, and each anchor's best truth."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -38,9 +38,12 @@ from boxwise.formulas.suppress import exceeds
 
 _BUFFER = 1 << 16
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
-_SAMPLE = 32  # rows; all but surely, half of all rows have as many pairs as the second poorest of these
+_SAMPLE = 32  # rows
 _ALL_VALID = np.empty(0, bool)
 _NO_PEAKS = {np.dtype(kind): np.empty((0, 0), kind) for kind in (np.float32, np.float64)}
+
+_Lister = Callable[[int, int], tuple[int, np.ndarray, np.ndarray]]
+"""From a range of rows to the row that was reached, and the cells and values up to there."""
 
 
 def _list_pairs(
@@ -62,48 +65,63 @@ def _list_pairs(
     return stop, count
 
 
+def _lister(tree: Tree, a: np.ndarray, fmt: int, kind: int, min_iou: float, rows: int) -> _Lister:
+    """`_list_pairs`, with scratch for so many `rows` at a time."""
+    kernel, columns = compiled(_list_pairs, (shape, SHAPES[kind])), len(tree.picks)
+    room = min(max(columns, _BUFFER), columns * rows)
+    scratch = np.empty(columns, np.int64), np.empty(columns + LANES, tree.table.dtype)
+    cells, values = np.empty(room, np.int64), np.empty(room, a.dtype)
+
+    def listed(start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray]:
+        reached, count = kernel(start, stop, *tree, a[None], fmt, min_iou, *scratch, cells, values)
+        return reached, cells[:count], values[:count]
+
+    return listed
+
+
+def _walk(
+    lister: Callable[[int], _Lister], rows: int, columns: int, pair_bytes: int, keep: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Go through all rows, and raise once memory cannot hold their pairs. With `keep`, return the pairs in order."""
+    parts, found, row_ns = {}, 0, 300 + min(columns, 2000)
+
+    def turn(start: int, stop: int, listed: _Lister) -> int:
+        nonlocal found
+        reached, cells, values = listed(start, stop)
+        found += len(cells)
+        if found * pair_bytes > host_bytes():
+            require(f"At least {found:,} pairs", found * pair_bytes, None, FEWER_PAIRS)
+        if keep:
+            order = cells.argsort()
+            parts[start] = cells[order], values[order]
+        return reached
+
+    parallel(lambda start, stop: in_order(turn, start, stop, row_ns, lister(stop - start)), rows, row_ns)
+    return [parts[start] for start in sorted(parts)]
+
+
 def overlapping_pairs(
     a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, kind: int, wide: bool, min_iou: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(N, D) and (M, D') boxes to the rows, columns and values of their matrix above `min_iou`, in order."""
-    columns = len(b)
-    if 0 < len(a) * columns <= _FEW_PAIRS:
+    rows, columns = len(a), len(b)
+    if not (rows and columns):
+        return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, a.dtype)
+    if rows * columns <= _FEW_PAIRS:
         values = iou_matrix(a, b, a_fmt, b_fmt, kind, wide, IOU).ravel()
         (cells,) = (values > min_iou).nonzero()
         return *np.divmod(cells, columns), values[cells]
-    rows, row_ns, pair_bytes = len(a) if columns else 0, 300 + min(columns, 2000), 24 + 2 * a.itemsize
     tree = build(b[None], np.arange(columns), NO_GROUPS, b_fmt, kind, wide)
-    kernel = compiled(_list_pairs, (shape, SHAPES[kind]))
-    parts, found = {-1: (np.empty(0, np.int64), np.empty(0, a.dtype))}, [0]
-
-    def lister(count: int) -> Callable[[int, int], tuple[int, np.ndarray, np.ndarray]]:
-        """Return the kernel, with scratch for `count` rows."""
-        room = min(max(columns, _BUFFER), columns * count)
-        scratch = np.empty(columns, np.int64), np.empty(columns + LANES, tree.table.dtype)
-        cells, values = np.empty(room, np.int64), np.empty(room, a.dtype)
-
-        def listed(start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray]:
-            reached, count = kernel(start, stop, *tree, a[None], a_fmt, min_iou, *scratch, cells, values)
-            return reached, cells[:count], values[:count]
-
-        return listed
-
-    def keep(start: int, stop: int, listed: Callable[..., Any]) -> int:
-        reached, cells, values = listed(start, stop)
-        found[0] += len(cells)
-        if found[0] > LARGE:
-            require(f"At least {found[0]:,} pairs", found[0] * pair_bytes, None, FEWER_PAIRS)
-        order = cells.argsort()
-        parts[start] = cells[order], values[order]
-        return reached
-
+    lister = functools.partial(_lister, tree, a, a_fmt, kind, min_iou)
+    pair_bytes = 24 + 2 * a.itemsize  # in the parts and in the result
     if rows * columns * pair_bytes > host_bytes():
         listed, sample = lister(1), np.random.default_rng(0).integers(0, rows, _SAMPLE).tolist()
-        least = rows // 2 * sorted(len(listed(row, row + 1)[1]) for row in sample)[1]
-        require(f"At least {least:,} pairs", least * pair_bytes, None, FEWER_PAIRS)
-    parallel(lambda start, stop: in_order(keep, start, stop, row_ns, lister(stop - start)), rows, row_ns)
-    cells, values = (np.concatenate(part) for part in zip(*(parts[start] for start in sorted(parts)), strict=True))
-    return *np.divmod(cells, max(columns, 1)), values
+        likely = rows * sum(len(listed(row, row + 1)[1]) for row in sample) // _SAMPLE
+        if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
+            _walk(lister, rows, columns, pair_bytes, keep=False)
+    parts = _walk(lister, rows, columns, pair_bytes, keep=True)
+    cells, values = map(np.concatenate, zip(*parts, strict=True))
+    return *np.divmod(cells, columns, out=(np.empty_like(cells), cells)), values
 
 
 def _tabulate_truths(table: np.ndarray, truths: np.ndarray, valid: np.ndarray, image: int, fmt: int) -> int:
