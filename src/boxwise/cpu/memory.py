@@ -1,4 +1,7 @@
-"""Pixels by their addresses, so that one kernel serves all strides. Nothing here checks bounds."""
+"""Raw memory: vectors within arrays, and pixels by their addresses, so that one kernel serves all strides.
+
+Numba's bounds checks see the vectors, but not the addresses.
+"""
 
 from typing import Any
 
@@ -8,6 +11,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(32)
+
+
+def vector_at(context: Any, builder: Any, kind: Any, value: Any, offset: Any, count: int) -> Any:
+    """For an intrinsic: a pointer to `count` elements of a contiguous array, from a flat `offset`."""
+    array = context.make_array(kind)(context, builder, value)
+    if context.enable_boundscheck:
+        for end in offset, builder.add(offset, offset.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    vector = ir.VectorType(context.get_data_type(kind.dtype), count)
+    return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
 
 
 @intrinsic

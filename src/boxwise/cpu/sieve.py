@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from boxwise.cpu.memory import vector_at
 from boxwise.cpu.primitives import lowest_bit, on_stack
 from boxwise.cpu.table import LANES, TABLE_ROWS, envelope_at, list_bits, put_figure
 from boxwise.formulas import shape
@@ -32,20 +33,13 @@ new_edges, _new_hits = on_stack(_KEYS, _EDGES + 8), on_stack(64)
 _new_sample = on_stack(_EDGES)
 
 
-def _vector_at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: int) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(
-        builder.gep(data, [offset]), ir.VectorType(context.get_data_type(kind.dtype), count).as_pointer()
-    )
-
-
 def _counter(count: int) -> Any:
     """Return a function that tells how many of `count` float32, from an offset in an array, lie below a value."""
 
     @intrinsic
     def count_below(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            own = builder.load(_vector_at(context, builder, array, args[0], args[1], count), align=4)
+            own = builder.load(vector_at(context, builder, array, args[0], args[1], count), align=4)
             single = builder.insert_element(own, args[2], ir.IntType(32)(0))
             repeated = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), count)(None))
             below = builder.bitcast(builder.fcmp_ordered("<", own, repeated), ir.IntType(count))
@@ -71,11 +65,11 @@ def _combine(typing: Any, bits: Any, word: Any, wanted: Any, unwanted: Any, hits
         line = ones = ir.VectorType(whole, _WORDS)([-1] * _WORDS)
         for rows, negate in ((args[2], False), (args[3], True)):
             for row in cgutils.unpack_tuple(builder, rows):
-                own = _vector_at(context, builder, bits, args[0], builder.add(row, args[1]), _WORDS)
+                own = vector_at(context, builder, bits, args[0], builder.add(row, args[1]), _WORDS)
                 own = builder.load(own, align=8)
                 line = builder.and_(line, builder.xor(own, ones) if negate else own)
         at = builder.and_(args[1], whole(63))
-        builder.store(line, _vector_at(context, builder, hits, args[4], at, _WORDS), align=8)
+        builder.store(line, vector_at(context, builder, hits, args[4], at, _WORDS), align=8)
         words = builder.bitcast(builder.icmp_unsigned("!=", line, line.type(None)), ir.IntType(_WORDS))
         return builder.shl(builder.zext(words, whole), at)
 

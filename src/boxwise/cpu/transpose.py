@@ -7,6 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from boxwise.cpu.memory import vector_at
+
 _SIDE = 8
 
 
@@ -17,9 +19,8 @@ def _turn_square(typing: Any, source: Any, first: Any, pitch: Any, target: Any, 
 
         def lines(argument: int) -> list[Any]:
             array, start, step = args[argument : argument + 3]
-            data = context.make_array(signature.args[argument])(context, builder, array).data
             places = [builder.add(start, builder.mul(step, step.type(line))) for line in range(_SIDE)]
-            return [builder.bitcast(builder.gep(data, [at]), vector.as_pointer()) for at in places]
+            return [vector_at(context, builder, signature.args[argument], array, at, _SIDE) for at in places]
 
         def zipped(a: Any, b: Any, half: int) -> Any:
             order = [half * _SIDE // 2 + lane // 2 + lane % 2 * _SIDE for lane in range(_SIDE)]
