@@ -112,7 +112,8 @@ def _fill(
             for place in range(first, end):
                 figure = read_figure(boxes, 0, chosen[picks[place]], fmt, model)
                 put_figure(table, place, figure)
-                bits |= np.int64(shape.size(figure) >= 0.0) << (place - first)
+                left = shape.envelope(figure)[0]  # NaN unless the box is finite; its size may overflow to NaN anyway
+                bits |= np.int64(left == left) << (place - first)
             live[leaf] = bits
             put_envelope(table, leaves + leaf, bounds(table, first, end))
         put_envelope(table, branches + branch, bounds(table, leaves + branch * WORD, leaves + last_leaf))
