@@ -16,13 +16,14 @@ from boxwise.core.checks import whole
 
 _MIN_SHARE_NS = 100_000  # less work than this does not repay waking a thread
 _MAX_CHUNK_NS = 10_000_000  # Python sees Ctrl-C only between chunks, and the worst input costs 50 times the usual
-_MAX_ITEM_NS = 50_000_000
 _POLL_SECONDS, _GRACE_SECONDS = 0.1, 0.5
 _LEAST_CHUNKS = 8  # no chunk is smaller than a thread's share divided by this
 _MAX_THREADS = 256
 
 MAX_WORK = 1 << 23
 """A kernel whose work depends on the data returns to Python after about so many pairs of boxes, or pixels."""
+AWAITED_NS = 50_000_000
+"""An item said to cost more may run on after Ctrl-C. Work that writes to a user's array must claim no more."""
 
 _requested: int | None = None
 
@@ -97,17 +98,14 @@ def _chunks(count: int, item_ns: float, threads: int) -> list[tuple[int, int]]:
     return ranges
 
 
-def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any, must_wait: bool = False) -> None:
-    """Call `kernel(start, stop, *args)` on ranges that cover `count` independent items of about `item_ns` each.
-
-    After Ctrl-C a long item may run on unseen, unless `must_wait`: say so if it writes to an array of the user's.
-    """
+def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any) -> None:
+    """Call `kernel(start, stop, *args)` on ranges that cover `count` independent items of about `item_ns` each."""
     if count * item_ns < 2 * _MIN_SHARE_NS:
         if count:
             kernel(0, count, *args)
         return
     errors = [] if _serving.errors is None else _serving.errors  # a call within another ends with it
-    if item_ns > _MAX_ITEM_NS and not must_wait and threading.current_thread() is threading.main_thread():
+    if item_ns > AWAITED_NS and threading.current_thread() is threading.main_thread():
         _aside(functools.partial(_share, kernel, count, item_ns, args, errors), errors)
     else:
         _share(kernel, count, item_ns, args, errors)

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.core.formats import OBB, QUAD
 from boxwise.core.images import in_plane_order
-from boxwise.core.threads import MAX_WORK, get_num_threads, in_order, parallel
+from boxwise.core.threads import AWAITED_NS, MAX_WORK, get_num_threads, in_order, parallel
 from boxwise.cpu.boxes import as_one_image, read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.draw_box import Canvas, paint_interior, paint_outline
@@ -99,7 +99,7 @@ def _copy(out: np.ndarray, source: np.ndarray) -> None:
         return
     if out.flags.c_contiguous and source.flags.c_contiguous:
         out, source = out.ravel(), source.ravel()
-    parallel(_copy_range, len(out), _BYTE_NS * out.nbytes / len(out), out, source, must_wait=True)
+    parallel(_copy_range, len(out), min(_BYTE_NS * out.nbytes / len(out), AWAITED_NS), out, source)
 
 
 def paint(
@@ -140,4 +140,4 @@ def paint(
         first, last = (0, total) if len(owners) else (start // bands * count, -(-stop // bands) * count)
         in_order(kernel, first, last, box_ns, start, stop, bands, *arguments)
 
-    parallel(paint_bands, batch * bands, total * box_ns / (batch * bands), must_wait=True)
+    parallel(paint_bands, batch * bands, min(total * box_ns / (batch * bands), AWAITED_NS))

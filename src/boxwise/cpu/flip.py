@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.core.threads import parallel
+from boxwise.core.threads import AWAITED_NS, parallel
 from boxwise.cpu.boxes import as_one_image, read_row, write_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.memory import address_of, copy_bytes, mirror_block, prefetch
@@ -96,11 +96,12 @@ def _flip(
         batch, planes, height, width = images.shape
         pixel = images.itemsize
     kernel, spare = (_flip_rows_in_place, width * pixel) if out is images else (compiled(_flip_rows), _NO_SPARE)
+    row_ns = _ROW_NS + width * pixel * _BYTE_NS
     parallel(
-        kernel, batch * planes * height, _ROW_NS + width * pixel * _BYTE_NS,
+        kernel, batch * planes * height, row_ns if row_ns < AWAITED_NS else AWAITED_NS,
         out.ravel().view(np.uint8), images.ravel().view(np.uint8), spare,
         _ALL if which is None else which, _NO_SIZES if sizes is None else sizes,
-        *size, planes, height, width, pixel, _BLOCKS.get(pixel, _BLOCKS[1]), direction, must_wait=True,
+        *size, planes, height, width, pixel, _BLOCKS.get(pixel, _BLOCKS[1]), direction,
     )  # fmt: skip
 
 
