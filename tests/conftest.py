@@ -10,7 +10,7 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
-from boxwise import devices  # noqa: E402
+from boxwise import devices, set_num_threads  # noqa: E402
 from tests import sm90  # noqa: E402
 from tests.backends import Backend  # noqa: E402
 
@@ -69,3 +69,10 @@ def cuda():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def set_threads():
+    """`boxwise.set_num_threads`, undone after the test."""
+    yield set_num_threads
+    set_num_threads(None)

@@ -8,7 +8,6 @@ import dataclasses
 import importlib
 import inspect
 import math
-import pkgutil
 import re
 import runpy
 import shlex
@@ -22,18 +21,15 @@ import typer
 from PIL import Image
 
 import boxwise
-import boxwise.compat
 from boxwise.cli import app
 from tests.test_cli import command  # noqa: F401
+from tests.test_public import MODULES
 
 # ruff: noqa: F811
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
-    f"boxwise.compat.{each.name}" for each in pkgutil.iter_modules(boxwise.compat.__path__) if each.name[0] != "_"
-]
 COMMANDS = typer.main.get_command(app).commands
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -199,16 +199,13 @@ def test_long_outlines_on_reversed_strides(rng, width):
     np.testing.assert_array_equal(draw(canvas, boxes, colors=RED, width=width, out=canvas, fmt="obb"), expected)
 
 
-def test_threads_do_not_change_the_picture(rng):
+def test_threads_do_not_change_the_picture(rng, set_threads):
     images, boxes, index = noise(rng, 3, 900, 900, 3), scatter(rng, 3000, 900, 900), rng.integers(0, 3, 3000)
     results = []
-    try:
-        for threads in (1, 5):
-            boxwise.set_num_threads(threads)
-            results.append(draw(images, boxes, index, fill=0.5, fmt="obb"))
-            results.append(draw(images, boxes.reshape(3, -1, 5), fmt="obb"))
-    finally:
-        boxwise.set_num_threads(None)
+    for threads in (1, 5):
+        set_threads(threads)
+        results.append(draw(images, boxes, index, fill=0.5, fmt="obb"))
+        results.append(draw(images, boxes.reshape(3, -1, 5), fmt="obb"))
     np.testing.assert_array_equal(results[:2], results[2:])
 
 
@@ -367,14 +364,6 @@ def test_autograd_notices_drawing_in_place():
     draw(image, torch.tensor([[1.0, 1, 5, 5]]), out=image)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-
-
-def test_the_operator_is_well_formed():
-    from boxwise.autograd.draw import paint
-
-    images, boxes = torch.zeros(2, 8, 8, 3, dtype=torch.uint8), torch.tensor([[1.0, 1, 5, 5], [2, 2, 7, 7]])
-    settings = (True, 1, 1, [255.0] * 4, [1.0, 0.0, 0.0, 255.0], [0, 0, 0])
-    torch.library.opcheck(paint, (images.clone(), images, boxes, None, None, *settings))
 
 
 @pytest.mark.parametrize(

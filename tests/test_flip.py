@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import boxwise
 from boxwise import flip, random_flip
-from boxwise.core.formats import NAMES, WIDTHS
+from tests.references.boxes import FORMATS, random_boxes
 from tests.references.flip import flip_boxes, flip_images
 
 DIRECTIONS = ("horizontal", "vertical", "both")
@@ -89,21 +87,18 @@ def test_one_true_size_for_all(backend, rng):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_threads_change_nothing(rng, in_place):
+def test_threads_change_nothing(rng, set_threads, in_place):
     images, sizes = noise(rng, 1001, 999), np.array([[1000, 700], [5, 5], [777, 999]])
     expected = flip_images(images, "both", WHICH, sizes)
-    boxwise.set_num_threads(3)
-    try:
-        result = flip(images, which=WHICH, sizes=sizes, direction="both", out=(images, None) if in_place else None)
-    finally:
-        boxwise.set_num_threads(None)
+    set_threads(3)
+    result = flip(images, which=WHICH, sizes=sizes, direction="both", out=(images, None) if in_place else None)
     assert_same(result.images, expected)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize(("fmt", "width"), list(zip(NAMES, WIDTHS, strict=True)))
-def test_ragged_boxes_in_every_format(backend, rng, fmt, width, direction):
-    boxes, index = rng.uniform(-50, 400, (300, width)).astype(np.float32), rng.integers(-1, 5, 300)
+@pytest.mark.parametrize("fmt", FORMATS)
+def test_ragged_boxes_in_every_format(backend, rng, fmt, direction):
+    boxes, index = random_boxes(rng, 300, fmt, span=800), rng.integers(-1, 5, 300)
     index[:2], boxes[5] = (-(2**62), 2**62), np.nan
     sizes = np.array([[300, 401], [17, 19], [255, 128]])
     images, result = backend.run(flip, None, boxes, index, which=WHICH, sizes=sizes, direction=direction, fmt=fmt)
@@ -151,13 +146,6 @@ def test_default_layouts_and_unbatched_images(backend, rng):
     assert_same(backend.run(flip, images[0], which=True)[0], flip_images(images, channels_last=last)[0])
     assert_same(backend.run(flip, images[0], which=[False])[0], images[0])
     assert_same(backend.run(flip, images[0, 0])[0], images[0, 0, :, ::-1])
-
-
-def test_pil_images_and_lists(rng):
-    pixels = noise(rng, 5, 7)[0]
-    image, boxes = flip(Image.fromarray(pixels), [[1, 2, 3, 4]])
-    assert image == Image.fromarray(pixels[:, ::-1])
-    assert boxes.tolist() == [[4, 2, 6, 4]]
 
 
 def test_any_strides_in_and_out(backend, rng):
@@ -237,29 +225,6 @@ def test_autograd_notices_a_saved_image_flipped_in_place(tensors):
     flip(images, out=(images, None))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-
-
-def test_operators_are_registered_rightly():
-    from boxwise.autograd import flip as operators
-
-    images, options = torch.rand(2, 3, 4, 5), (torch.tensor([True, False]), None, [4.0, 5.0], False, 3)
-    torch.library.opcheck(operators.flip_images, (images.clone().requires_grad_(), *options))
-    torch.library.opcheck(operators.flip_images_into, (torch.empty_like(images), images, *options))
-    torch.library.opcheck(operators.flip_boxes, (torch.rand(2, 4), None, *options[:3], 1, 2, 3, 0))
-
-
-@pytest.mark.parametrize("padded", [False, True])
-def test_image_sizes_may_vary_under_compile(padded):
-    def flipped(images, boxes):
-        return flip(images, boxes, sizes=(images.shape[2] - 1, images.shape[3] - 2) if padded else None)
-
-    torch.compiler.reset()
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(flipped, fullgraph=True, backend=counter)
-    for height, width in ((5, 7), (6, 9), (8, 11), (13, 10)):
-        given = torch.rand(2, 3, height, width), torch.rand(2, 3, 4)
-        torch.testing.assert_close(compiled(*given), flipped(*given), rtol=0, atol=0)
-    assert counter.frame_count <= 2  # PyTorch first compiles for the very sizes that it sees
 
 
 def seeded(backend, seed):

@@ -88,6 +88,19 @@ def test_converted_and_decoded_bounding_boxes():
     assert boxwise.encode(boxes, boxes).tolist() == [[0] * 4] * 2
 
 
+def test_levels_of_bounding_boxes_bring_their_format():
+    (sized, rows, fmt), corners = bounding_boxes("XYWH"), bounding_boxes("XYXY")[0]
+    scores, deltas = [torch.tensor([[0.5, 0.9]])] * 2, [torch.full((1, 2, 4), 0.1)] * 2
+
+    def proposed(anchors, **options):
+        return boxwise.propose(scores, deltas, anchors, (24, 32), max_keep=4, **options).boxes
+
+    expected = proposed([boxwise.convert(rows, fmt, "xywh")] * 2, fmt="xywh")
+    assert torch.equal(proposed([sized] * 2), expected)
+    with pytest.raises(ValueError, match="anchors must have one format on every level"):
+        proposed([sized, corners])
+
+
 @pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I;16", "I;16B", "F"])
 def test_pil_images_come_back_as_such(rng, mode):
     source = Image.fromarray(rng.integers(0, 255, (6, 11, 3), np.uint8))

@@ -9,7 +9,6 @@ import boxwise
 from tests.references import overlap as reference
 from tests.references.boxes import (
     FORMATS,
-    ROTATED,
     UPRIGHT,
     all_corners,
     assert_same_rectangles,
@@ -133,7 +132,7 @@ def test_shapes_and_types(backend):
         ("xyxy", boxwise.area),
         ("xywh", lambda boxes: boxwise.clip(boxes, (20, 30), fmt="xywh")),
         ("cxcywh", lambda boxes: boxwise.clip(boxes[None], [(20, 30)], fmt="cxcywh")),
-        (ROTATED[0], lambda boxes: boxwise.normalize_angle(boxes, "oc", fmt="obb")),
+        ("obb", lambda boxes: boxwise.normalize_angle(boxes, "oc", fmt="obb")),
     ],
 )
 def test_gradients(tensors, rng, fmt, function):

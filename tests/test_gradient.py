@@ -4,10 +4,8 @@ import torch
 
 import boxwise
 from tests.references import overlap as reference
-from tests.references.boxes import random_boxes, stored
+from tests.references.boxes import both, random_boxes, stored
 from tests.references.families import FAMILIES, pairs
-
-MODES = ["iou", "iof", "giou", "diou", "ciou"]
 
 
 def overlap(a, b, fmt, **options):
@@ -15,7 +13,7 @@ def overlap(a, b, fmt, **options):
 
 
 def formats(fmt):
-    return ("box3d", "box3d") if fmt == "solid" else (fmt, fmt) if isinstance(fmt, str) else fmt
+    return ("box3d", "box3d") if fmt == "solid" else both(fmt)
 
 
 def leaves(tensors, *arrays):
@@ -41,7 +39,7 @@ def check_against_differences(tensors, rng, fmt, mode):
         np.testing.assert_allclose(tensors.get(gradient), (up - down).T / 2e-6, atol=1e-7, rtol=1e-5)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", reference.MODES)
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad", "solid"])
 def test_every_mode(tensors, rng, fmt, mode):
     check_against_differences(tensors, rng, fmt, mode)

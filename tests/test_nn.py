@@ -1,7 +1,5 @@
 import inspect
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -77,14 +75,3 @@ def test_random_flip_takes_sizes_and_a_generator():
     found = nn.RandomFlip()(None, boxes, sizes=(4, 9), generator=torch.Generator().manual_seed(0))
     assert torch.equal(found.which, torch.rand(32, generator=torch.Generator().manual_seed(0)) < 0.5)
     assert torch.equal(found.boxes[:, 0, 0], 8.0 * found.which)
-
-
-def test_importing_registers_every_operator():
-    script = (
-        "import pathlib, re, torch, boxwise.nn\n"
-        "files = pathlib.Path(boxwise.autograd.__path__[0]).glob('*.py')\n"
-        r"names = [n for file in files for n in re.findall(r'@operator.*\ndef (\w+)', file.read_text('utf-8'))]"
-        "\nassert 'pool_rois' in names\n"
-        "for name in names: getattr(torch.ops.boxwise, name)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)

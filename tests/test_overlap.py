@@ -8,10 +8,9 @@ import torchvision
 import boxwise
 from tests import vectors
 from tests.references import overlap as reference
-from tests.references.boxes import FORMATS, random_boxes, stored
+from tests.references.boxes import FORMATS, both, random_boxes, stored
 from tests.references.families import FAMILIES, allowed_error, pairs
 
-MODES = ["iou", "iof", "giou", "diou", "ciou"]
 SHAPES = ["xyxy", "obb", "quad"]
 
 
@@ -60,7 +59,7 @@ def test_any_scale_is_exact(backend, fmt):
 
 @pytest.mark.parametrize("fmt", ["xywh", ("xyxy", "obb"), ("obb_deg", "quad"), ("cxcywh", "yxyx")], ids=str)
 def test_formats_lose_nothing_far_from_the_origin(backend, fmt):
-    a_fmt, b_fmt = (fmt, fmt) if isinstance(fmt, str) else fmt
+    a_fmt, b_fmt = both(fmt)
     a, b = pairs("far from the origin", 20)
     a, b = stored(a, a_fmt), stored(b, b_fmt)
     result = backend.run(boxwise.iou, a, b, paired=True, fmt=fmt)
@@ -74,7 +73,7 @@ def test_a_box_with_itself_is_exactly_one(backend, rng, fmt):
     assert (backend.run(boxwise.iou, boxes, boxes, paired=True, fmt=fmt) == 1).all()
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", reference.MODES)
 @pytest.mark.parametrize("fmt", SHAPES)
 def test_modes(backend, rng, fmt, mode):
     a, b = random_boxes(rng, 3, fmt), random_boxes(rng, 45, fmt)
@@ -85,7 +84,7 @@ def test_modes(backend, rng, fmt, mode):
         np.testing.assert_array_equal(result == 0, expected < 1e-12)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", reference.MODES)
 def test_volumes(backend, rng, mode):
     a, b = random_boxes(rng, 3, "box3d", 40), random_boxes(rng, 30, "box3d", 40)
     expected = reference.matrix(a, b, "box3d", mode=mode, solid=True)
@@ -158,7 +157,7 @@ def test_empty(backend, a, b, shape):
 
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", ("obb", "quad")], ids=str)
 def test_bad_values(backend, fmt):
-    a_fmt, b_fmt = (fmt, fmt) if isinstance(fmt, str) else fmt
+    a_fmt, b_fmt = both(fmt)
     flat = stored([[0, 0, 0, 4, 0], [0, 0, -4, 4, 0], [0, 0, -4, -4, 0], [0, 0, 0, 0, 0]], a_fmt)
     broken = np.repeat(stored([[900, 0, 4, 4, 0]], a_fmt), 3, 0)
     broken[0, 0], broken[1, 2], broken[2, -1] = np.nan, np.inf, -np.inf

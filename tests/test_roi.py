@@ -3,63 +3,9 @@ import pytest
 import torch
 
 import boxwise
-from boxwise.compat.seamseg import roi_sampling
-from tests import vectors
 from tests.references import roi as reference
-
-FIRST = {"layout": "channels_first"}
-SIZE = (3, 5)
-INDEX = np.array([0, 1, 1, 0, 1, 0])
-NAN, INF = np.nan, np.inf
-
-
-def noise(rng, *shape):
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def rectangles(rng, turned, count=6):
-    """Boxes in `obb` on and round a 9 × 11 map. The first is smaller than a pixel."""
-    boxes = rng.uniform([-1, -1, 1, 1, -4], [12, 10, 12, 12, 4], (count, 5)).astype(np.float32)
-    boxes[0, :4] = 4.2, 3.3, 0.4, 0.7
-    boxes[:, 4] *= turned
-    return boxes
-
-
-def stored(boxes, fmt):
-    return boxwise.convert(boxes, "obb", fmt)
-
-
-def woven(maps):
-    """The same (N, C, H, W) values with the channels innermost. `backend.put` keeps that order."""
-    return np.ascontiguousarray(maps.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-
-
-def is_woven(maps):
-    return maps.transpose(0, 2, 3, 1).flags.c_contiguous
-
-
-def close(found, expected, tolerance=2e-5):
-    assert found.shape == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
-
-
-def both_ways(backend, function, maps, boxes, index, gradient, **options):
-    """The result, and the gradient of the maps, or of each in a list."""
-    several = isinstance(maps, list)
-    leaves = [backend.put(each).requires_grad_() for each in (maps if several else [maps])]
-    result = function(
-        leaves if several else leaves[0], backend.put(boxes), backend.put(index), gradient.shape[2:], **options
-    )
-    found = [backend.get(each) for each in torch.autograd.grad(result, leaves, backend.put(gradient))]
-    return backend.get(result), found if several else found[0]
-
-
-def as_if_large(backend, monkeypatch):
-    """Let a tiny input take the ways that a GPU keeps for large ones: transposed maps, and long runs of bins."""
-    if backend.name == "triton":
-        for name, value in {"_LAUNCH_COST": 0, "_FILLS_THE_CARD": 0, "_READ_COSTS": (2, 2), "_ADD_COST": 16}.items():
-            monkeypatch.setattr(f"boxwise.gpu.roi.{name}", value)
-
+from tests.references.boxes import stored
+from tests.rois import FIRST, INDEX, SIZE, as_if_large, both_ways, close, is_woven, noise, rectangles, woven
 
 SAMPLINGS = [
     ("bilinear", "border", "obb"), ("bilinear", "zero", "yxyx"),
@@ -165,7 +111,7 @@ def test_batched_boxes_need_no_index(backend, rng):
 @pytest.mark.parametrize("fmt", ["xywh", "cxcywh", "obb_deg", "obb_ccw", "obb_deg_ccw", "box3d"])
 def test_every_rectangle_format(rng, fmt):
     images, boxes = noise(rng, 2, 3, 9, 11), rectangles(rng, "wh" not in fmt)
-    given = np.insert(boxes, [2, 4], 1, axis=1) if fmt == "box3d" else stored(boxes, fmt)
+    given = stored(boxes, fmt)
     expected = reference.forward([reference.sample_matrix(box, SIZE, 9, 11) for box in boxes], images, INDEX)
     close(boxwise.roi_sample(images, given, INDEX, SIZE, fmt=fmt, **FIRST), expected)
 
@@ -206,6 +152,16 @@ def test_empty_inputs(backend, rng, shape, count):
         np.testing.assert_array_equal(found, images, strict=True)
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_nearest_backward_keeps_nan_to_one_pixel(tensors, deterministic):
+    images, gradient = np.ones((1, 1, 3, 3), "f4"), np.full((1, 1, 2, 2), np.nan, "f4")
+    _, found = both_ways(
+        tensors, boxwise.roi_sample, images, [[1.0, 1, 2, 2]], [0], gradient,
+        interpolation="nearest", fmt="yxyx", deterministic=deterministic,
+    )  # fmt: skip
+    np.testing.assert_array_equal(found[0, 0], [[0, 0, 0], [0, np.nan, 0], [0, 0, 0]])
+
+
 def test_boxes_have_no_gradient(tensors):
     boxes = tensors.put([[0.0, 0, 2, 2]]).requires_grad_()
     crops = boxwise.roi_sample(tensors.put(np.ones((1, 3, 3, 3), "f4")), boxes, None, 2, return_mask=True)
@@ -221,119 +177,27 @@ def test_there_is_no_second_gradient():
         first.sum().backward()
 
 
-# The classic signature
-
-
-def sampled(backend, x, boxes, size, *options):
-    return backend.run(roi_sampling, x, np.array(boxes, "f4").reshape(-1, 4), np.zeros(len(boxes), int), size, *options)
-
-
-@vectors.cases("roi_sampling")
-def test_vectors(backend, case):
-    x, boxes, index = (
-        vectors.floats(case, "x"),
-        vectors.floats(case, "rois_xyxy"),
-        np.array(case["inputs"]["batch_indices"]),
-    )
-    (h, w), ratio, scale, aligned = map(
-        case["params"].get, ("output_size", "sampling_ratio", "spatial_scale", "aligned")
-    )
-    fine = backend.run(
-        roi_sampling, x, boxes[:, [1, 0, 3, 2]] * scale + (0 if aligned else 0.5), index, (h * ratio, w * ratio)
-    )
-    pooled = fine.reshape(len(boxes), -1, h, ratio, w, ratio).mean((3, 5))
-    direct = backend.run(
-        boxwise.roi_align, x, boxes, index, (h, w), scale=scale, sampling_ratio=ratio, aligned=aligned, **FIRST
-    )
-    for found in (pooled, direct):
-        np.testing.assert_allclose(found, case["expected"]["y"], **case["tolerance"])
-
-
-def test_s1_nearest_ignores_its_neighbours(backend):
-    x = np.array([[[[NAN, INF, NAN], [INF, 7, -INF], [NAN, NAN, NAN]]]], "f4")
-    assert (sampled(backend, x, [[1, 1, 2, 2]], (2, 2), "nearest") == 7).all()
-
-
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_s1_nearest_backward_keeps_nan_to_one_pixel(tensors, deterministic):
-    images, gradient = np.ones((1, 1, 3, 3), "f4"), np.full((1, 1, 2, 2), NAN, "f4")
-    _, found = both_ways(
-        tensors, boxwise.roi_sample, images, [[1.0, 1, 2, 2]], [0], gradient,
-        interpolation="nearest", fmt="yxyx", deterministic=deterministic,
-    )  # fmt: skip
-    np.testing.assert_array_equal(found[0, 0], [[0, 0, 0], [0, NAN, 0], [0, 0, 0]])
-
-
-@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
-@pytest.mark.parametrize("padding", ["border", "zero"])
-def test_s2_nan_and_huge_coordinates(backend, interpolation, padding):
-    x = np.arange(1, 7, dtype="f4").reshape(1, 1, 2, 3)
-    boxes = [[NAN, 0, 1, 1], [0, 0, 1, INF], [2**32] * 4, [-3e38, 3e38, -1e20, 1e20], [-3e38, -3e38, 3e38, -1e10]]
-    y, mask = sampled(backend, x, boxes, (2, 2), interpolation, padding, True)
-    expected = np.array([[0, 0], [0, 0], [6, 6], [3, 3], [1, 4]]) * (padding == "border")
-    np.testing.assert_array_equal(y[:, 0], np.stack([expected, expected], -1))
-    np.testing.assert_array_equal(mask, np.zeros((5, 2, 2), np.uint8), strict=True)
-
-
-def test_s3_bad_indices_and_no_boxes(backend):
-    x, boxes = np.ones((2, 1, 2, 2), "f4"), np.array([[0, 0, 2, 2]] * 5, "f4")
-    y, mask = backend.run(roi_sampling, x, boxes, np.array([1, -1, 2, 2**32, -(2**63)]), (1, 1), valid_mask=True)
-    assert y.ravel().tolist() == mask.ravel().tolist() == [1, 0, 0, 0, 0]
-    assert sampled(backend, x, [], (3, 4)).shape == (0, 1, 3, 4)
-
-
-@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
-def test_s4_samples_sit_at_the_centres_of_cells(backend, rng, interpolation):
-    x = noise(rng, 1, 2, 7, 41)
-    y = sampled(backend, x, [[0, 0, 7, 41], [7, 41, 0, 0]], (7, 41), interpolation)
-    np.testing.assert_array_equal(y, [x[0], x[0, :, ::-1, ::-1]])
-
-
-def test_a_sample_on_a_boundary_takes_the_higher_pixel(backend):
-    x, sides = np.arange(64, dtype="f4").reshape(1, 1, 1, 64), np.arange(2, 64, 2)
-    y = sampled(backend, x, [[0, 0, 1, side] for side in sides], (1, 41), "nearest")
-    np.testing.assert_array_equal(y[:, 0, 0], (2 * np.arange(41) + 1) * sides[:, None] // 82)
-
-
-def test_roi_sampling_keeps_float32_coordinates(backend):
-    x = np.array([[[[0.0, 1.0]]]])
-    y = backend.run(roi_sampling, x, np.array([[0, 0.6, 1, 0.6]]), np.array([0]), (1, 1))
-    assert y.dtype == np.float64
-    assert y.item() == float(np.float32(0.6)) - 0.5
-
-
 IMAGES, BOX = np.ones((1, 4, 4, 3), "f4"), np.ones((1, 4), "f4")
 
 
 @pytest.mark.parametrize(
-    ("function", "arguments", "options", "error", "text"),
+    ("arguments", "options", "error", "text"),
     [
-        (boxwise.roi_sample, (IMAGES[0], BOX, None, 2), {}, ValueError, "images must have shape"),
-        (boxwise.roi_sample, (IMAGES.astype("u1"), BOX, None, 2), {}, TypeError, "nearest"),
-        (boxwise.roi_sample, (IMAGES, BOX, None, (2, 0)), {}, ValueError, "output_size"),
-        (boxwise.roi_sample, (IMAGES, BOX, None, (2, 2, 2)), {}, ValueError, "output_size"),
-        (boxwise.roi_sample, (IMAGES, BOX, None, 2**20), {}, ValueError, "output_size"),
-        (boxwise.roi_sample, (IMAGES, BOX, None, 2.5), {}, TypeError, "output_size"),
-        (boxwise.roi_sample, (IMAGES, BOX, [0, 0], 2), {}, ValueError, "index"),
-        (boxwise.roi_sample, (IMAGES, BOX, [0.0], 2), {}, TypeError, "index"),
-        (boxwise.roi_sample, (IMAGES.repeat(2, 0), BOX, None, 2), {}, ValueError, "index"),
-        (boxwise.roi_sample, (IMAGES, np.ones((1, 5)), None, 2), {}, ValueError, "fmt"),
-        (boxwise.roi_sample, (IMAGES, np.ones((1, 8)), None, 2), {}, ValueError, "quad"),
-        (boxwise.roi_sample, (IMAGES, torch.ones(1, 4), None, 2), {}, TypeError, "both be tensors"),
-        (boxwise.roi_sample, (IMAGES, BOX, None, 2), {"deterministic": "yes"}, ValueError, "deterministic"),
-        (boxwise.roi_align, (IMAGES.astype("i4"), BOX, None, 2), {}, TypeError, "floating-point"),
-        (boxwise.roi_align, (IMAGES, BOX, None, 2), {"scale": 0}, ValueError, "scale"),
-        (boxwise.roi_align, (IMAGES, BOX, None, 2), {"sampling_ratio": 1.5}, TypeError, "sampling_ratio"),
-        (boxwise.roi_align, (IMAGES, BOX, None, 2), {"levels": [0, 0]}, ValueError, "levels"),
-        (boxwise.roi_align, ([IMAGES, IMAGES], BOX, None, 2), {}, ValueError, "same levels"),
-        (boxwise.roi_align, ([], BOX, None, 2), {"scale": []}, ValueError, "at least one"),
-        (boxwise.roi_align, ([IMAGES, IMAGES[..., :2]], BOX, None, 2), {"scale": [1, 2]}, ValueError, r"features\[1\]"),
-        (roi_sampling, (IMAGES, BOX, [0], (2, 2), "cubic"), {}, ValueError, "interpolation"),
-        (roi_sampling, (IMAGES, BOX, [0], (2, 2), "nearest", "wrap"), {}, ValueError, "padding"),
-        (roi_sampling, (IMAGES.astype("f2"), BOX, [0], (2, 2)), {}, TypeError, "float16"),
-        (roi_sampling, (IMAGES, BOX[0], [0], (2, 2)), {}, ValueError, "bbx"),
+        ((IMAGES[0], BOX, None, 2), {}, ValueError, "images must have shape"),
+        ((IMAGES.astype("u1"), BOX, None, 2), {}, TypeError, "nearest"),
+        ((IMAGES, BOX, None, (2, 0)), {}, ValueError, "output_size"),
+        ((IMAGES, BOX, None, (2, 2, 2)), {}, ValueError, "output_size"),
+        ((IMAGES, BOX, None, 2**20), {}, ValueError, "output_size"),
+        ((IMAGES, BOX, None, 2.5), {}, TypeError, "output_size"),
+        ((IMAGES, BOX, [0, 0], 2), {}, ValueError, "index"),
+        ((IMAGES, BOX, [0.0], 2), {}, TypeError, "index"),
+        ((IMAGES.repeat(2, 0), BOX, None, 2), {}, ValueError, "index"),
+        ((IMAGES, np.ones((1, 5)), None, 2), {}, ValueError, "fmt"),
+        ((IMAGES, np.ones((1, 8)), None, 2), {}, ValueError, "quad"),
+        ((IMAGES, torch.ones(1, 4), None, 2), {}, TypeError, "both be tensors"),
+        ((IMAGES, BOX, None, 2), {"deterministic": "yes"}, ValueError, "deterministic"),
     ],
 )
-def test_bad_arguments(function, arguments, options, error, text):
+def test_bad_arguments(arguments, options, error, text):
     with pytest.raises(error, match=text):
-        function(*arguments, **options)
+        boxwise.roi_sample(*arguments, **options)

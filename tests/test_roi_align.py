@@ -6,21 +6,8 @@ import torchvision
 import boxwise
 from tests.backends import Backend
 from tests.references import roi as reference
-from tests.test_roi import (
-    FIRST,
-    INDEX,
-    INF,
-    NAN,
-    SIZE,
-    as_if_large,
-    both_ways,
-    close,
-    is_woven,
-    noise,
-    rectangles,
-    stored,
-    woven,
-)
+from tests.references.boxes import stored
+from tests.rois import FIRST, INDEX, SIZE, as_if_large, both_ways, close, is_woven, noise, rectangles, woven
 
 # Inside, over each edge, off the map, empty, a line, under a pixel, reversed, and with samples just on -1 and 9.
 AWKWARD = np.array(
@@ -170,9 +157,10 @@ def test_given_levels_and_unused_levels(tensors, rng, deterministic):
 @pytest.mark.parametrize("ratio", [0, 2])
 def test_bad_rois_give_zeros_and_no_gradient(tensors, ratio, deterministic):
     boxes, index = np.tile(np.array([2, 2, 3, 3, 0.3], "f4"), (13, 1)), [0] * 10 + [-1, 1, 2**32]
-    boxes[np.arange(10), np.arange(10) % 5] = [NAN] * 5 + [INF, -INF, INF, -INF, INF]
+    boxes[np.arange(10), np.arange(10) % 5] = [np.nan] * 5 + [np.inf, -np.inf, np.inf, -np.inf, np.inf]
+    maps, gradient = np.full((1, 3, 4, 4), np.nan, "f4"), np.full((13, 3, 2, 2), np.nan, "f4")
     found, of_maps = both_ways(
-        tensors, boxwise.roi_align, np.full((1, 3, 4, 4), NAN, "f4"), boxes, index, np.full((13, 3, 2, 2), NAN, "f4"),
+        tensors, boxwise.roi_align, maps, boxes, index, gradient,
         sampling_ratio=ratio, fmt="obb", deterministic=deterministic,
     )  # fmt: skip
     assert not found.any()
@@ -199,7 +187,7 @@ def crowd(rng, count, channels, side):
 @pytest.mark.parametrize("function", [boxwise.roi_sample, boxwise.roi_align])
 def test_backward_is_the_transpose_of_forward_for_wild_rois(rng, function):
     maps, boxes, index, gradient = crowd(rng, 3000, 1, 12)
-    wild = rng.choice([0, 1e-40, -1, -0.5, 12, 12.5, 1e4, -1e7, 2**31, 1e20, -3e38, INF, NAN], boxes.shape)
+    wild = rng.choice([0, 1e-40, -1, -0.5, 12, 12.5, 1e4, -1e7, 2**31, 1e20, -3e38, np.inf, np.nan], boxes.shape)
     boxes = np.where(rng.random(boxes.shape) < 0.3, wild, boxes).astype("f4")
     maps, gradient = np.abs(maps), np.abs(gradient)
     found, of_maps = both_ways(Backend("torch"), function, maps, boxes, index, gradient, fmt="obb")
@@ -230,14 +218,11 @@ def test_boxes_that_crowd_on_a_tile(triton, rng, monkeypatch, channels, side, sp
 
 
 @pytest.mark.parametrize("function", [boxwise.roi_sample, boxwise.roi_align])
-def test_the_thread_count_changes_no_bit(rng, function):
+def test_the_thread_count_changes_no_bit(rng, set_threads, function):
     arguments, results = crowd(rng, 200, 40, 60), []
-    try:
-        for threads in (1, 3):
-            boxwise.set_num_threads(threads)
-            results.append(both_ways(Backend("torch"), function, *arguments, fmt="obb"))
-    finally:
-        boxwise.set_num_threads(None)
+    for threads in (1, 3):
+        set_threads(threads)
+        results.append(both_ways(Backend("torch"), function, *arguments, fmt="obb"))
     np.testing.assert_equal(*results)
 
 
@@ -277,6 +262,26 @@ def test_the_operators_describe_their_results(rng, interleaved):
     arguments = torch.ones(6, 3, 3, 5), *rois, *sizes, options, [interleaved] * 3, False
     torch.library.opcheck(roi.pool_rois_backward, arguments, test_utils=checks)
     torch.library.opcheck(roi.mask_rois, (*rois[:2], 2, 9, 11, [3, 5], 0), test_utils=checks)
+
+
+MAPS = np.ones((1, 4, 4, 3), "f4")
+
+
+@pytest.mark.parametrize(
+    ("features", "options", "error", "words"),
+    [
+        (MAPS.astype("i4"), {}, TypeError, "floating-point"),
+        (MAPS, {"scale": 0}, ValueError, "scale"),
+        (MAPS, {"sampling_ratio": 1.5}, TypeError, "sampling_ratio"),
+        (MAPS, {"levels": [0, 0]}, ValueError, "levels"),
+        ([MAPS, MAPS], {}, ValueError, "same levels"),
+        ([], {"scale": []}, ValueError, "at least one"),
+        ([MAPS, MAPS[..., :2]], {"scale": [1, 2]}, ValueError, r"features\[1\]"),
+    ],
+)
+def test_bad_arguments(features, options, error, words):
+    with pytest.raises(error, match=words):
+        boxwise.roi_align(features, np.ones((1, 4), "f4"), None, 2, **options)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

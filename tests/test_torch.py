@@ -1,6 +1,8 @@
 """What holds for every function under PyTorch's tracers, modes and streams."""
 
+import importlib
 import io
+import pkgutil
 import subprocess
 import sys
 
@@ -10,6 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxwise
+import boxwise.autograd
 from tests.backends import Backend
 from tests.calls import CALLS, DIFFERENTIABLE, NEVER_WAIT, Inputs, assert_same, inputs, parts
 
@@ -37,6 +40,10 @@ def test_every_function_has_a_call():
     assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}
 
 
+def registered():
+    return {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("boxwise::")}
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -54,8 +61,7 @@ def test_every_operator_passes_opcheck():
             with_gradient(name, function, tracked(name))
         images = inputs(put).images
         boxwise.flip(images, out=(images, None))
-    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("boxwise::")}
-    assert registered - {operator.name() for operator in recorder.calls} <= {"boxwise::without_gradient"}
+    assert registered() - {operator.name() for operator in recorder.calls} <= {"boxwise::without_gradient"}
     for operator, args in recorder.calls.items():
         backward = operator.name().endswith(("gradient", "backward"))
 
@@ -124,13 +130,16 @@ def test_a_program_that_returns_a_named_tuple_can_be_saved():
     assert_same(torch.export.load(file).module()(images).images, images.flip(3))
 
 
-def test_an_exported_program_loads_in_a_new_process_and_takes_any_box_count(tmp_path):
+def test_importing_nn_lets_a_new_process_run_an_exported_program_on_any_box_count(tmp_path):
+    for module in pkgutil.iter_modules(boxwise.autograd.__path__, "boxwise.autograd."):
+        importlib.import_module(module.name)
     count = {0: torch.export.Dim("count")}
     program = torch.export.export(SecondStage(), second_stage_inputs(9), dynamic_shapes=(None, count, count, count))
     torch.export.save(program, tmp_path / "stage.pt2")
     torch.save(second_stage_inputs(14), tmp_path / "inputs.pt")
     script = (
         "import sys, torch, boxwise.nn\n"
+        f"assert {registered()} <= set(torch._C._dispatch_get_all_op_names())\n"
         "torch.save(torch.export.load('stage.pt2').module()(*torch.load('inputs.pt')), sys.stdout.buffer)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
@@ -145,6 +154,23 @@ def test_autocast_and_inference_mode_change_nothing(name):
     with torch.inference_mode():
         results = parts(CALLS[name](inputs(put)))
     assert_same(results, expected[: len(results)])
+
+
+def test_backward_runs_under_hooks_on_saved_tensors():
+    given = tracked("decode")
+    expected = torch.autograd.grad(CALLS["decode"](given).square().sum(), given.deltas, create_graph=True)
+    with torch.autograd.graph.save_on_cpu():
+        assert_same(torch.autograd.grad(CALLS["decode"](given).square().sum(), given.deltas), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_jvp_raises_rather_than_giving_zeros():
+    given = inputs(put)
+    with pytest.raises(RuntimeError, match="no forward-mode gradients"):
+        torch.func.jvp(boxwise.area, (given.anchors,), (torch.ones_like(given.anchors),))
+    ones = torch.ones_like(given.scores)
+    _, tangent = torch.func.jvp(lambda x: x * boxwise.area(given.anchors), (given.scores,), (ones,))
+    assert torch.equal(tangent, boxwise.area(given.anchors))
 
 
 def test_eager_calls_stay_out_of_the_dispatcher():

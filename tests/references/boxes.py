@@ -9,6 +9,11 @@ ROTATED = ["obb", "obb_deg", "obb_ccw", "obb_deg_ccw"]
 FORMATS = [*UPRIGHT, *ROTATED, "box3d", "quad"]
 
 
+def both(fmt):
+    """The formats of two sets of boxes, from one name or a pair."""
+    return (fmt, fmt) if isinstance(fmt, str) else fmt
+
+
 def frame(box, fmt):
     """Centre, sides, and the clockwise angle in the format's unit."""
     if fmt == "yxyx":

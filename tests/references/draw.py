@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from tests.references.boxes import all_corners
+
 
 def centres(height, width):
     y, x = np.mgrid[:height, :width]
@@ -12,9 +14,7 @@ def centres(height, width):
 
 def corners(box):
     """The corners of an `obb`, to the nearest 256th of a pixel."""
-    x, y, w, h, angle = map(float, box)
-    u, v = np.array([math.cos(angle), math.sin(angle)]) * w / 2, np.array([-math.sin(angle), math.cos(angle)]) * h / 2
-    return np.floor((np.array([x, y]) + np.array([-u - v, u - v, u + v, v - u])) * 256 + 0.5) / 256
+    return np.floor(all_corners([box], "obb")[0] * 256 + 0.5) / 256
 
 
 def sides(polygon):

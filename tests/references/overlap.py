@@ -6,7 +6,9 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 
-from tests.references.boxes import corners, frame
+from tests.references.boxes import both, corners, frame
+
+MODES = ["iou", "iof", "giou", "diou", "ciou"]
 
 
 def _exact_heading(angle, in_degrees):
@@ -78,7 +80,7 @@ def _aspect(box, fmt, points):
 
 
 def overlap(a, b, fmt, mode="iou", solid=False, exact=True):
-    a_fmt, b_fmt = (fmt, fmt) if isinstance(fmt, str) else fmt
+    a_fmt, b_fmt = both(fmt)
     p, q = polygon(a, a_fmt, exact), polygon(b, b_fmt, exact)
     size_a, size_b, shared = area(p), area(q), shared_area(p, q)
     axes = [([point[k] for point in p], [point[k] for point in q]) for k in (0, 1)]

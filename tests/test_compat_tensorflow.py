@@ -1,3 +1,5 @@
+"""Tests named for D1 to D5 pin the bugs of the original."""
+
 import numpy as np
 import pytest
 

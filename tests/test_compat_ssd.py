@@ -1,3 +1,5 @@
+"""Tests named for F1 to F5 pin the bugs of the original."""
+
 import numpy as np
 import pytest
 import torch
