@@ -18,11 +18,11 @@ FAMILIES = (
     "overlap", "suppress", "coding", "propose", "roi", "flip", "draw", "evaluate", "detector",
     "small", "threads", "startup", "accuracy", "sweep",
 )  # fmt: skip
-CPU_ONLY = ("evaluate", "small", "threads")
+ONLY_ON = {"evaluate": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
 PEERS = ("torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco")
 
 
-def arguments():
+def parse(arguments):
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"any of {', '.join(FAMILIES)}; default: all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
@@ -31,13 +31,20 @@ def arguments():
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each call; default: 0.3")
     parser.add_argument("--largest", type=int, default=10**6, metavar="BOXES", help="where the sweep ends")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if unknown := set(options.families) - set(FAMILIES):
         parser.error(f"no family {', '.join(sorted(unknown))}; choose from {', '.join(FAMILIES)}")
+    for family in options.families:
+        if ONLY_ON.get(family, options.device) != options.device:
+            parser.error(f"the family {family} needs --device {ONLY_ON[family]}")
+    if options.threads < 1:
+        parser.error(f"--threads must be at least 1, got {options.threads}")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json must name a file in a folder that exists, got {options.json}")
     return options
 
 
-def set_up(threads):
+def set_up(device, threads):
     """Give every library the same threads, and describe the machine and the versions."""
     for variable in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):  # peers read these on import
         os.environ[variable] = str(threads)
@@ -47,6 +54,8 @@ def set_up(threads):
     from benchmarks.harness import optional
     from boxwise.cli.info import describe
 
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit("--device cuda needs a GPU, and PyTorch finds none.")
     boxwise.set_num_threads(threads)
     torch.set_num_threads(threads)
     if cv2 := optional("cv2"):
@@ -56,7 +65,7 @@ def set_up(threads):
 
 def rows(family, options):
     """A row has a `name`, and a `measure(device, seconds)` that gives what its family's table shows."""
-    if options.device == "cuda" and family in CPU_ONLY:
+    if ONLY_ON.get(family, options.device) != options.device:
         return []
     limits = {"largest": options.largest} if family == "sweep" else {}
     every = importlib.import_module(f"benchmarks.{family}").rows(options.device, **limits)
@@ -65,6 +74,7 @@ def rows(family, options):
 
 def results(options, failed):
     """Measure each row. One that raises is added to `failed`, and the others go on."""
+    row = None
     for family in options.families or FAMILIES:
         for row in rows(family, options):
             try:
@@ -72,6 +82,8 @@ def results(options, failed):
             except Exception:
                 traceback.print_exc()
                 failed.append(row.name)
+    if row is None:
+        sys.exit(f"No row's name holds {' or '.join(map(repr, options.k))}.")
 
 
 def saved(results, path, run):
@@ -84,9 +96,9 @@ def saved(results, path, run):
         yield result
 
 
-def main():
-    options, failed = arguments(), []
-    setup = set_up(options.threads)
+def main(arguments=None):
+    options, failed = parse(arguments), []
+    setup = set_up(options.device, options.threads)
     measured = results(options, failed)
     if options.json:
         measured = saved(measured, options.json, {"device": options.device, "setup": setup, "rows": []})

@@ -6,8 +6,9 @@ import numpy as np
 
 import boxwise
 from benchmarks import inputs
+from benchmarks.inputs import RED, THRESHOLD
 
-SIDE, THRESHOLD, RED = 128, 0.3, (255, 0, 0)
+SIDE = 128
 
 
 class Given(NamedTuple):

@@ -12,10 +12,9 @@ import torchvision
 import boxwise
 from benchmarks import checks, inputs, layouts, peers
 from benchmarks.harness import get, put
+from benchmarks.inputs import RED, THRESHOLD
 
-THRESHOLD = 0.3
 SIDE, STRIDE = 1024, 8
-RED = (255, 0, 0)
 
 
 class Case(NamedTuple):

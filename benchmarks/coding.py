@@ -4,7 +4,7 @@ import numpy as np
 
 import boxwise
 from benchmarks import inputs, peers
-from benchmarks.harness import Row, Target, deferred, get, put
+from benchmarks.harness import Row, Target, copy_of, deferred, get, put
 
 
 @deferred
@@ -17,7 +17,7 @@ def _decode(name, device):
         lambda: boxwise.decode(*ours, fmt="obb"),
         lambda boxes: np.testing.assert_allclose(get(boxes), peers.eager_decode(np, deltas, anchors), atol=1e-3),
         peers.ready(peers.decode(*ours, "obb")),
-        ours[0].copy if device == "cpu" else ours[0].clone,
+        copy_of(ours[0]),
         Target(floors=1.5) if device == "cuda" else Target(speedup=3),
     )
 

@@ -1,12 +1,14 @@
-"""torchvision's Faster R-CNN, with its own box operators and with Boxwise's."""
+"""torchvision's Faster R-CNN, with its own box operators and with Boxwise's. GPU only."""
 
 import contextlib
 import functools
 
 import torch
+import torchvision
 
 from benchmarks import inputs
-from benchmarks.harness import Row, optional
+from benchmarks.harness import Row
+from boxwise.compat import torchvision as stand_ins
 
 CLASSES, TRUTHS, IMAGE_SIZES = 91, 20, [(800, 1333), (800, 1200)]
 CANDIDATES = 1000  # an image, in the last suppression
@@ -15,16 +17,12 @@ CANDIDATES = 1000  # an image, in the last suppression
 @contextlib.contextmanager
 def with_boxwise(model):
     """Swap Boxwise's suppression, overlap and pooling into a two-stage torchvision detector, for a while."""
-    from torchvision.ops import boxes
-
-    from boxwise.compat import torchvision as ours
-
     theirs = model.roi_heads.box_roi_pool
-    pool = ours.MultiScaleRoIAlign(theirs.featmap_names, theirs.output_size, theirs.sampling_ratio)
+    pool = stand_ins.MultiScaleRoIAlign(theirs.featmap_names, theirs.output_size, theirs.sampling_ratio)
     swaps = [
-        (boxes, "batched_nms", ours.batched_nms),
-        (boxes, "box_iou", ours.box_iou),
-        (model.rpn, "box_similarity", ours.box_iou),
+        (torchvision.ops.boxes, "batched_nms", stand_ins.batched_nms),
+        (torchvision.ops.boxes, "box_iou", stand_ins.box_iou),
+        (model.rpn, "box_similarity", stand_ins.box_iou),
         (model.roi_heads, "box_roi_pool", pool),
     ]
     originals = [(owner, name, getattr(owner, name)) for owner, name, _ in swaps]
@@ -65,9 +63,6 @@ def calibrate(model, images, targets):
 
 
 def rows(device):
-    torchvision = optional("torchvision")
-    if device != "cuda" or torchvision is None:
-        return
     torch.manual_seed(0)
     model = torchvision.models.detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=CLASSES).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)  # all the work, on weights that stay put

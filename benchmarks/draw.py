@@ -4,14 +4,15 @@ import functools
 
 import numpy as np
 import torch
+from torchvision.utils import draw_bounding_boxes
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target, get, optional, put
+from benchmarks.harness import Row, Target, copy_of, get, optional, put
+from benchmarks.inputs import RED
 from tests.references import draw as reference
 
 SIDE = 1024
-RED = (255, 0, 0)
 
 
 def check_corner(image, boxes, result, width=1, fill=0.0):
@@ -45,7 +46,7 @@ def batch_rows(device):
             colors=RED, layout=layout, fmt="xyxy" if upright else "obb", **style,
         )  # fmt: skip
         title = f"draw {count} {name} on each of {tuple(images.shape)} uint8"
-        return Row(title, ours, check, floor=images.copy if device == "cpu" else images.clone, target=target)
+        return Row(title, ours, check, floor=copy_of(images), target=target)
 
     target = Target(floors=1.3) if device == "cuda" else None
     for layout in ("channels_first", "channels_last"):
@@ -65,10 +66,10 @@ def picture_row(name, boxes, *, width=1, in_place=False, target=None, peers=("Op
     canvas, planes = image.copy(), torch.from_numpy(image).permute(2, 0, 1).contiguous()
     quads = boxwise.convert(boxes, "obb", "quad")
     polygons, corners = list(quads.round().astype(np.int32).reshape(-1, 4, 2)), torch.from_numpy(quads)
-    cv2, utils = optional("cv2"), optional("torchvision.utils")
+    cv2 = optional("cv2")
     calls = {
         "OpenCV": cv2 and (lambda: cv2.polylines(canvas if in_place else image.copy(), polygons, True, RED, width)),
-        "torchvision": utils and (lambda: utils.draw_bounding_boxes(planes, corners, colors=RED, width=width)),
+        "torchvision": lambda: draw_bounding_boxes(planes, corners, colors=RED, width=width),
     }
     images = canvas if in_place else image
     return Row(

@@ -5,7 +5,7 @@ import torch
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target, get, optional, put
+from benchmarks.harness import Row, Target, copy_of, get, optional, put
 
 BOXES_AN_IMAGE = 100
 
@@ -47,7 +47,7 @@ def _batch(name, device, shape, dtype="uint8", sizes=None, in_place=False):
         lambda: boxwise.flip(images, boxes, **options),
         check,
         peers if sizes is None and not in_place else {},
-        images.copy if device == "cpu" else images.clone,
+        copy_of(images),
         Target(floors=1.3 if device == "cpu" else 1.2),
     )
 

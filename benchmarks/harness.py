@@ -88,5 +88,10 @@ def put(array, device):
     return array if device == "cpu" else torch.from_numpy(array).to(device)
 
 
+def copy_of(array):
+    """The floor of a call that reads `array` and writes as much."""
+    return array.copy if isinstance(array, np.ndarray) else array.clone
+
+
 def get(result):
     return result if isinstance(result, np.ndarray) else result.numpy(force=True)

@@ -9,6 +9,8 @@ import numpy as np
 import boxwise
 
 KINDS = {"obb": "rotated", "xyxy": "upright", "quad": "quad"}
+THRESHOLD = 0.3  # of suppression
+RED = (255, 0, 0)
 
 
 def scatter(count, span, seed=0):

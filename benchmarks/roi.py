@@ -4,11 +4,12 @@ import functools
 
 import numpy as np
 import torch
+import torchvision
 from torch.nn.functional import grid_sample
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target, optional
+from benchmarks.harness import Row, Target
 
 STRIDES = (4, 8, 16, 32)
 
@@ -71,7 +72,7 @@ def workload(device):
     return noise((images, 256, side, side), device), torch.from_numpy(boxes).to(device), index
 
 
-def align_rows(device, vision):
+def align_rows(device):
     planar, rotated, index = workload(device)
     woven, upright = planar.contiguous(memory_format=torch.channels_last), inputs.upright(rotated)
     rois, gradient = torch.cat([index[:, None], upright], 1), noise((len(index), 256, 7, 7), device, 1)
@@ -81,7 +82,7 @@ def align_rows(device, vision):
         return boxwise.roi_align(maps, boxes, index, 7, sampling_ratio=2, fmt=fmt, deterministic=deterministic)
 
     def theirs(maps):
-        return vision.ops.roi_align(maps, rois, 7, 1.0, 2, True)
+        return torchvision.ops.roi_align(maps, rois, 7, 1.0, 2, True)
 
     level = torch.cat([rotated[:, :4], 0 * rotated[:, 4:]], 1)
     for kind, boxes, fmt, frames, targets in [
@@ -96,7 +97,7 @@ def align_rows(device, vision):
                 f"{kind} RoIAlign forward, {name}",
                 functools.partial(ours, maps),
                 near(functools.partial(reference, planar)),
-                {peer: vision and functools.partial(theirs, maps)},
+                {peer: functools.partial(theirs, maps)},
                 gradient.clone,
                 Target(micros=micros) if on_gpu else Target(speedup=8),
             )
@@ -105,7 +106,7 @@ def align_rows(device, vision):
                 f"{kind} RoIAlign backward" + ", deterministic" * deterministic,
                 backward(functools.partial(ours, deterministic=deterministic), [planar], gradient),
                 near(backward(reference, [planar], gradient)),
-                {peer: vision and backward(theirs, [planar], gradient)},
+                {peer: backward(theirs, [planar], gradient)},
                 planar.clone,
                 Target(micros=micros) if on_gpu else Target(speedup=5),
             )
@@ -128,13 +129,13 @@ def sample_rows(device):
     )
 
 
-def one_image_rows(device, vision, count):
+def one_image_rows(device, count):
     """Few boxes on one NCHW map."""
     maps, boxes, _ = workload(device)
     maps, boxes, gradient = maps[:1], inputs.upright(boxes[:count]), noise((count, 256, 7, 7), device, 1)
     ours = functools.partial(boxwise.roi_align, boxes=boxes, index=None, output_size=7, sampling_ratio=2)
     rois = torch.nn.functional.pad(boxes, (1, 0))
-    theirs = functools.partial(vision.ops.roi_align, boxes=rois, output_size=7, sampling_ratio=2, aligned=True)
+    theirs = functools.partial(torchvision.ops.roi_align, boxes=rois, output_size=7, sampling_ratio=2, aligned=True)
     for name, our_call, their_call in [
         ("forward", lambda: ours(maps), lambda: theirs(maps)),
         ("backward", backward(ours, [maps], gradient), backward(theirs, [maps], gradient)),
@@ -143,7 +144,7 @@ def one_image_rows(device, vision, count):
         yield Row(name, our_call, near(their_call), {"torchvision": their_call})
 
 
-def pyramid_rows(device, vision, images, count, target=None, suffix=""):
+def pyramid_rows(device, images, count, target=None, suffix=""):
     """A Faster R-CNN's second stage on images of 800 × 1216, with sides from 16 to 600."""
     maps = [noise((images, 256, 800 // stride, 1216 // stride), device, stride) for stride in STRIDES]
     rng = np.random.default_rng(0)
@@ -152,7 +153,7 @@ def pyramid_rows(device, vision, images, count, target=None, suffix=""):
     )
     corners = rng.random((images, count, 2)) * ([1216, 800] - sides)
     boxes = torch.from_numpy(np.concatenate([corners, corners + sides], -1)).to(device, torch.float32)
-    pooler = vision.ops.MultiScaleRoIAlign([str(stride) for stride in STRIDES], 7, 2)
+    pooler = torchvision.ops.MultiScaleRoIAlign([str(stride) for stride in STRIDES], 7, 2)
     scales, gradient = [1 / stride for stride in STRIDES], noise((images * count, 256, 7, 7), device, 1)
 
     def ours(*maps):
@@ -172,11 +173,9 @@ def pyramid_rows(device, vision, images, count, target=None, suffix=""):
 
 
 def rows(device):
-    vision = optional("torchvision")
-    yield from align_rows(device, vision)
+    yield from align_rows(device)
     yield from sample_rows(device)
-    if vision:
-        yield from pyramid_rows(device, vision, *((2, 1000) if device == "cuda" else (1, 512)), Target(speedup=4))
-        yield from pyramid_rows(device, vision, 1, 100, suffix=", 100 boxes")
-        for count in (10, 100):
-            yield from one_image_rows(device, vision, count)
+    yield from pyramid_rows(device, *((2, 1000) if device == "cuda" else (1, 512)), Target(speedup=4))
+    yield from pyramid_rows(device, 1, 100, suffix=", 100 boxes")
+    for count in (10, 100):
+        yield from one_image_rows(device, count)

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import boxwise
 from benchmarks import checks, inputs, peers
-from benchmarks.calls import CALLS, RED, SIDE, THRESHOLD, given
+from benchmarks.calls import CALLS, SIDE, given
 from benchmarks.harness import Row, Target, deferred
+from benchmarks.inputs import RED, THRESHOLD
 from tests.references import coding, overlap, roi, suppress
 from tests.references.boxes import all_corners, assert_same_rectangles
 

@@ -7,8 +7,8 @@ import numpy as np
 import boxwise
 from benchmarks import inputs, peers
 from benchmarks.harness import Row, Target, deferred, get, put
+from benchmarks.inputs import THRESHOLD
 
-THRESHOLD = 0.3
 PEER_BOXES = {"cpu": 10_000, "cuda": 100_000}  # beyond which the peers take too much time or memory
 TARGETS = {
     ("cuda", "obb", 2000): Target(micros=180),

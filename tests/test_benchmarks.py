@@ -1,12 +1,15 @@
 """The benchmark runner's own logic. Nothing here depends on how long a call takes."""
 
+import importlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import boxwise
 from benchmarks import checks, cliffs, inputs, layouts, report, small, sweep, tables, timing
+from benchmarks.__main__ import FAMILIES, main
 from benchmarks.calls import CALLS
 from benchmarks.cases import Case
 from benchmarks.harness import Row, Target, deferred
@@ -19,6 +22,43 @@ def point(count, micros, **peers):
 def test_every_public_function_has_a_small_row():
     assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}
     assert set(CALLS) == {row.name.partition(",")[0] for row in small.rows("cpu")}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_imports(family):
+    assert callable(importlib.import_module(f"benchmarks.{family}").rows)
+
+
+@pytest.fixture
+def run(monkeypatch, set_threads):
+    """The runner, whose thread counts do not outlast the test."""
+    monkeypatch.setattr("benchmarks.__main__.os", SimpleNamespace(environ={}))
+    return lambda *arguments: main([*arguments, "--seconds", "0"])
+
+
+def test_a_run_prints_and_saves_the_rows_asked_for(run, tmp_path, capsys):
+    """This row's peer is made of Boxwise's own parts, and so must follow them."""
+    run("overlap", "-k", "iou_loss", "--json", str(tmp_path / "run.json"))
+    printed = capsys.readouterr().out
+    assert printed.splitlines()[-1].startswith("| rotated iou_loss and its backward, 10,000 pairs |")
+    report.main([str(tmp_path / "run.json")])
+    assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["detector"], "needs --device cuda"),
+        (["small", "--device", "cuda"], "needs --device cpu"),
+        (["--threads", "0"], "--threads must"),
+        (["--json", "."], "--json must"),
+        (["coding", "-k", "nothing"], "No row's name holds 'nothing'"),
+    ],
+)
+def test_a_run_that_would_measure_nothing_says_why(run, capsys, arguments, words):
+    with pytest.raises(SystemExit) as stop:
+        run(*arguments)
+    assert words in f"{stop.value}{capsys.readouterr().err}"
 
 
 def test_calls_take_turns():
