@@ -107,7 +107,7 @@ def test_rotated_iou(rng, fmt, dtype):
 @pytest.mark.parametrize("listed", [False, True])
 def test_roi_align(tensors, rng, options, listed):
     maps = pyramid(tensors, rng)["p4"]
-    boxes = [squares(tensors, 0.4, 9), squares(tensors, 31)]
+    boxes = [squares(tensors, 0.4, 4.5), squares(tensors, 7)]
     if not listed:
         boxes = torch.cat([tensors.put([[1.0], [0], [1]]), torch.cat(boxes)], 1).requires_grad_()
     found, expected = (each.roi_align(maps, boxes, (2, 3), **options) for each in (ours, theirs))

@@ -37,8 +37,9 @@ def expected_proposals(image, scores, deltas, anchors, coder, on_envelope, min_s
                 levels.append(level)
     corners = all_corners(boxes, "obb")
     rivals, fmt = (np.c_[corners.min(1), corners.max(1)], "xyxy") if on_envelope else (boxes, "obb")
-    kept = suppress.greedy(overlap.matrix(rivals, rivals, fmt), np.array(kept_scores), 0.2, levels, min_score=0.25)
-    return np.array(boxes)[kept], np.array(kept_scores)[kept]
+    kept_scores, levels = np.array(kept_scores), np.array(levels)
+    kept = suppress.greedy(overlap.matrix(rivals, rivals, fmt), kept_scores, 0.2, levels, min_score=0.25)
+    return np.array(boxes)[kept], kept_scores[kept]
 
 
 @pytest.mark.parametrize(("coder", "nms_on"), [("image", "box"), ("midpoint", "box"), ("midpoint", "envelope")])

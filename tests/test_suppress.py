@@ -59,11 +59,11 @@ def test_equals_a_greedy_loop(backend, fmt, dtype, seed, count, threshold, group
 
 @pytest.mark.parametrize("group_count", [None, 7, 5000])
 def test_a_crowd_across_chunks(backend, rng, small_chunks, group_count):
-    count = 540 if backend.interpreted else 5000
+    count, fmt = (540, "xyxy") if backend.interpreted else (5000, "obb")
     if backend.interpreted and group_count == 5000:
         pytest.skip("groups take no other way here")
-    boxes, scores = scene(1, count, "xyxy" if backend.interpreted else "obb", span=20 * count**0.5)
-    fmt, groups = "xyxy" if backend.interpreted else "obb", group_count and rng.integers(0, group_count, count)
+    boxes, scores = scene(1, count, fmt, span=20 * count**0.5)
+    groups = group_count and rng.integers(0, group_count, count)
     overlaps = boxwise.iou(boxes, boxes, fmt=fmt)
     expected = reference.greedy(overlaps, scores, np.float32(0.2), groups)
     assert backend.run(boxwise.nms, boxes, scores, 0.2, groups=groups, fmt=fmt).tolist() == expected
@@ -102,14 +102,9 @@ def test_the_cpu_indices_miss_no_rival(rng, monkeypatch, fmt, layout):
     with np.errstate(over="ignore"):
         boxes = stored(boxes, fmt, np.float32)
     scores, groups = rng.random(count, np.float32).round(2), rng.integers(0, 2, count)
-    order = np.argsort(-scores, kind="stable")
-    rivals = np.where(groups[:, None] == groups, boxwise.iou(boxes, boxes, fmt=fmt), 0)
+    overlaps, of_finite = boxwise.iou(boxes, boxes, fmt=fmt), np.where(np.isfinite(boxes).all(1), scores, np.nan)
     for threshold in (0.0, 0.3, 0.7):
-        expected, gone = [], ~np.isfinite(boxes).all(1)
-        for i in order:
-            if not gone[i]:
-                expected.append(i)
-                gone |= rivals[i] > threshold
+        expected = reference.greedy(overlaps, of_finite, threshold, groups)
         for few, max_keep in ((count, None), (0, None), (count // 2, 100)):
             monkeypatch.setattr("boxwise.cpu.suppress._FEW", few)
             kept = boxwise.nms(boxes, scores, threshold, groups=groups, max_keep=max_keep, fmt=fmt)
@@ -136,9 +131,8 @@ def test_padded_batches(backend):
     for max_keep in (0, 5, 200):
         indices, counts = backend.run(boxwise.nms_padded, boxes, scores, 0.1, max_keep, groups=groups, fmt="obb")
         for image in range(3):
-            kept = reference.greedy(matrix(boxes[image], boxes[image], "obb"), scores[image], 0.1, groups[image])[
-                :max_keep
-            ]
+            overlaps = matrix(boxes[image], boxes[image], "obb")
+            kept = reference.greedy(overlaps, scores[image], 0.1, groups[image], max_keep=max_keep)
             assert (indices[image].tolist(), counts[image]) == (kept + [-1] * (max_keep - len(kept)), len(kept))
     indices, counts = backend.run(boxwise.nms_padded, boxes[:, :0], scores[:, :0], 0.1, 2, fmt="obb")
     assert (indices.tolist(), counts.tolist()) == ([[-1, -1]] * 3, [0] * 3)

@@ -12,10 +12,11 @@ def _same_group(groups, i, j):
 def greedy(overlaps, scores, threshold, groups=None, min_score=None, top_k=None, max_keep=None):
     least = None if min_score is None else scores.dtype.type(min_score)
     wanted = [i for i, score in enumerate(scores) if not np.isnan(score) and (least is None or score > least)]
-    kept = []
+    kept, gone = [], np.zeros(len(scores), bool)
     for i in sorted(wanted, key=lambda i: (-scores[i], i))[:top_k]:
-        if not any(overlaps[j, i] > threshold and _same_group(groups, i, j) for j in kept):
+        if not gone[i]:
             kept.append(i)
+            gone |= (overlaps[i] > threshold) & _same_group(groups, i, slice(None))
     return kept[:max_keep]
 
 
