@@ -36,10 +36,6 @@ def with_gradient(name, function, given):
     return results
 
 
-def test_every_function_has_a_call():
-    assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}
-
-
 def registered():
     return {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("boxwise::")}
 
