@@ -94,29 +94,38 @@ def test_matches_of_shared_anchors(small_machine):
         boxwise.assign(np.tile(BOX, (3000, 1)), np.tile(BOX, (3000, 1, 1)), low=0.3, high=0.5)
 
 
-def test_pairs_of_boxes_that_all_coincide_are_refused_before_they_are_stored(small_machine, monkeypatch):
+def test_pairs_of_half_the_rows_are_refused_before_they_are_stored(small_machine, monkeypatch):
     monkeypatch.setattr("boxwise.core.threads._requested", 1)
     boxes = np.tile(BOX, (3000, 1))
     boxwise.overlapping_pairs(boxes[:20], boxes)  # compiles
     tracemalloc.start()
     try:
         with pytest.raises(MemoryError, match=r"At least 5\d\d,000 pairs .* assign"):
-            boxwise.overlapping_pairs(boxes, boxes)
+            boxwise.overlapping_pairs(np.vstack([boxes[:1500], boxes[:1500] + 5]), boxes)
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("sampled", [False, True])
-def test_pairs_are_refused_by_their_count_whatever_a_sample_suggests(small_machine, sampled):
-    boxes, in_sample = np.tile(BOX, (3000, 1)), np.zeros(3000, bool)
-    in_sample[np.random.default_rng(0).integers(0, 3000, match._SAMPLE)] = True
-    rows = np.where((in_sample == sampled)[:, None], boxes, boxes + 5)
-    if sampled:
-        assert len(boxwise.overlapping_pairs(rows, boxes).rows) == in_sample.sum() * 3000
-    else:
-        with pytest.raises(MemoryError, match="pairs would take"):
-            boxwise.overlapping_pairs(rows, boxes)
+def test_pairs_of_boxes_that_all_coincide_are_refused_at_once():
+    boxes = np.tile(BOX, (FAR // 4, 1))
+    with pytest.raises(MemoryError, match=rf"About {FAR * len(boxes):,} pairs .* assign"):
+        boxwise.overlapping_pairs(np.tile(BOX, (FAR, 1)), boxes)
+
+
+def test_pairs_that_the_sample_misses_are_refused_by_their_count(small_machine):
+    boxes = np.tile(BOX, (3000, 1))
+    rows = boxes.copy()
+    rows[np.random.default_rng(0).integers(0, 3000, match._SAMPLE)] += 5
+    with pytest.raises(MemoryError, match=r"At least .* pairs would take"):
+        boxwise.overlapping_pairs(rows, boxes)
+
+
+def test_pairs_that_fit_are_not_refused_for_a_few_rich_rows(small_machine):
+    boxes = np.tile(BOX, (3000, 1))
+    rows = boxes + 5
+    rows[np.random.default_rng(0).integers(0, 3000, match._SAMPLE)[:9]] = BOX
+    assert len(boxwise.overlapping_pairs(rows, boxes).rows) == 27_000
 
 
 def test_pairs_on_a_gpu(cuda):

@@ -38,7 +38,7 @@ from boxwise.formulas.suppress import exceeds
 
 _BUFFER = 1 << 16
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
-_SAMPLE = 32  # rows
+_SAMPLE = 32  # rows; but for one chance in 10⁸, half of all rows have as many pairs as the second poorest of these
 _ALL_VALID = np.empty(0, bool)
 _NO_PEAKS = {np.dtype(kind): np.empty((0, 0), kind) for kind in (np.float32, np.float64)}
 
@@ -116,7 +116,10 @@ def overlapping_pairs(
     pair_bytes = 24 + 2 * a.itemsize  # in the parts and in the result
     if rows * columns * pair_bytes > host_bytes():
         listed, sample = lister(1), np.random.default_rng(0).integers(0, rows, _SAMPLE).tolist()
-        likely = rows * sum(len(listed(row, row + 1)[1]) for row in sample) // _SAMPLE
+        counts = sorted(len(listed(row, row + 1)[1]) for row in sample)
+        likely = rows * sum(counts) // _SAMPLE
+        if rows // 2 * counts[1] * pair_bytes > host_bytes():
+            require(f"About {likely:,} pairs", likely * pair_bytes, None, FEWER_PAIRS)
         if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
             _walk(lister, rows, columns, pair_bytes, keep=False)
     parts = _walk(lister, rows, columns, pair_bytes, keep=True)
