@@ -5,9 +5,9 @@ import triton.language as tl
 from boxwise.formulas.draw import STROKE_FIELDS, Window, between_ends, crossing, in_order, reach_of, run_at
 from boxwise.formulas.ink import Color, blended
 from boxwise.formulas.primitives import like
+from boxwise.gpu.boxes import read_fields
 from boxwise.gpu.compiler import Float, Pointer
 from boxwise.gpu.draw_table import INK, WINDOW, X, Y
-from boxwise.gpu.rows import read_fields
 
 _LANES = 32
 _FILL_ROWS, _FILL_STEPS = 4, 2

@@ -8,8 +8,8 @@ from boxwise.core.formats import WIDTHS
 from boxwise.formulas.draw import STROKE_FIELDS, Window, outline_of, rolled, stroke_of
 from boxwise.formulas.ink import Color, ink_of
 from boxwise.formulas.primitives import like, wide
+from boxwise.gpu.boxes import read_row
 from boxwise.gpu.compiler import Block, Float, Floats, Int, Int32, Pointer, blocks, compiled
-from boxwise.gpu.rows import read_row
 
 # A record holds four float64 for each field: one for each side, corner, channel or end of the window.
 X, Y, INK, WINDOW = range(4 * STROKE_FIELDS, 4 * STROKE_FIELDS + 16, 4)

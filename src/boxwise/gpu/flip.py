@@ -16,8 +16,8 @@ from torch import Tensor
 from boxwise.core.formats import WIDTHS
 from boxwise.formulas.flip import HORIZONTAL, VERTICAL, mirror_box
 from boxwise.formulas.primitives import like
+from boxwise.gpu.boxes import read_row, write_row
 from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
-from boxwise.gpu.rows import read_row, write_row
 
 Divisor = Any
 """A number, with the multiplier and the shift that divide by it."""

@@ -8,8 +8,8 @@ from boxwise.formulas.boxes import wide_row, zero_row
 from boxwise.formulas.gradient import add_gradient
 from boxwise.formulas.overlap import GIOU, apart
 from boxwise.formulas.shapes import SHAPES
+from boxwise.gpu.boxes import read_row
 from boxwise.gpu.compiler import Int, Pointer, blocks, compiled
-from boxwise.gpu.rows import read_row
 from boxwise.gpu.table import read_figure
 
 _PAIRS = 128

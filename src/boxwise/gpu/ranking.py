@@ -8,8 +8,8 @@ from boxwise.formulas import shape
 from boxwise.formulas.boxes import NAN
 from boxwise.formulas.shapes import SHAPES
 from boxwise.formulas.suppress import takes_part
+from boxwise.gpu.boxes import read_row
 from boxwise.gpu.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
-from boxwise.gpu.rows import read_row
 from boxwise.gpu.table import new_table, put_figure, read_figure
 
 _BOXES = 128

@@ -13,10 +13,10 @@ from boxwise.formulas.boxes import Extent
 from boxwise.formulas.overlap import apart
 from boxwise.formulas.primitives import Real
 from boxwise.formulas.roi import Grid, Span, Taps
+from boxwise.gpu.boxes import read_fields
 from boxwise.gpu.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.gpu.roi_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.gpu.roi_plan import Rois, of_level, plan_of, zero_for
-from boxwise.gpu.rows import read_fields
 
 _BOXES = 128  # tested against a tile at once
 _MANY = 6  # of them near the tile repay a closer test of all

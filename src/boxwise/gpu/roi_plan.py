@@ -9,8 +9,8 @@ from boxwise.formulas import roi
 from boxwise.formulas.boxes import is_finite
 from boxwise.formulas.primitives import Real, like
 from boxwise.formulas.roi import Grid, Span
+from boxwise.gpu.boxes import read_row
 from boxwise.gpu.compiler import Block, Floats, Int32, Ints, Pointer
-from boxwise.gpu.rows import read_row
 
 Rois = tuple[Any, ...]
 """The arguments with which every RoI kernel begins."""

@@ -12,8 +12,8 @@ from boxwise.formulas.boxes import Extent, wide_row
 from boxwise.formulas.primitives import like
 from boxwise.formulas.shape import Figure
 from boxwise.formulas.shapes import SHAPES
+from boxwise.gpu.boxes import read_row
 from boxwise.gpu.compiler import Block, Int, Pointer, blocks, compiled
-from boxwise.gpu.rows import read_row
 
 _BOXES = 128
 
