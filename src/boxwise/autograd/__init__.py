@@ -1,5 +1,4 @@
 """The kernels as `torch.library` operators: fake kernels and backward rules. Importing this registers them all."""
 
-from boxwise.autograd import draw, flip, gradient, match, overlap, propose, roi, rows, soften, suppress
-
-__all__ = ["draw", "flip", "gradient", "match", "overlap", "propose", "roi", "rows", "soften", "suppress"]
+# ruff: noqa: F401
+from boxwise.autograd import draw, flip, flip_images, gradient, match, overlap, propose, roi, rows, soften, suppress

@@ -61,8 +61,8 @@ def _flip_dense(batch: Array, out: Array | None, channels_last: bool, choice: tu
         bits = None if out is None else out.view(stand_in)
         return _flip_dense(batch.view(stand_in), bits, channels_last, choice, direction).view(batch.dtype)
     if out is None:
-        return call("flip.flip_images", batch, *choice, channels_last, direction)
-    call("flip.flip_images_into", out, batch, *choice, channels_last, direction)
+        return call("flip_images.flip_images", batch, *choice, channels_last, direction)
+    call("flip_images.flip_images_into", out, batch, *choice, channels_last, direction)
     if tensor and not is_compiling():
         namespace(out).autograd.graph.increment_version(out)  # so that autograd notices a saved tensor changing
     return out
