@@ -24,6 +24,8 @@ NOT_ARRAYS = [
     None, "boxes", 3.0, object(), {}, [], [[]], [None], [[1, 2], [3]], [[10**400] * 4], np.array(["1"]),
     np.zeros(3, "M8[s]"), np.zeros(3, "f4,f4"), torch.ones(3, 4).to_sparse(), [torch.ones(4), torch.ones(3)],
 ]  # fmt: skip
+EXTREMES = np.float32([np.nan, np.inf, -np.inf, 3e38, 1e38, -1e38, 1e19, 2**31, -(2**31), 1e-38, 1e-45, 0, -0.0, -5])
+BAD_INDICES = np.array([-1, -2, 2, 2**31, 2**32, 2**32 + 1, -(2**32), 2**63 - 1, -(2**63)])
 
 
 def named(function, *args, **options):
@@ -96,3 +98,12 @@ def unclear_errors(function, arguments, values=wrong_values, aliases=()):
                     shown = f"array{tuple(value.shape)}" if hasattr(value, "shape") else f"{value!r:.40}"
                     found.append(f"{name}={shown}: {error!r:.150} in {place.name}")
     return found
+
+
+def spoiled(rng, array):
+    """Put extremes into about half of the rows, in one place or in many. Returns the copy, and the untouched rows."""
+    rows = array.reshape(len(array), -1)
+    hit = rng.random(rows.shape) < rng.choice([0, 0, 0, 0.25, 0.6, 1], (len(rows), 1))
+    finite_only = rng.random((len(rows), 1)) < 0.6
+    values = EXTREMES[rng.integers(3 * finite_only, len(EXTREMES), rows.shape)]
+    return np.where(hit, values, rows).reshape(array.shape), ~hit.any(1)

@@ -1,16 +1,21 @@
 import importlib.util
 import os
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 from boxwise import devices, set_num_threads  # noqa: E402
+from boxwise.cli import main  # noqa: E402
 from tests import sm90  # noqa: E402
 from tests.backends import Backend  # noqa: E402
 
@@ -76,3 +81,20 @@ def set_threads():
     """`boxwise.set_num_threads`, undone after the test."""
     yield set_num_threads
     set_num_threads(None)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run the command line in a folder that holds a.png and a.txt, and return its status and its words."""
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (60, 40), "navy").save("a.png")
+    Path("a.txt").write_text("10 10 30 10 30 20 10 20 [bold]ship 0\n")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["boxwise", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        text = re.sub(r"\x1b\[[\d;]*m|│", "", "".join(capsys.readouterr()))
+        return stop.value.code, " ".join(text.split())
+
+    return run

@@ -40,11 +40,8 @@ def test_a_wrong_argument_is_named(quick, name):
     assert contents(arguments) == before
 
 
-def test_a_wrong_number_of_threads_is_named():
-    try:
-        assert not unclear_errors(boxwise.set_num_threads, {"count": 1}, lambda _: ODD_OPTIONS)
-    finally:
-        boxwise.set_num_threads(None)
+def test_a_wrong_number_of_threads_is_named(set_threads):
+    assert not unclear_errors(set_threads, {"count": 1}, lambda _: ODD_OPTIONS)
 
 
 def _within(array, step, margin):

@@ -5,13 +5,10 @@ import pytest
 
 import boxwise
 from boxwise import scenes
-from tests.arguments import assert_identical
+from tests.arguments import BAD_INDICES, assert_identical, spoiled
 from tests.references.boxes import random_boxes, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-EXTREMES = np.float32([np.nan, np.inf, -np.inf, 3e38, 1e38, -1e38, 1e19, 2**31, -(2**31), 1e-38, 1e-45, 0, -0.0, -5])
-BAD_INDICES = np.array([-1, -2, 2, 2**31, 2**32, 2**32 + 1, -(2**32), 2**63 - 1, -(2**63)])
 
 
 @pytest.fixture(params=["xyxy", "obb", "quad"])
@@ -24,15 +21,6 @@ def fmt(request, backend):
 def counts(backend):
     """One count for each way in which kernels divide their work, and none a whole number of vectors or tiles."""
     return (11,) if backend.interpreted else (1, 33, 131, 1061)
-
-
-def spoiled(rng, array):
-    """Put extremes into about half of the rows, in one place or in many. Returns the copy, and the untouched rows."""
-    rows = array.reshape(len(array), -1)
-    hit = rng.random(rows.shape) < rng.choice([0, 0, 0, 0.25, 0.6, 1], (len(rows), 1))
-    finite_only = rng.random((len(rows), 1)) < 0.6
-    values = EXTREMES[rng.integers(3 * finite_only, len(EXTREMES), rows.shape)]
-    return np.where(hit, values, rows).reshape(array.shape), ~hit.any(1)
 
 
 def scene(rng, count, fmt):

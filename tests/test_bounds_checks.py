@@ -18,8 +18,8 @@ from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.table import new_run
 from boxwise.cpu.transpose import turn
+from tests.arguments import spoiled
 from tests.references.boxes import random_boxes, stored
-from tests.test_any_value import spoiled
 
 checked = pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="needs NUMBA_BOUNDSCHECK=1")
 
@@ -53,7 +53,7 @@ def test_a_stray_vector_raises(first):
 
 
 @checked
-def test_a_stray_index_in_another_thread_reaches_the_caller():
+def test_a_stray_index_in_another_thread_reaches_the_caller(set_threads):
     caller, reached = threading.get_ident(), threading.Event()
 
     def work(start, stop):
@@ -63,12 +63,9 @@ def test_a_stray_index_in_another_thread_reaches_the_caller():
             reached.set()
             compiled(_read)(BOXES, 3, 0)
 
-    boxwise.set_num_threads(2)
-    try:
-        with pytest.raises(IndexError):
-            parallel(work, 2, 1e7)
-    finally:
-        boxwise.set_num_threads(None)
+    set_threads(2)
+    with pytest.raises(IndexError):
+        parallel(work, 2, 1e7)
 
 
 @checked

@@ -9,29 +9,11 @@ import torch
 from PIL import Image
 
 import boxwise
-from boxwise.cli import main
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import CROP, Runner, run_steps
 from tests.vectors import data_file
 
 STEPS = ("convert", "flip", "decode", "iou", "roi_sample", "draw")
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Run the command line in a folder that holds a.png and a.txt, and return its status and its words."""
-    monkeypatch.chdir(tmp_path)
-    Image.new("RGB", (60, 40), "navy").save("a.png")
-    Path("a.txt").write_text("10 10 30 10 30 20 10 20 [bold]ship 0\n")
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["boxwise", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        text = re.sub(r"\x1b\[[\d;]*m|│", "", "".join(capsys.readouterr()))
-        return stop.value.code, " ".join(text.split())
-
-    return run
 
 
 def test_version(command):

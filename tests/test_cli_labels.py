@@ -10,9 +10,6 @@ import pytest
 from PIL import Image
 
 from boxwise.cli import messages
-from tests.test_cli import command  # noqa: F401
-
-# ruff: noqa: F811
 
 QUAD = "10 10 30 10 30 20 10 20"
 

@@ -28,6 +28,17 @@ def test_proposals_by_image_with_limits(backend):
     assert backend.run(generate_proposals, *inputs, min_size=5, pre_nms_topN=-1, post_nms_topN=1)[1].tolist() == [4, 8]
 
 
+def test_rotated_proposals(backend):
+    """Two anchors that cross and one that nearly repeats the first, on two cells."""
+    anchors = np.float32([[12, 20, 20, 6, 45], [12, 20, 20, 6, -45], [12, 20, 20, 6, 47]])
+    scores, deltas = np.float32([[[[6, 1]], [[5, 2]], [[4, 3]]]]), np.zeros((1, 15, 1, 2), np.float32)
+    deltas[0, 9, 0, 1] = np.radians(15)
+    rois, probs = backend.run(generate_proposals, scores, deltas, np.float32([[40, 60, 1]]), anchors, min_size=5)
+    assert probs.tolist() == [6, 5, 3, 2]
+    expected = [[0, 12, 20, 20, 6, 45], [0, 12, 20, 20, 6, -45], [0, 28, 20, 20, 6, 47], [0, 28, 20, 20, 6, -30]]
+    np.testing.assert_allclose(rois, expected, atol=1e-4)
+
+
 @vectors.cases("box_with_nms_limit")
 def test_detection_vectors(backend, case):
     options = {"nms" if name == "nms_thresh" else name: value for name, value in case["params"].items()}

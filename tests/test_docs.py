@@ -22,10 +22,7 @@ from PIL import Image
 
 import boxwise
 from boxwise.cli import app
-from tests.test_cli import command  # noqa: F401
-from tests.test_public import MODULES
-
-# ruff: noqa: F811
+from tests.references.signatures import MODULES
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

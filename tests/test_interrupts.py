@@ -15,10 +15,8 @@ from boxwise.cpu import draw, evaluate, match, soften, suppress
 
 
 @pytest.fixture(autouse=True)
-def two_threads():
-    boxwise.set_num_threads(2)
-    yield
-    boxwise.set_num_threads(None)
+def two_threads(set_threads):
+    set_threads(2)
 
 
 @pytest.fixture

@@ -94,8 +94,8 @@ def test_matches_of_shared_anchors(small_machine):
         boxwise.assign(np.tile(BOX, (3000, 1)), np.tile(BOX, (3000, 1, 1)), low=0.3, high=0.5)
 
 
-def test_pairs_of_half_the_rows_are_refused_before_they_are_stored(small_machine, monkeypatch):
-    monkeypatch.setattr("boxwise.core.threads._requested", 1)
+def test_pairs_of_half_the_rows_are_refused_before_they_are_stored(small_machine, set_threads):
+    set_threads(1)
     boxes = np.tile(BOX, (3000, 1))
     boxwise.overlapping_pairs(boxes[:20], boxes)  # compiles
     tracemalloc.start()

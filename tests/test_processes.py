@@ -21,10 +21,8 @@ MANY = random_boxes(np.random.default_rng(0), 1500, span=900)
 
 
 @pytest.fixture
-def three_threads():
-    boxwise.set_num_threads(3)
-    yield
-    boxwise.set_num_threads(None)
+def three_threads(set_threads):
+    set_threads(3)
 
 
 def large_calls():

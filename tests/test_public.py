@@ -6,7 +6,6 @@
 import enum
 import importlib
 import inspect
-import pkgutil
 import typing
 from pathlib import Path
 
@@ -16,14 +15,8 @@ import typer
 import boxwise
 import boxwise.compat
 from boxwise.cli import app
-from boxwise.core.results import RESULTS
-from tests.references.signatures import written
+from tests.references.signatures import MODULES, written
 
-MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
-    module.name
-    for module in pkgutil.iter_modules(boxwise.compat.__path__, "boxwise.compat.")
-    if not module.name.rpartition(".")[2].startswith("_")
-]
 # `torch.export` stores calls of the operators, with options as these numbers.
 CODES = {
     "core.formats": ["CODES"],
@@ -81,9 +74,6 @@ def stored():
     for name in sorted(torch._C._dispatch_get_all_op_names()):
         if name.startswith("boxwise::"):
             yield str(getattr(torch.ops.boxwise, name.partition("::")[2]).default._schema)
-    public = [getattr(module, name) for module in map(importlib.import_module, MODULES) for name in module.__all__]
-    for kind in sorted(f"{kind.__module__}.{kind.__name__}" for kind in (*RESULTS, *public) if inspect.isclass(kind)):
-        yield f"pickled as {kind}"
     for module, constants in CODES.items():
         for name in constants:
             yield f"{module}.{name} = {getattr(importlib.import_module(f'boxwise.{module}'), name)}"

@@ -72,3 +72,25 @@ def pycocotools(truth, results):
         run.accumulate()
         run.summarize()
     return np.where(run.stats < 0, np.nan, run.stats), run.eval["precision"]
+
+
+def on_a_grid(rng, step, count, labels):
+    """`xywh` boxes on a coarse grid: IoUs tie, and fall on thresholds; areas fall on the ends of their ranges."""
+
+    def boxes(n):
+        return np.concatenate([rng.integers(0, 3, (n, 2)), rng.choice([1, 2, 3, 4, 5, 6, 8], (n, 2))], axis=1) * step
+
+    images = {}
+    for key in rng.permutation(1000)[:count].tolist():
+        n, m = rng.choice([0, 3, 30, 130]), rng.choice([0, 1, 8, 30])
+        truths = boxes(m)
+        images[key] = {
+            "boxes": boxes(n),
+            "scores": rng.integers(0, 10, n) / 10,
+            "classes": rng.integers(0, labels, n),
+            "truths": truths,
+            "truth_classes": rng.integers(0, labels, m),
+            "ignore": rng.random(m) < 0.15,
+            "areas": truths[:, 2] * truths[:, 3] * rng.choice([1, 1, 0.5], m),
+        }
+    return images

@@ -1,6 +1,15 @@
 """Signatures as text."""
 
 import inspect
+import pkgutil
+
+import boxwise.compat
+
+MODULES = ["boxwise", "boxwise.nn", "boxwise.labels", "boxwise.scenes"] + [
+    module.name
+    for module in pkgutil.iter_modules(boxwise.compat.__path__, "boxwise.compat.")
+    if not module.name.rpartition(".")[2].startswith("_")
+]
 
 
 def written(function):
