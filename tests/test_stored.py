@@ -31,7 +31,8 @@ def examples():
     table = labels.Labels(quads=quads, image_index=[0], class_index=[0], images=["a"], classes=["ship"], scores=[0.5])
     return [
         *(result(*[BOXES] * len(result._fields)) for result in RESULTS),
-        evaluator, evaluator.compute(), table, scenes.Tiles(table, ["A note."]), labels.FileError("a.txt", "a cause", 3),
+        evaluator, evaluator.compute(), table, scenes.Tiles(table, ["A note."]),
+        labels.FileError("a.txt", "a cause", 3),
         nn.RoIAlign(2, scale=0.5), nn.RoISample((2, 3), padding="zero"), nn.IoULoss(mode="giou"), nn.RandomFlip(1.0),
         torchvision.RoIAlign(2, 0.5, 2), torchvision.MultiScaleRoIAlign(["a"], 2, 2),
         mmcv.RoIAlign(2, 0.5), mmcv.RoIAlignRotated(2, 0.5, clockwise=True),
