@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import files, images
+from boxwise.labels import Labels, files, images, write
 from boxwise.labels import read as read_any
 from boxwise.labels.files import FileError
 from boxwise.labels.images import read_image
@@ -186,6 +186,29 @@ def test_a_replaced_file_keeps_its_permissions_and_a_read_only_one_stays(tmp_pat
     with pytest.raises(FileError, match="is read-only"):
         write_text(path, "newer")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+def test_one_read_only_file_leaves_the_whole_folder_as_it_was(tmp_path):
+    def of_classes(*names):
+        return Labels(
+            quads=np.ones((2, 8)), image_index=[0, 1], class_index=[0, len(names) - 1], images=["a", "b"],
+            classes=names, sizes=[(9, 9)] * 2,
+        )  # fmt: skip
+
+    write(of_classes("ship"), tmp_path, "yolo")
+    (tmp_path / "b.txt").chmod(0o444)
+    before = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    with pytest.raises(FileError, match=r"b\.txt: is read-only"):
+        write(of_classes("car", "ship"), tmp_path, "yolo")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == before
+
+
+def test_a_16_bit_pgm_keeps_its_levels_and_a_transparent_palette_is_a_loss(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 65535\n" + np.array([1000, 1100], ">u2").tobytes())
+    assert np.asarray(images.load_image(tmp_path / "a.pgm", ".png")).tolist() == [[1000, 1100]]
+    assert images.lost_in_loading(tmp_path / "a.pgm", ".png") == (False, False)
+    Image.new("P", (1, 1)).save(tmp_path / "a.png", transparency=0)
+    assert images.lost_in_loading(tmp_path / "a.png", ".png") == (False, True)
 
 
 def test_readers_that_overlap_leave_the_settings_as_they_were(tmp_path):

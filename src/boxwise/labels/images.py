@@ -117,6 +117,11 @@ def read_size(path: Path) -> tuple[int, int]:
         return file.size if turned else file.size[::-1]
 
 
+def _mode(file: Image.Image) -> str:
+    """Pillow widens a 16-bit PGM to 32 bits."""
+    return "I;16" if (file.format, file.mode) == ("PPM", "I") else file.mode
+
+
 def _stays_deep(mode: str, suffix: str | None) -> bool:
     """Tell whether Pillow can write deep pixels of `mode` to a file with `suffix`. It has them only in grey."""
     return suffix in (".png", ".tif") if mode.startswith("I;16") else mode in ("I", "F") and suffix == ".tif"
@@ -127,7 +132,8 @@ def lost_in_loading(path: Path, suffix: str) -> tuple[bool, bool]:
     with _opened(path) as file:
         deep = file.mode[0] in "IF" or any(_DEEP_SAMPLES.search(str(part[3])) for part in file.tile)
         channels = getattr(file, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, len(file.getbands()))
-        return deep and not _stays_deep(file.mode, suffix), channels not in (1, 3) and file.mode != "CMYK"
+        extra = file.has_transparency_data or (channels not in (1, 3) and file.mode != "CMYK")
+        return deep and not _stays_deep(_mode(file), suffix), extra
 
 
 def load_image(path: Path, suffix: str | None = None) -> Image.Image:
@@ -135,7 +141,8 @@ def load_image(path: Path, suffix: str | None = None) -> Image.Image:
     with _opened(path) as file:
         ImageOps.exif_transpose(file, in_place=True)
         file.load()
-        return file if _stays_deep(file.mode, suffix) else _as_bytes(file)
+        image = file if _mode(file) == file.mode else file.convert(_mode(file))
+        return image if _stays_deep(image.mode, suffix) else _as_bytes(image)
 
 
 def read_image(path: Path) -> np.ndarray:

@@ -12,15 +12,31 @@ from boxwise.labels.files import FileError, blaming, list_folder
 from boxwise.labels.wording import counted, some
 
 
-def _permissions(path: Path) -> int | None:
-    """Return those of the plain file at `path`, if any. A rename would replace a read-only one, so that is refused."""
+def _earlier(path: Path) -> os.stat_result | None:
+    """Return the status of the plain file at `path`, if any. A rename would replace a read-only one: refuse that."""
     try:
-        mode = path.lstat().st_mode
+        status = path.lstat()
     except FileNotFoundError:
         return None
-    if not mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+    if not status.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
         raise FileError(path, "is read-only")
-    return stat.S_IMODE(mode) if stat.S_ISREG(mode) else None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _inherit(path: Path, earlier: os.stat_result) -> None:
+    """Narrow permissions under another owner would lock out the old one, so they pass on only together."""
+    with contextlib.suppress(OSError):  # not ours to give away, or a file system that has neither
+        if hasattr(os, "chown"):
+            os.chown(path, earlier.st_uid, earlier.st_gid)
+        path.chmod(stat.S_IMODE(earlier.st_mode))
+
+
+def check_replaceable(folder: Path, names: Iterable[str]) -> None:
+    """Refuse, before any is written, files of which one cannot be replaced: a half-new set may read as other labels."""
+    for name in names:
+        with blaming(path := folder / name):
+            if _earlier(path) is None and path.is_dir():
+                raise FileError(path, "is a folder")
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -34,7 +50,7 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
             raise FileError(path, "the output would overwrite an input")
         if path.is_symlink():
             raise FileError(path, "is a link, which the output would replace; name the file itself")
-        _permissions(path)
+        _earlier(path)
 
 
 def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
@@ -62,11 +78,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".boxwise-{secrets.token_hex(8)}.partial")
     try:
         with blaming(path, "cannot be written: "):
-            permissions = _permissions(path)
+            earlier = _earlier(path)
             with partial.open("xb") as file:
-                if permissions is not None:
-                    with contextlib.suppress(OSError):  # some file systems have none
-                        partial.chmod(permissions)
+                if earlier is not None:
+                    _inherit(partial, earlier)
                 yield file
             partial.replace(path)
     finally:

@@ -121,6 +121,8 @@ class Labels:
 
     def select(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
         """Return the rows that a mask, indices or a slice picks. All images and classes stay listed."""
+        if isinstance(rows, tuple) and len(rows) == 1 and np.ndim(rows[0]) == 1:  # from `nonzero`
+            rows = np.asarray(rows[0])
         if not isinstance(rows, slice):
             if (picks := np.asarray(rows)).ndim != 1 or (picks.size and picks.dtype.kind not in "biu"):
                 raise TypeError(f"rows must be a mask, a sequence of indices or a slice, got {reprlib.repr(rows)}")

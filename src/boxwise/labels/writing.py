@@ -14,7 +14,7 @@ from boxwise.labels.class_lists import CLASS_LIST, read_classes
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
 from boxwise.labels.losses import losses
-from boxwise.labels.output import check_output, make_folder, other_files, write_text
+from boxwise.labels.output import check_output, check_replaceable, make_folder, other_files, write_text
 from boxwise.labels.reading import FORMATS
 from boxwise.labels.spelling import as_file_name, as_file_word, as_line, as_word, base_name, respell
 from boxwise.labels.table import Labels, rows_by
@@ -78,6 +78,7 @@ def _write_folder(labels: Labels, path: Path, format: str, progress: Progress | 
     is_yolo = format.startswith("yolo")
     classes = respell(path, "class", labels.classes, as_line, notes) if is_yolo else []
     make_folder(path)
+    check_replaceable(path, [*names, CLASS_LIST] if is_yolo else names)
     others = other_files(path, [*names, CLASS_LIST], ".txt")
     if is_yolo:
         earlier = read_classes(path / CLASS_LIST) if others and (path / CLASS_LIST).is_file() else []

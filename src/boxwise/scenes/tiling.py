@@ -18,7 +18,7 @@ from boxwise.labels.files import FileError, stem
 from boxwise.labels.images import ImageFolder, lost_in_loading, read_size
 from boxwise.labels.losses import losses
 from boxwise.labels.numbering import only_classes
-from boxwise.labels.output import check_folder, make_folder, other_files, write_text
+from boxwise.labels.output import check_folder, check_replaceable, make_folder, other_files, write_text
 from boxwise.labels.spelling import as_file_word, base_name, respell
 from boxwise.labels.table import Labels, rows_by
 from boxwise.labels.wording import counted, some
@@ -217,11 +217,14 @@ def tile(
         notes.append(f"Left out {counted(unseen, 'object')} lying wholly off the image.")
 
     tiles = _joined(parts, layout.size, suffix)
+    pictures, texts = tiles.file_names or [], [] if labels is None else [f"{name}.txt" for name in tiles.images]
     make_folder(out / IMAGES)
     if labels is not None:
         make_folder(out / LABELS)
+    check_replaceable(out / IMAGES, pictures)
+    check_replaceable(out / LABELS, texts)
     _write(jobs, parts, None if labels is None else out / LABELS, words, executor, progress)
-    notes += other_files(out / IMAGES, tiles.file_names or [], *IMAGE_FORMATS.values())
+    notes += other_files(out / IMAGES, pictures, *IMAGE_FORMATS.values())
     if (out / LABELS).is_dir():
-        notes += other_files(out / LABELS, [f"{name}.txt" for name in tiles.images if labels is not None], ".txt")
+        notes += other_files(out / LABELS, texts, ".txt")
     return Tiles(tiles, notes)
