@@ -63,6 +63,10 @@ def test_a_damaged_kernel_is_compiled_again(fresh, tmp_path):
     second.write_bytes(first.read_bytes())
     first.write_bytes(b"")
     assert [loads(fresh(), value) for value in (1, 0.25, 1, 0.25)] == [False, False, True, True]
+    for path in first, second:
+        stored = path.read_bytes()
+        path.write_bytes(stored[:600] + bytes(256) + stored[856:])  # within the machine code
+    assert [loads(fresh(), value) for value in (1, 0.25, 1, 0.25)] == [False, False, True, True]
 
 
 def test_a_full_disk_fails_no_call(fresh, monkeypatch):

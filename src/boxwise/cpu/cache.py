@@ -15,6 +15,7 @@ from numba.core.runtime import rtsys
 
 _EDITION = re.compile(r"_boxwise[0-9a-f]+(?=-)")  # how `compiler.compiled` ends the name of a kernel
 _BORROWED = "_index_path", "_source_stamp", "_open_for_write", "_dump"
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class _Files(IndexDataCacheFile):
@@ -24,16 +25,19 @@ class _Files(IndexDataCacheFile):
         return Path(self._index_path).with_suffix(f".{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc")
 
     def load(self, key: Any) -> Any:
-        with suppress(Exception):  # a damaged pickle may raise anything
-            label, data = pickle.loads(self._path(key).read_bytes())
-            if label == (key, self._source_stamp):
-                return data
+        with suppress(Exception):  # another version's pickle may raise anything
+            stored = self._path(key).read_bytes()
+            payload = stored[_DIGEST_BYTES:]
+            if stored[:_DIGEST_BYTES] == hashlib.sha256(payload).digest():  # damaged machine code would crash
+                label, data = pickle.loads(payload)
+                if label == (key, self._source_stamp):
+                    return data
         return None
 
     def save(self, key: Any, data: Any) -> None:
-        path = self._path(key)
+        path, payload = self._path(key), self._dump(((key, self._source_stamp), data))
         with self._open_for_write(path) as file:
-            file.write(self._dump(((key, self._source_stamp), data)))
+            file.write(hashlib.sha256(payload).digest() + payload)
         _remove_other_editions(path)
 
 
