@@ -148,6 +148,8 @@ def test_an_array_of_no_axes_serves_as_a_number(quick):
         assert boxwise.nms(boxes, scores, number(0.5), max_keep=number(2)).tolist() == [0, 2]
     with pytest.raises(TypeError, match="iou_threshold must be a number on the host"):
         boxwise.nms(boxes, scores, torch.empty((), device="meta"))
+    with pytest.raises(TypeError, match="iou_threshold gets no gradient"):
+        boxwise.nms(boxes, scores, torch.tensor(0.5, requires_grad=True))
 
 
 def test_large_integer_scores_keep_their_order(quick):

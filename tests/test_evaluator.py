@@ -247,7 +247,7 @@ def test_bad_options(protocol, options, message):
         ({"boxes": BOX}, ValueError, r"boxes must have shape \(N, D\)"),
         ({"boxes": [[*BOX, 0]]}, ValueError, "fmt must name the convention"),
         ({"scores": [1, 2]}, ValueError, r"scores must have shape \(1,\)"),
-        ({"scores": None}, TypeError, "scores must hold real numbers"),
+        ({"scores": None}, TypeError, "scores must be an array, got None"),
         ({"classes": [0.5]}, TypeError, "classes must hold integers"),
         ({"truth_classes": [-2]}, ValueError, "truth_classes must be at least 0"),
         ({"ignore": []}, ValueError, r"ignore must have shape \(1,\)"),

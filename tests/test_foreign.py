@@ -36,6 +36,7 @@ def test_dlpack_arrays_come_back_as_their_own_kind(library, name):
 def test_dlpack_strides_out_and_mixed_kinds(library):
     boxes = library.asarray([[0.0, 0, 1, 1], [0, 0, 2, 2]])
     assert boxwise.area(boxes[::-1]).tolist() == [4, 1]
+    assert boxwise.nms(boxes, boxes[:, 2], np.array(0.2)).tolist() == [1]
     assert boxwise.clip(boxes, np.array([1, 1]))[1].tolist() == [0, 0, 1, 1]
     for other in (np.ones((1, 4)), torch.ones(1, 4), [[0, 0, 1, 1]]):
         with pytest.raises(TypeError, match="of one kind"):

@@ -58,14 +58,13 @@ _HOMES = {
 if not TYPE_CHECKING:  # a checker would take any misspelt name to exist
 
     def __getattr__(name: str) -> object:
-        """Import a function, or a public module, at its first use."""
-        if name in ("labels", "nn", "scenes"):
-            return import_module(f"boxwise.{name}")
+        """Import a function at its first use."""
         for home, names in _HOMES.items():
             if name in names:
                 function = globals()[name] = getattr(import_module(f"boxwise.{home}"), name)
                 return function
-        raise AttributeError(f"module 'boxwise' has no attribute {name!r}")
+        hint = f"; `import boxwise.{name}` first" if name in ("compat", "labels", "nn", "scenes") else ""
+        raise AttributeError(f"module 'boxwise' has no attribute {name!r}{hint}")
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from boxwise.core.arrays import (
     cast,
     detached,
     namespace,
+    ranking_dtype,
     required_arrays,
     working_dtype,
 )
@@ -278,7 +279,7 @@ def _detections(boxes: Array, keep: Array, kept_scores: Array) -> tuple[Array, A
 def _by_score(boxes: Array, scores: Array) -> tuple[Array, Array]:
     if boxes.ndim != 2:
         raise ValueError(f"boxes must have shape (N, D), got {tuple(boxes.shape)}")
-    order = (-cast(one_each("scores", scores, boxes), working_dtype(scores))).argsort(stable=True)
+    order = (-cast(one_each("scores", scores, boxes), ranking_dtype(scores))).argsort(stable=True)
     return _detections(boxes, order, scores[order])
 
 

@@ -188,6 +188,13 @@ def working_dtype(*arrays: Array) -> str:
     return "float32"
 
 
+def ranking_dtype(scores: Array) -> str:
+    """`working_dtype` for scores that are only compared, since float32 would tie large integers."""
+    if type(scores) is np.ndarray or scores.is_floating_point() or scores.is_mps:  # which has no float64
+        return working_dtype(scores)
+    return "float64"
+
+
 def as_stored(result: Array, *inputs: Array) -> Array:
     """Return computed boxes in half precision if all `inputs` came in that one precision."""
     if result.dtype is inputs[0].dtype:

@@ -30,6 +30,8 @@ def flag(name: str, value: Any) -> bool:
 def _number(name: str, value: Any, kind: type, wanted: str) -> Any:
     """Return a number of this kind, or that which an array of no axes holds, if reading it waits for nothing."""
     is_array = (type(value) is np.ndarray or is_tensor(value)) and value.ndim == 0
+    if is_array and getattr(value, "requires_grad", False):
+        raise TypeError(f"{name} gets no gradient, so it must be detached, got {value!r}")
     number = value.item() if is_array and on_host(value) else value
     if not isinstance(number, kind) or (kind is numbers.Integral and isinstance(number, bool)):
         raise TypeError(f"{name} must be {wanted}{' on the host' * (is_array and number is value)}, got {value!r}")

@@ -36,7 +36,7 @@ def label_texts(labels: Any, boxes: Array) -> list[str]:
 
 def _text(label: Any) -> str:
     label = label.item() if is_tensor(label) and label.ndim == 0 else label
-    return "" if label is None else f"{label:.6g}" if isinstance(label, float) else str(label)
+    return "" if label is None else f"{label:.6g}" if isinstance(label, (float, np.floating)) else str(label)
 
 
 @functools.cache

@@ -7,12 +7,15 @@ import numpy as np
 from boxwise.core.arrays import (
     Array,
     Kind,
+    as_array,
     as_arrays,
     as_indices,
     as_stored,
+    cast,
     dense,
     detached,
     is_compiling,
+    ranking_dtype,
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real, whole
@@ -103,7 +106,8 @@ def soft_nms(
         _at_most("max_keep", max_keep, candidates[0].shape[0]),
     )
     indices, final = call("soften.soft_nms", *candidates, *options)
-    return Rescored(indices, as_stored(final, as_arrays(scores=scores)[0]))
+    given = as_array("scores", scores)
+    return Rescored(indices, as_stored(cast(final, working_dtype(given)), given))
 
 
 def _candidates(
@@ -121,8 +125,7 @@ def _candidates(
         name, values = ("scores", scores) if scores is None or scores.shape != lead else ("groups", groups)
         came = None if values is None else tuple(values.shape)
         raise ValueError(f"{name} must have shape {lead}, one for each box, got {came}")
-    integers = type(scores) is not np.ndarray and not scores.is_floating_point()  # float32 would tie large ones
-    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, "float64" if integers else working_dtype(scores))
+    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, ranking_dtype(scores))
     groups = None if groups is None else as_indices("groups", groups)
     return boxes, scores, groups, code, *PAIRINGS[code][code][2:]
 

@@ -25,7 +25,8 @@ def take_dlpack(given: dict[str, Any]) -> Restore:
     def take(name: str, array: Any) -> Any:
         nonlocal model
         foreign = speaks_dlpack(type(array))
-        if name not in _OPTIONS and (foreign or is_tensor(array) or isinstance(array, (np.ndarray, list))):
+        is_data = name not in _OPTIONS and getattr(array, "ndim", 1) > 0
+        if is_data and (foreign or is_tensor(array) or isinstance(array, (np.ndarray, list))):
             libraries.setdefault(type(array).__module__.partition(".")[0].replace("builtins", "numpy"), name)
             model = array if foreign else model
         if foreign and name == "out" and not hasattr(array, "fill"):
