@@ -1,4 +1,4 @@
-"""Tests named for R1 to R8 pin the bugs of the original."""
+"""Each test with a number in its name, such as r1, guards against one bug of RRPN's overlap."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Tests named for S1 to S4 pin the bugs of the original."""
+"""Each test with a number in its name, such as s1, guards against one bug of seamseg's sampler."""
 
 import numpy as np
 import pytest

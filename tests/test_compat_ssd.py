@@ -1,4 +1,4 @@
-"""Tests named for F1 to F5 pin the bugs of the original."""
+"""Each test with a number in its name, such as f1, guards against one bug of SSD's flip."""
 
 import numpy as np
 import pytest

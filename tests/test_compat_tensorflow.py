@@ -1,4 +1,4 @@
-"""Tests named for D1 to D5 pin the bugs of the original."""
+"""Each test with a number in its name, such as d1, guards against one bug of TensorFlow's drawing."""
 
 import numpy as np
 import pytest

@@ -13,7 +13,6 @@ import torch
 import typer
 
 import boxwise
-import boxwise.compat
 from boxwise.cli import app
 from tests.references.signatures import MODULES, written
 

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -198,6 +200,8 @@ def test_hard_inputs(backend, small_chunks, name, fmt):
 
 def test_gpu_memory_grows_in_step(cuda):
     boxes, scores = cuda.put(hard_input("coincident", 1_000_000)[0]), cuda.put(np.ones(1_000_000, np.float32))
+    boxwise.nms(boxes, scores, 0.5, fmt="obb")  # compiling leaves cycles, which keep a first call's scratch alive
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     assert boxwise.nms(boxes, scores, 0.5, fmt="obb").tolist() == [0]
