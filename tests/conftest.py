@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import re
@@ -10,6 +11,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
+ROOM = 40 * 2**30  # bytes
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
@@ -69,6 +71,20 @@ def cuda():
     if not HAS_GPU:
         pytest.skip("needs a GPU")
     return Backend("triton", "cuda")
+
+
+@pytest.fixture
+def roomy(cuda, tmp_path_factory):
+    """A GPU for a test of many gigabytes: one at a time, however many processes run, and each gives its memory back."""
+    fcntl = pytest.importorskip("fcntl")
+    with (tmp_path_factory.getbasetemp().parent / "gpu.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        torch.cuda.empty_cache()
+        if torch.cuda.mem_get_info()[0] < ROOM:
+            pytest.skip(f"needs {ROOM >> 30} GiB of free GPU memory")
+        yield cuda
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @pytest.fixture

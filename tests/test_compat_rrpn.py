@@ -56,10 +56,8 @@ def test_r6_far_from_the_origin(backend):
     assert one(backend, [3e6, 3e6, 4, 2, 30], [3e6 + 1, 3e6, 4, 2, 40]) == pytest.approx(0.3987, abs=1e-4)
 
 
-def test_r7_more_than_two_to_the_31_pairs_and_more_columns_than_a_grid_has_rows(cuda):
-    if torch.cuda.mem_get_info()[0] < 12e9:
-        pytest.skip("needs 12 GB on the GPU")
-    a, b = (cuda.put([[0.0, 0, 2, 2, 0]]).repeat(count, 1) for count in (500, 65535 * 64 + 200_000))
+def test_r7_more_than_two_to_the_31_pairs_and_more_columns_than_a_grid_has_rows(roomy):
+    a, b = (roomy.put([[0.0, 0, 2, 2, 0]]).repeat(count, 1) for count in (500, 65535 * 64 + 200_000))
     a[:-1, 0], b[:-1, 0] = 50, 100
     result = rbbx_overlaps(a, b)
     assert result.numel() > 2**31

@@ -45,7 +45,7 @@ def test_f2_every_box_of_a_crowded_image_flips_once(backend, rng):
     np.testing.assert_array_equal(backend.run(random_horiz_flip, images, boxes, offsets, 1, False)[1], mirrored(boxes))
 
 
-def test_f3_images_past_two_to_the_31_elements(cuda):
+def test_f3_images_past_two_to_the_31_elements(roomy):
     images = torch.rand((690, 3, 1024, 1024), dtype=torch.float16, device="cuda")
     assert images[:-1].numel() > 2**31
     offsets = torch.zeros(691, dtype=torch.int32, device="cuda")

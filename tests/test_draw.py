@@ -417,10 +417,10 @@ def test_a_large_batch_matches_the_cpu(cuda, rng):
     np.testing.assert_array_equal(cuda.run(draw, images, boxes, **options), draw(images, boxes, **options))
 
 
-def test_offsets_beyond_32_bits(cuda):
+def test_offsets_beyond_32_bits(roomy):
     images = torch.zeros((3, 3, 2**15, 2**14), dtype=torch.uint8, device="cuda")
-    box = cuda.put([[2.0**14 - 9, 2**15 - 9, 2**14, 2**15]])
-    result = draw(images, box, cuda.put([2]), colors=(1, 1, 1))
+    box = roomy.put([[2.0**14 - 9, 2**15 - 9, 2**14, 2**15]])
+    result = draw(images, box, roomy.put([2]), colors=(1, 1, 1))
     assert result[2, :, -9:, -9:].sum() == 3 * 32
     result[2, :, -9:, -9:] = 0
     assert not result.any()

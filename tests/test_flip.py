@@ -342,7 +342,7 @@ def test_programs_do_not_race_in_place(cuda, rng, width, last):
     check(cuda, noise(rng, 999, width, last=last), last, in_place=True, direction="both")
 
 
-def test_one_image_of_more_than_two_gigabytes(cuda):
+def test_one_image_of_more_than_two_gigabytes(roomy):
     image = torch.randint(0, 256, (27_001, 27_001, 3), dtype=torch.uint8, device="cuda")
     result = flip(image, direction="both", **LAST).images
     for top in range(0, 27_001, 9_000):

@@ -13,21 +13,12 @@ from tests.calls import assert_same, inputs, parts
 
 ELEMENTS = 2**31 + 2**22
 MANY = 70_000
-ROOM = 40 * 2**30  # bytes
 CHANNELS = 256
 
 
 @pytest.fixture
-def device(cuda, tmp_path_factory):
-    """The GPU, for one of these tests at a time however many processes run the suite."""
-    fcntl = pytest.importorskip("fcntl")
-    with (tmp_path_factory.getbasetemp().parent / "gpu.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        torch.cuda.empty_cache()
-        if torch.cuda.mem_get_info()[0] < ROOM:
-            pytest.skip(f"needs {ROOM >> 30} GiB of free GPU memory")
-        yield cuda.device
-        torch.cuda.empty_cache()
+def device(roomy):
+    return roomy.device
 
 
 @pytest.fixture

@@ -322,11 +322,11 @@ def test_deterministic_backward_needs_at_most_twice_the_map(cuda, rng, count):
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(2, 3), (1, 6)])
-def test_offsets_beyond_32_bits(cuda, shape, memory_format):
+def test_offsets_beyond_32_bits(roomy, shape, memory_format):
     images = torch.empty((*shape, 20000, 20000), dtype=torch.uint8, device="cuda", memory_format=memory_format).zero_()
     images[-1, -1, -1, -1] = 7
-    boxes = cuda.put([[19999.0, 19999, 20000, 20000]])
-    crops = boxwise.roi_sample(images, boxes, cuda.put([shape[0] - 1]), 1, interpolation="nearest")
+    boxes = roomy.put([[19999.0, 19999, 20000, 20000]])
+    crops = boxwise.roi_sample(images, boxes, roomy.put([shape[0] - 1]), 1, interpolation="nearest")
     assert crops.ravel().tolist() == [0] * (shape[1] - 1) + [7]
 
 
