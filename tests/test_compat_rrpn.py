@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from boxwise.compat.rrpn import rbbx_overlaps
 from tests import vectors
