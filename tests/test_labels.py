@@ -2,12 +2,13 @@ import contextlib
 import pickle
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import Labels, files, images, write
+from boxwise.labels import Labels, files, images, output, write
 from boxwise.labels import read as read_any
 from boxwise.labels.files import FileError
 from boxwise.labels.images import read_image
@@ -188,6 +189,21 @@ def test_a_replaced_file_keeps_its_permissions_and_a_read_only_one_stays(tmp_pat
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize(
+    ("other_owner", "other_group", "before", "after"),
+    [(0, 1, 0o600, 0o600), (0, 1, 0o660, 0o600), (0, 1, 0o664, 0o644), (1, 0, 0o660, 0o660), (1, 0, 0o600, 0o644)],
+)
+def test_permissions_where_the_owner_cannot_be_set(tmp_path, monkeypatch, other_owner, other_group, before, after):
+    path = tmp_path / "a.txt"
+    path.touch()
+    path.chmod(0o644)
+    own = path.stat()
+    monkeypatch.setattr("os.chown", mock.Mock(side_effect=PermissionError))
+    output._inherit(path, mock.Mock(st_uid=own.st_uid + other_owner, st_gid=own.st_gid + other_group, st_mode=before))
+    assert path.stat().st_mode & 0o777 == after
+
+
 def test_one_read_only_file_leaves_the_whole_folder_as_it_was(tmp_path):
     def of_classes(*names):
         return Labels(
@@ -209,6 +225,12 @@ def test_a_16_bit_pgm_keeps_its_levels_and_a_transparent_palette_is_a_loss(tmp_p
     assert images.lost_in_loading(tmp_path / "a.pgm", ".png") == (False, False)
     Image.new("P", (1, 1)).save(tmp_path / "a.png", transparency=0)
     assert images.lost_in_loading(tmp_path / "a.png", ".png") == (False, True)
+
+
+@pytest.mark.parametrize(("greatest", "lost"), [(100, False), (255, False), (4095, True), (65535, True)])
+def test_a_colour_ppm_of_over_8_bits_is_a_loss(tmp_path, greatest, lost):
+    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 %d\n" % greatest + bytes(6))
+    assert images.lost_in_loading(tmp_path / "a.ppm", ".png") == (lost, False)
 
 
 def test_readers_that_overlap_leave_the_settings_as_they_were(tmp_path):

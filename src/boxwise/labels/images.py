@@ -127,10 +127,17 @@ def _stays_deep(mode: str, suffix: str | None) -> bool:
     return suffix in (".png", ".tif") if mode.startswith("I;16") else mode in ("I", "F") and suffix == ".tif"
 
 
+def _has_deep_samples(file: Image.Image, decoding: object) -> bool:
+    """A decoder's arguments name the raw mode, and for a PPM end with the greatest level."""
+    if file.format == "PPM" and isinstance(decoding, tuple):
+        return decoding[-1] > 255
+    return bool(_DEEP_SAMPLES.search(str(decoding)))
+
+
 def lost_in_loading(path: Path, suffix: str) -> tuple[bool, bool]:
     """Tell whether `load_image` gives up depth, and whether channels. Pillow's mode need not show either."""
     with _opened(path) as file:
-        deep = file.mode[0] in "IF" or any(_DEEP_SAMPLES.search(str(part[3])) for part in file.tile)
+        deep = file.mode[0] in "IF" or any(_has_deep_samples(file, part[3]) for part in file.tile)
         channels = getattr(file, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, len(file.getbands()))
         extra = file.has_transparency_data or (channels not in (1, 3) and file.mode != "CMYK")
         return deep and not _stays_deep(_mode(file), suffix), extra

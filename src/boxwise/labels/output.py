@@ -24,11 +24,17 @@ def _earlier(path: Path) -> os.stat_result | None:
 
 
 def _inherit(path: Path, earlier: os.stat_result) -> None:
-    """Narrow permissions under another owner would lock out the old one, so they pass on only together."""
-    with contextlib.suppress(OSError):  # not ours to give away, or a file system that has neither
-        if hasattr(os, "chown"):
-            os.chown(path, earlier.st_uid, earlier.st_gid)
-        path.chmod(stat.S_IMODE(earlier.st_mode))
+    """Pass on what may be passed on. No other group gains rights, and an owner who cannot be kept is not locked out."""
+    if hasattr(os, "chown"):
+        for owner, group in (-1, earlier.st_gid), (earlier.st_uid, -1):
+            with contextlib.suppress(OSError):  # not ours to give
+                os.chown(path, owner, group)
+    now, mode = path.stat(), earlier.st_mode & 0o777
+    if now.st_gid != earlier.st_gid:
+        mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    if now.st_uid == earlier.st_uid or mode & stat.S_IRGRP:
+        with contextlib.suppress(OSError):  # a file system without permissions
+            path.chmod(mode)
 
 
 def check_replaceable(folder: Path, names: Iterable[str]) -> None:
