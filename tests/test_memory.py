@@ -113,6 +113,12 @@ def test_pairs_of_boxes_that_all_coincide_are_refused_at_once():
         boxwise.overlapping_pairs(np.tile(BOX, (FAR, 1)), boxes)
 
 
+def test_padding_among_the_rows_does_not_delay_the_refusal(small_machine):
+    boxes = np.tile(BOX, (9000, 1))
+    with pytest.raises(MemoryError, match=r"About .* pairs"):
+        boxwise.overlapping_pairs(boxes * (np.arange(9000) % 5 > 0)[:, None], boxes)
+
+
 def test_pairs_that_the_sample_misses_are_refused_by_their_count(small_machine):
     boxes = np.tile(BOX, (3000, 1))
     rows = boxes.copy()

@@ -38,7 +38,9 @@ from boxwise.formulas.suppress import exceeds
 
 _BUFFER = 1 << 16
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
-_SAMPLE = 32  # rows; but for one chance in 10⁸, half of all rows have as many pairs as the second poorest of these
+_SAMPLE = 32  # rows
+# But for a chance of 10⁻⁸, one row in so many has as many pairs as the sampled row of this rank, from the poorest.
+_ONE_IN = {1: 2, 16: 12, 28: 2048}
 _ALL_VALID = np.empty(0, bool)
 _NO_PEAKS = {np.dtype(kind): np.empty((0, 0), kind) for kind in (np.float32, np.float64)}
 
@@ -118,7 +120,7 @@ def overlapping_pairs(
         listed, sample = lister(1), np.random.default_rng(0).integers(0, rows, _SAMPLE).tolist()
         counts = sorted(len(listed(row, row + 1)[1]) for row in sample)
         likely = rows * sum(counts) // _SAMPLE
-        if rows // 2 * counts[1] * pair_bytes > host_bytes():
+        if max(rows // share * counts[rank] for rank, share in _ONE_IN.items()) * pair_bytes > host_bytes():
             require(f"About {likely:,} pairs", likely * pair_bytes, None, FEWER_PAIRS)
         if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
             _walk(lister, rows, columns, pair_bytes, keep=False)
