@@ -11,7 +11,7 @@ import boxwise
 from boxwise import scenes
 from boxwise.core import threads
 from boxwise.core.threads import MAX_WORK, in_order, parallel
-from boxwise.cpu import draw, evaluate, match, soften, suppress
+from boxwise.cpu import draw, evaluate, match, ranking, soften, suppress, tree
 
 
 @pytest.fixture(autouse=True)
@@ -131,6 +131,17 @@ def test_one_long_item_is_not_waited_for(ctrl_c):
         assert not finished.is_set()
     finally:
         released.set()
+
+
+@pytest.mark.parametrize(("module", "name"), [(ranking, "_sort"), (tree, "_arrange")])
+def test_a_long_sort_leaves_the_main_thread_free(monkeypatch, module, name):
+    boxes, scores = star(30_000)
+    boxes[:, 0] = 2000 * np.arange(len(boxes))
+    sort, sorters = getattr(module, name), []
+    monkeypatch.setattr(module, name, lambda *args: sorters.append(threading.current_thread()) or sort(*args))
+    monkeypatch.setattr(threads, "AWAITED_NS", 100_000)
+    np.testing.assert_array_equal(boxwise.nms(boxes, scores, 0.5, fmt="obb"), np.arange(len(boxes)))
+    assert [sorter is threading.current_thread() for sorter in sorters] == [False]
 
 
 def test_no_thread_draws_on_after_an_interrupt(ctrl_c, monkeypatch):

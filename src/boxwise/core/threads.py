@@ -10,9 +10,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from boxwise.core.checks import whole
+
+T = TypeVar("T")
 
 _MIN_SHARE_NS = 100_000  # less work than this does not repay waking a thread
 _MAX_CHUNK_NS = 10_000_000  # Python sees Ctrl-C only between chunks, and the worst input costs 50 times the usual
@@ -111,6 +113,15 @@ def parallel(kernel: Callable[..., Any], count: int, item_ns: float, *args: Any)
         _share(kernel, count, item_ns, args, errors)
     if errors:
         raise errors[0]
+
+
+def indivisible(function: Callable[..., T], cost_ns: float, *args: Any) -> T:
+    """Return `function(*args)`, which cannot be cut into chunks, and see Ctrl-C meanwhile if it takes long."""
+    if cost_ns <= AWAITED_NS:
+        return function(*args)
+    results: list[T] = []
+    parallel(lambda start, stop: results.append(function(*args)), 1, cost_ns)
+    return results[0]
 
 
 def _share(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from boxwise.core.threads import indivisible
 from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import on_stack, sortable
@@ -19,13 +20,18 @@ def _score_keys(boxes: np.ndarray, scores: np.ndarray, min_score: float, keys: n
     return count
 
 
-def ranked(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarray:
-    """The indices of the boxes that take part, best first. Sorting score and index as one integer runs in SIMD."""
+def _sort(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarray:
+    """Sorting score and index as one integer runs in SIMD."""
     keys = np.empty(len(scores), np.int64)
     keys = keys[: compiled(_score_keys)(boxes, scores, min_score, keys)]
     keys.sort()
     keys &= 0xFFFFFFFF
     return keys if scores.itemsize == 4 else keys[np.argsort(-scores[keys], kind="stable")]
+
+
+def ranked(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarray:
+    """The indices of the boxes that take part, best first."""
+    return indivisible(_sort, 30 * len(scores), boxes, scores, min_score)
 
 
 def rank_into(boxes: np.ndarray, image: int, scores: np.ndarray, min_score: float, work: np.ndarray) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise.core.formats import CXCYWH, OBB, QUAD
-from boxwise.core.threads import parallel
+from boxwise.core.threads import indivisible, parallel
 from boxwise.cpu.boxes import read_row
 from boxwise.cpu.compiler import compiled
 from boxwise.cpu.primitives import lowest_bit, sortable
@@ -122,7 +122,7 @@ def _fill(
 def build(boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, fmt: int, kind: int, wide: bool) -> Tree:
     """Index the `chosen` of (1, N, D) boxes. `groups` has one number for each box, or is empty."""
     count, model = len(chosen), precision(boxes, wide)
-    spans, picks = _arrange(boxes, chosen, groups, fmt)
+    spans, picks = indivisible(_arrange, 50 * count, boxes, chosen, groups, fmt)
     table, live = np.empty((TABLE_ROWS, _levels(count)[2] + 16), model.dtype), np.empty(_words(count), np.int64)
     kernel = compiled(_fill, (shape, SHAPES[kind]))
     parallel(kernel, _words(len(live)), 30 * min(count, WORD * WORD), table, live, picks, boxes, chosen, fmt, model)
