@@ -152,8 +152,31 @@ def test_an_array_of_no_axes_serves_as_a_number(quick):
         boxwise.nms(boxes, scores, torch.tensor(0.5, requires_grad=True))
 
 
+def test_weights_may_be_an_array_on_the_host(quick):
+    deltas, anchors = quick.put([[1.0, 0, 0, 0]]), quick.put([[0.0, 0, 4, 4]])
+    for array in np.array, torch.tensor:
+        assert boxwise.decode(deltas, anchors, weights=array([2, 2, 1, 1])).tolist() == [[2, 0, 6, 4]]
+    with pytest.raises(TypeError, match="weights must be a number on the host"):
+        boxwise.decode(deltas, anchors, weights=torch.empty(4, device="meta"))
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "count"),
+    [("decode", "weights", 6), ("decode", "clip_to", 2), ("clip", "size", 2), ("propose", "image_sizes", 2)],
+)
+def test_an_option_does_not_lose_its_gradient_in_silence(tensors, name, option, count):
+    function, arguments = typical(name, tensors.put)
+    with pytest.raises(TypeError, match=f"{option} gets no gradient"):
+        function(**arguments | {option: torch.ones(count, device=tensors.device, requires_grad=True)})
+
+
 def test_large_integer_scores_keep_their_order(quick):
-    assert boxwise.nms(quick.put([[0.0, 0, 1, 1]] * 2), quick.put([2**30, 2**30 + 1]), 0.5).tolist() == [1]
+    boxes, scores = quick.put([[0.0, 0, 9, 9], [0, 0, 9, 8]]), quick.put([2**30, 2**30 + 1])
+    assert boxwise.nms(boxes, scores, 0.5).tolist() == [1]
+    for pre_nms in 1, 2:
+        proposals = boxwise.propose(scores[None], 0 * boxes[None], boxes, (9, 9), pre_nms=pre_nms, max_keep=1)
+        assert proposals.boxes.tolist() == [[[0, 0, 9, 8]]]
+        assert proposals.scores.dtype == boxwise.soft_nms(boxes, scores).scores.dtype
 
 
 def test_masked_elements_are_refused():

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import boxwise
 from boxwise.compat._common import grown
-from boxwise.core.arrays import Array, cast, dense, namespace, on_host, required_arrays, working_dtype
-from boxwise.core.checks import real
+from boxwise.core.arrays import Array, cast, dense, detached, namespace, on_host, required_arrays, working_dtype
+from boxwise.core.checks import as_sequence, real
 
 
 class Rules(NamedTuple):
@@ -55,7 +55,7 @@ def decoded(boxes: Array, deltas: Array, weights: Sequence[float], rules: Rules)
 def clipped(boxes: Array, sizes: Array, rules: Rules) -> Array:
     """Clip (B, N, D) boxes to (B, 2) image sizes."""
     xp, turned = namespace(boxes), boxes.shape[-1] == 5
-    limits = xp.nan_to_num(sizes - rules.extra)
+    limits = xp.nan_to_num(detached(sizes) - rules.extra)
     if turned:
         inside = grown(boxwise.clip(grown(boxes[..., :4], -rules.extra), limits.clip(min=0), fmt="cxcywh"), rules.extra)
     else:
@@ -92,7 +92,7 @@ def bbox_transform(
         raise ValueError(f"rois must have shape {allowed}, got {tuple(rois.shape)} for {batch} images")
     if deltas.ndim != 2 or len(deltas) != len(rois) or deltas.shape[1] % width:
         raise ValueError(f"deltas must have shape ({len(rois)}, K·{width}), got {tuple(deltas.shape)}")
-    weights = weights.tolist() if hasattr(weights, "tolist") else weights
+    weights = as_sequence(weights)
     if not isinstance(weights, Sequence) or len(weights) != 4:
         raise ValueError(f"weights must be 4 numbers, for x, y, w and h, got {weights!r}")
 

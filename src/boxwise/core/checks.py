@@ -27,11 +27,21 @@ def flag(name: str, value: Any) -> bool:
     return value if type(value) is bool else choice(name, value, {False: False, True: True})
 
 
+def refuse_gradient(name: str, array: Any) -> None:
+    if getattr(array, "requires_grad", False):
+        raise TypeError(f"{name} gets no gradient, so it must be detached, got a tensor that requires one")
+
+
+def as_sequence(value: Any) -> Any:
+    """Return an array of one axis as a list of its elements, each yet to be checked, and anything else as it is."""
+    return list(value) if getattr(value, "ndim", None) == 1 else value
+
+
 def _number(name: str, value: Any, kind: type, wanted: str) -> Any:
     """Return a number of this kind, or that which an array of no axes holds, if reading it waits for nothing."""
     is_array = (type(value) is np.ndarray or is_tensor(value)) and value.ndim == 0
-    if is_array and getattr(value, "requires_grad", False):
-        raise TypeError(f"{name} gets no gradient, so it must be detached, got {value!r}")
+    if is_array:
+        refuse_gradient(name, value)
     number = value.item() if is_array and on_host(value) else value
     if not isinstance(number, kind) or (kind is numbers.Integral and isinstance(number, bool)):
         raise TypeError(f"{name} must be {wanted}{' on the host' * (is_array and number is value)}, got {value!r}")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_compiling, is_tensor, namespace
-from boxwise.core.checks import is_symbolic, real
+from boxwise.core.checks import is_symbolic, real, refuse_gradient
 
 _UNUSED = [0.0, 0.0]
 _HUGE = 2**62  # a longer integer may not fit a float
@@ -40,6 +40,7 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
     pairs = listed_sizes(sizes)
     if pairs is None:
         sizes = as_array(name, sizes)
+        refuse_gradient(name, sizes)
     shape = tuple(sizes.shape) if pairs is None else (2,) if pairs[0] is sizes else (len(pairs), 2)
     if shape != (2,) and shape != (batch, 2):
         allowed = "(height, width)" if batch is None else f"(height, width) or of shape ({batch}, 2)"
@@ -47,7 +48,7 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
     if pairs is None:
         if is_tensor(sizes) and (not sizes.is_cpu or (is_tensor(model) and model.is_cpu)):
             as_arrays(**{"boxes": model, name: sizes})
-            return dense(sizes.detach().expand(1 if batch is None else batch, 2), dtype), _UNUSED
+            return dense(sizes.expand(1 if batch is None else batch, 2), dtype), _UNUSED
         if len(shape) == 2 and not is_tensor(model) and not is_tensor(sizes) and (sizes >= 0).all():
             return dense(sizes, dtype), _UNUSED
         pairs = sizes.reshape(-1, 2).tolist()

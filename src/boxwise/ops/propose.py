@@ -4,7 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from boxwise.core.arrays import Array, Kind, as_arrays, dense, detached, namespace, take_along, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    as_arrays,
+    cast,
+    dense,
+    detached,
+    namespace,
+    ranking_dtype,
+    take_along,
+    working_dtype,
+)
 from boxwise.core.checks import choice, real, whole
 from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
 from boxwise.core.public import public
@@ -44,7 +55,8 @@ def propose(
     """
     scores, deltas, anchors, counts = _joined(scores, deltas, anchors)
     on_envelope, least, xp = choice("nms_on", nms_on, _ON_ENVELOPE), real("min_size", min_size, 0), namespace(scores)
-    dtype = working_dtype(deltas, anchors)
+    dtype, score_dtype = working_dtype(deltas, anchors), working_dtype(scores)
+    scores = dense(scores, ranking_dtype(scores))
     sizes, _ = checked_sizes("image_sizes", image_sizes, scores, scores.shape[0], dtype)
     chosen, levels = call("propose.best_of_levels", scores, counts, whole("pre_nms", pre_nms))
     boxes = decode(
@@ -62,10 +74,10 @@ def propose(
     kept, counts = nms_padded(rivals, scores, iou_threshold, max_keep, groups=levels, min_score=min_score, fmt=name)
     if not chosen.shape[1]:
         zeros = dense(kept * 0, dtype)
-        return Proposals(xp.stack([zeros] * boxes.shape[2], -1), dense(zeros, working_dtype(scores)), counts)
+        return Proposals(xp.stack([zeros] * boxes.shape[2], -1), dense(zeros, score_dtype), counts)
     real_ones, kept = kept >= 0, kept.clip(min=0)
     boxes = xp.where(real_ones[..., None], take_along(boxes, kept), 0)
-    return Proposals(boxes, xp.where(real_ones, take_along(scores, kept), 0), counts)
+    return Proposals(boxes, cast(xp.where(real_ones, take_along(scores, kept), 0), score_dtype), counts)
 
 
 def _as_levels(value: Any) -> list[Any]:
@@ -97,4 +109,4 @@ def _joined(scores: Any, deltas: Any, anchors: Any) -> tuple[Array, Array, Array
         detached(levels[0] if count == 1 else xp.concatenate(levels, axis))
         for levels, axis in ((scores, 1), (deltas, 1), (anchors, 0))
     )
-    return dense(scores, working_dtype(scores)), deltas, anchors, counts
+    return scores, deltas, anchors, counts
