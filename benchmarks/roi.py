@@ -129,6 +129,26 @@ def sample_rows(device):
     )
 
 
+def determinism_rows(device):
+    """Where the same bits on every run cost the most. The peer is the same backward without that promise."""
+    maps, boxes, index = workload(device)
+    sample = functools.partial(boxwise.roi_sample, index=index, output_size=14, fmt="obb")
+    align = functools.partial(boxwise.roi_align, index=index, output_size=7, sampling_ratio=2, fmt="obb")
+    shrunk = boxes * boxes.new_tensor([32 / maps.shape[-1]] * 4 + [1])
+    for name, forward, own_maps, own_boxes in [
+        ("roi_sample 14×14", sample, maps, boxes),
+        ("rotated RoIAlign, 3 channels", align, maps[:, :3].contiguous(), boxes),
+        ("rotated RoIAlign, 32 × 32 map", align, maps[..., :32, :32].contiguous(), shrunk),
+        ("rotated RoIAlign, coincident", align, maps, boxes[:1].repeat(len(boxes), 1)),
+    ]:
+        gradient = noise(forward(own_maps, own_boxes).shape, device, 1)
+        ours, default = (
+            backward(functools.partial(forward, boxes=own_boxes, deterministic=flag), [own_maps], gradient)
+            for flag in (True, False)
+        )
+        yield Row(f"{name}, backward, deterministic", ours, near(default), {"by default": default})
+
+
 def one_image_rows(device, count):
     """Few boxes on one NCHW map."""
     maps, boxes, _ = workload(device)
@@ -175,6 +195,8 @@ def pyramid_rows(device, images, count, target=None, suffix=""):
 def rows(device):
     yield from align_rows(device)
     yield from sample_rows(device)
+    if device == "cuda":
+        yield from determinism_rows(device)
     yield from pyramid_rows(device, *((2, 1000) if device == "cuda" else (1, 512)), Target(speedup=4))
     yield from pyramid_rows(device, 1, 100, suffix=", 100 boxes")
     for count in (10, 100):
