@@ -43,3 +43,11 @@ class Backend:
         if isinstance(result, (tuple, list)):
             return tuple(None if part is None else self.get(part) for part in result)
         return self.get(result)
+
+
+def with_peak_bytes(call):
+    """The result of `call`, and the most GPU memory that it asked for at once. A reused block may be 1 MiB larger."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    result = call()
+    return result, torch.cuda.memory_stats()["requested_bytes.all.peak"] - before

@@ -4,7 +4,7 @@ import torch
 import torchvision
 
 import boxwise
-from tests.backends import Backend
+from tests.backends import Backend, with_peak_bytes
 from tests.references import roi as reference
 from tests.references.boxes import stored
 from tests.rois import FIRST, INDEX, SIZE, as_if_large, both_ways, close, is_woven, noise, rectangles, woven
@@ -314,10 +314,8 @@ def test_crowded_and_thin_boxes_at_size(cuda, rng, ratio):
 def test_deterministic_backward_needs_at_most_twice_the_map(cuda, rng, count):
     maps, boxes, index, gradient = map(cuda.put, crowd(rng, count, 32, 128))
     crops = boxwise.roi_align(maps.requires_grad_(), boxes, index, 7, fmt="obb", deterministic=True)
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    crops.backward(gradient)
-    assert torch.cuda.max_memory_allocated() - before <= 2 * maps.nbytes
+    _, peak = with_peak_bytes(lambda: crops.backward(gradient))
+    assert peak <= 2 * maps.nbytes
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])

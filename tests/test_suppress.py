@@ -1,5 +1,3 @@
-import gc
-
 import numpy as np
 import pytest
 import torch
@@ -8,6 +6,7 @@ from hypothesis import strategies as st
 
 import boxwise
 from tests import vectors
+from tests.backends import with_peak_bytes
 from tests.references import suppress as reference
 from tests.references.boxes import random_boxes, stored
 from tests.references.overlap import matrix
@@ -200,12 +199,9 @@ def test_hard_inputs(backend, small_chunks, name, fmt):
 
 def test_gpu_memory_grows_in_step(cuda):
     boxes, scores = cuda.put(hard_input("coincident", 1_000_000)[0]), cuda.put(np.ones(1_000_000, np.float32))
-    boxwise.nms(boxes, scores, 0.5, fmt="obb")  # compiling leaves cycles, which keep a first call's scratch alive
-    gc.collect()
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    assert boxwise.nms(boxes, scores, 0.5, fmt="obb").tolist() == [0]
-    assert torch.cuda.max_memory_allocated() - before < 100 * len(boxes)
+    kept, peak = with_peak_bytes(lambda: boxwise.nms(boxes, scores, 0.5, fmt="obb"))
+    assert kept.tolist() == [0]
+    assert peak < 100 * len(boxes)
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad"])
