@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import boxwise
 from boxwise.compat._common import grown
 from boxwise.core.arrays import Array, cast, dense, detached, namespace, on_host, required_arrays, working_dtype
-from boxwise.core.checks import as_sequence, real
+from boxwise.core.checks import real, several
 
 
 class Rules(NamedTuple):
@@ -92,9 +92,7 @@ def bbox_transform(
         raise ValueError(f"rois must have shape {allowed}, got {tuple(rois.shape)} for {batch} images")
     if deltas.ndim != 2 or len(deltas) != len(rois) or deltas.shape[1] % width:
         raise ValueError(f"deltas must have shape ({len(rois)}, K·{width}), got {tuple(deltas.shape)}")
-    weights = as_sequence(weights)
-    if not isinstance(weights, Sequence) or len(weights) != 4:
-        raise ValueError(f"weights must be 4 numbers, for x, y, w and h, got {weights!r}")
+    weights = several("weights", weights, 4, "for x, y, w and h")
 
     rois, im_info = dense(rois, dtype), dense(im_info, dtype)
     image = rois[:, 0] if rois.shape[1] > width else xp.zeros_like(rois[:, 0])

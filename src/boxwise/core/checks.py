@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,9 +32,12 @@ def refuse_gradient(name: str, array: Any) -> None:
         raise TypeError(f"{name} gets no gradient, so it must be detached, got a tensor that requires one")
 
 
-def as_sequence(value: Any) -> Any:
-    """Return an array of one axis as a list of its elements, each yet to be checked, and anything else as it is."""
-    return list(value) if getattr(value, "ndim", None) == 1 else value
+def several(name: str, value: Any, count: int, purpose: str) -> Sequence[Any]:
+    """Return the `count` elements of a sequence or of an array of one axis, each yet to be checked as a number."""
+    listed = list(value) if getattr(value, "ndim", None) == 1 else value
+    if not isinstance(listed, Sequence) or len(listed) != count:
+        raise ValueError(f"{name} must be {count} numbers, {purpose}, got {value!r}")
+    return listed
 
 
 def _number(name: str, value: Any, kind: type, wanted: str) -> Any:

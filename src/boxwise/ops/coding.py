@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boxwise.core.arrays import Array, Kind, as_arrays, as_stored
-from boxwise.core.checks import as_sequence, choice, flag, real
+from boxwise.core.checks import choice, flag, real, several
 from boxwise.core.formats import BOX3D, CODES, NAMES, OBB, WIDTHS, Formats, format_of, split_formats
 from boxwise.core.public import public
 from boxwise.formulas.angles import ANY_ANGLE, RULES
@@ -101,10 +101,7 @@ def _weights(weights: Sequence[float] | None, count: int) -> list[float]:
     """Return six weights, of which the first `count` matter."""
     if weights is None:
         return [1.0] * 6
-    listed = as_sequence(weights)
-    if not isinstance(listed, Sequence) or len(listed) != count:
-        raise ValueError(f"weights must be {count} numbers, one for each delta, got {weights!r}")
-    numbers = [real("weights", weight) for weight in listed]
+    numbers = [real("weights", weight) for weight in several("weights", weights, count, "one for each delta")]
     if not all(0 < abs(weight) < math.inf for weight in numbers):
         raise ValueError(f"weights must be finite and not zero, got {weights!r}")
     return numbers + [1.0] * (6 - count)
