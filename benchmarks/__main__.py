@@ -12,13 +12,13 @@ import sys
 import traceback
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks.harness import tables
 
 FAMILIES = (
-    "overlap", "suppress", "coding", "propose", "roi", "flip", "draw", "evaluate", "detector",
+    "iou", "pairs", "assign", "nms", "boxes", "proposals", "roi", "flip", "draw", "scenes", "detector",
     "small", "threads", "startup", "accuracy", "sweep",
 )  # fmt: skip
-ONLY_ON = {"evaluate": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
+ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
 PEERS = ("torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco")
 
 
@@ -51,7 +51,7 @@ def set_up(device, threads):
     import torch
 
     import boxwise
-    from benchmarks.harness import optional
+    from benchmarks.harness.rows import optional
     from boxwise.cli.info import describe
 
     if device == "cuda" and not torch.cuda.is_available():

@@ -11,9 +11,10 @@ import torch
 import torchvision
 
 import boxwise
-from benchmarks.harness import get, put
+from benchmarks.harness.rows import get, put
 from benchmarks.peers import cv2, opencv_rectangles, powerboxes
-from tests.references import families, overlap
+from tests.iou import reference as overlap
+from tests.references import families
 from tests.references.boxes import stored
 
 PAIRS, TOLERANCE = 400, 1e-3

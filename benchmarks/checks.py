@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 import boxwise
-from benchmarks.harness import get
-from tests.references import coding, overlap
-from tests.references import draw as drawing
-from tests.references import roi as sampling
+from benchmarks.harness.rows import get
+from tests.boxes import reference as coding
+from tests.draw import reference as drawing
+from tests.iou import reference as overlap
 from tests.references.boxes import frame
+from tests.roi import reference as sampling
 
 ROUNDING = 1e-5  # an IoU this near a threshold may fall either way
 

@@ -7,7 +7,7 @@ import torch
 import torchvision
 
 from benchmarks import inputs
-from benchmarks.harness import Row
+from benchmarks.harness.rows import Row
 from boxwise.compat import torchvision as stand_ins
 
 CLASSES, TRUTHS, IMAGE_SIZES = 91, 20, [(800, 1333), (800, 1200)]

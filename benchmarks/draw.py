@@ -8,9 +8,9 @@ from torchvision.utils import draw_bounding_boxes
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target, copy_of, get, optional, put
+from benchmarks.harness.rows import Row, Target, copy_of, get, optional, put
 from benchmarks.inputs import RED
-from tests.references import draw as reference
+from tests.draw import reference
 
 SIDE = 1024
 

@@ -5,7 +5,7 @@ import torch
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target, copy_of, get, optional, put
+from benchmarks.harness.rows import Row, Target, copy_of, get, optional, put
 
 BOXES_AN_IMAGE = 100
 

@@ -13,7 +13,7 @@ from torchvision.models.detection._utils import BoxCoder, Matcher
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import optional
+from benchmarks.harness.rows import optional
 
 cv2, lsnms, powerboxes = map(optional, ("cv2", "lsnms", "powerboxes"))
 

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks.harness import tables
 
 
 def merged(paths):
@@ -25,7 +25,7 @@ def main(arguments=None):
     runs = merged(options.files)
     print("\n\n".join("\n".join(tables.lines(*run)) for run in runs))
     if options.chart:
-        from benchmarks import chart
+        from benchmarks.harness import chart
 
         chart.draw(runs, options.chart)
 

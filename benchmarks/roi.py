@@ -9,7 +9,7 @@ from torch.nn.functional import grid_sample
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.harness import Row, Target
+from benchmarks.harness.rows import Row, Target
 
 STRIDES = (4, 8, 16, 32)
 

@@ -8,10 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import boxwise
 from benchmarks import checks, inputs, peers
 from benchmarks.calls import CALLS, SIDE, given
-from benchmarks.harness import Row, Target, deferred
+from benchmarks.harness.rows import Row, Target, deferred
 from benchmarks.inputs import RED, THRESHOLD
-from tests.references import coding, overlap, roi, suppress
+from tests.assign.reference import match
+from tests.boxes import reference as coding
+from tests.iou import reference as overlap
+from tests.nms import reference as suppress
 from tests.references.boxes import all_corners, assert_same_rectangles
+from tests.roi import reference as roi
 
 COUNT, TARGET = 10, Target(micros=15)
 
@@ -42,7 +46,7 @@ def _checks(x):
         "iou3d": lambda found: near(found, within),
         "iou_loss": lambda found: near(found, 1 - across.diagonal().mean()),
         "overlapping_pairs": lambda found: near(found.values, across[across > 0]),
-        "assign": lambda found: assert_array_equal(found.matches, suppress.match(across, 0.3, 0.7)),
+        "assign": lambda found: assert_array_equal(found.matches, match(across, 0.3, 0.7)),
         "nms": lambda found: assert_array_equal(found, kept),
         "nms_padded": lambda found: assert_array_equal(found.indices[0, : found.counts[0]], kept),
         "soft_nms": lambda found: near(found, suppress.soft(within, x.scores)),

@@ -14,7 +14,7 @@ import torch
 
 import boxwise
 from benchmarks import inputs
-from benchmarks.timing import interleaved
+from benchmarks.harness.timing import interleaved
 
 GAIN_OF_TWO = 1.7
 STEPS = 10_000_000

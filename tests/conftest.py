@@ -16,8 +16,9 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
-from boxwise import devices, set_num_threads  # noqa: E402
+from boxwise import set_num_threads  # noqa: E402
 from boxwise.cli import main  # noqa: E402
+from boxwise.runtime import devices  # noqa: E402
 from tests import sm90  # noqa: E402
 from tests.backends import Backend  # noqa: E402
 

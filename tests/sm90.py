@@ -29,7 +29,7 @@ def _named(module, attribute):
 
 def record(folder):
     """From now on, append each new specialisation that the interpreter runs to a file in `folder`."""
-    from boxwise.gpu.compiler import Kernel
+    from boxwise.runtime.triton.compiler import Kernel
 
     interpret, seen = Kernel._interpret, set()
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -68,7 +68,7 @@ def _resources(kernel):
 def main(folder, *flags):
     from triton.backends.compiler import GPUTarget
 
-    from boxwise.gpu.compiler import Kernel
+    from boxwise.runtime.triton.compiler import Kernel
 
     done = set()
     for variant, kinds, constants, warps in _recorded(folder):

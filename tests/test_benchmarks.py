@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 import boxwise
-from benchmarks import checks, cliffs, inputs, layouts, report, small, sweep, tables, timing
+from benchmarks import checks, inputs, report, small
 from benchmarks.__main__ import FAMILIES, main
 from benchmarks.calls import CALLS
-from benchmarks.cases import Case
-from benchmarks.harness import Row, Target, deferred
+from benchmarks.harness import cliffs, tables, timing
+from benchmarks.harness.rows import Row, Target, deferred
+from benchmarks.sweep import layouts
+from benchmarks.sweep import series as sweep
+from benchmarks.sweep.cases import Case
 
 
 def point(count, micros, **peers):
@@ -38,7 +41,7 @@ def run(monkeypatch, set_threads):
 
 def test_a_run_prints_and_saves_the_rows_asked_for(run, tmp_path, capsys):
     """This row's peer is made of Boxwise's own parts, and so must follow them."""
-    run("overlap", "-k", "iou_loss", "--json", str(tmp_path / "run.json"))
+    run("iou", "-k", "iou_loss", "--json", str(tmp_path / "run.json"))
     printed = capsys.readouterr().out
     assert printed.splitlines()[-1].startswith("| rotated iou_loss and its backward, 10,000 pairs |")
     report.main([str(tmp_path / "run.json")])
@@ -52,7 +55,7 @@ def test_a_run_prints_and_saves_the_rows_asked_for(run, tmp_path, capsys):
         (["small", "--device", "cuda"], "needs --device cpu"),
         (["--threads", "0"], "--threads must"),
         (["--json", "."], "--json must"),
-        (["coding", "-k", "nothing"], "No row's name holds 'nothing'"),
+        (["boxes", "-k", "nothing"], "No row's name holds 'nothing'"),
     ],
 )
 def test_a_run_that_would_measure_nothing_says_why(run, capsys, arguments, words):
@@ -76,7 +79,7 @@ def test_a_deferred_row_is_made_and_checked_only_when_measured():
 
 def test_the_report_judges_time_and_memory_by_the_latest_file(tmp_path, capsys):
     row = Row("row", int, int, {"peer": int, "absent": None}, target=Target(micros=10, megabytes=100))
-    result = {"family": "suppress", "name": "row", **row.measure("cpu", 0), "peers": {"peer": 40}}
+    result = {"family": "nms", "name": "row", **row.measure("cpu", 0), "peers": {"peer": 40}}
     for micros in 5, 20:
         rows = [result | {"boxwise": micros, "megabytes": {"boxwise": 7, "peer": None}}]
         (tmp_path / f"{micros}.json").write_text(json.dumps({"device": "cpu", "setup": {}, "rows": rows}))

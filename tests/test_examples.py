@@ -9,7 +9,8 @@ from PIL import Image
 import boxwise
 from examples import train_oriented, yolo_obb_postprocess
 from examples.train_oriented import Detections, Detector, SceneMaker, Scenes
-from tests.references import overlap, suppress
+from tests.iou import reference as overlap
+from tests.nms import reference as suppress
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from boxwise.core.threads import get_num_threads, set_num_threads
-    from boxwise.ops.coding import decode, encode
-    from boxwise.ops.draw import draw
-    from boxwise.ops.flip import flip, random_flip
-    from boxwise.ops.geometry import area, clip, convert, normalize_angle
-    from boxwise.ops.match import assign, overlapping_pairs
-    from boxwise.ops.overlap import iou, iou3d, iou_loss
-    from boxwise.ops.propose import propose
-    from boxwise.ops.roi import roi_align, roi_sample
-    from boxwise.ops.suppress import nms, nms_padded, soft_nms
+    from boxwise.ops.assign.api import assign
+    from boxwise.ops.boxes.api import area, clip, convert, normalize_angle
+    from boxwise.ops.boxes.api_coding import decode, encode
+    from boxwise.ops.draw.api import draw
+    from boxwise.ops.flip.api import flip, random_flip
+    from boxwise.ops.iou.api import iou, iou3d, iou_loss
+    from boxwise.ops.nms.api import nms, nms_padded, soft_nms
+    from boxwise.ops.pairs.api import overlapping_pairs
+    from boxwise.ops.proposals.api import propose
+    from boxwise.ops.roi.api import roi_align, roi_sample
 
 __version__ = "0.1.0"
 
@@ -44,15 +45,16 @@ __all__ = [
 
 _HOMES = {
     "core.threads": ("get_num_threads", "set_num_threads"),
-    "ops.coding": ("decode", "encode"),
-    "ops.draw": ("draw",),
-    "ops.flip": ("flip", "random_flip"),
-    "ops.geometry": ("area", "clip", "convert", "normalize_angle"),
-    "ops.match": ("assign", "overlapping_pairs"),
-    "ops.overlap": ("iou", "iou3d", "iou_loss"),
-    "ops.propose": ("propose",),
-    "ops.roi": ("roi_align", "roi_sample"),
-    "ops.suppress": ("nms", "nms_padded", "soft_nms"),
+    "ops.boxes.api_coding": ("decode", "encode"),
+    "ops.draw.api": ("draw",),
+    "ops.flip.api": ("flip", "random_flip"),
+    "ops.boxes.api": ("area", "clip", "convert", "normalize_angle"),
+    "ops.assign.api": ("assign",),
+    "ops.pairs.api": ("overlapping_pairs",),
+    "ops.iou.api": ("iou", "iou3d", "iou_loss"),
+    "ops.proposals.api": ("propose",),
+    "ops.roi.api": ("roi_align", "roi_sample"),
+    "ops.nms.api": ("nms", "nms_padded", "soft_nms"),
 }
 
 if not TYPE_CHECKING:  # a checker would take any misspelt name to exist

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import boxwise.autograd  # noqa: F401  (registers the operators)
 from boxwise import iou_loss, random_flip, roi_align, roi_sample
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats
 from boxwise.core.results import Crops, RandomlyFlipped
+from boxwise.ops import import_each
 
 __all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
+
+import_each("torch_ops")
 
 
 class OptionsModule(torch.nn.Module):

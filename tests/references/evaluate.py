@@ -8,7 +8,7 @@ import io
 
 import numpy as np
 
-from tests.references.overlap import overlap
+from tests.iou.reference import overlap
 
 
 def dota(images, label, fmt, threshold=0.5):

@@ -27,7 +27,7 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real, whole
-from boxwise.ops.dispatch import call
+from boxwise.runtime.dispatch import call
 
 __all__ = ["bbox_transform", "box_with_nms_limit", "generate_proposals"]
 
@@ -100,7 +100,7 @@ def generate_proposals(
     stride, im_info = 1 / positive("spatial_scale", spatial_scale), dense(im_info, dtype)
 
     scores = dense(scores, working_dtype(scores)).reshape(len(scores), total)
-    chosen, _ = call("propose.best_of_levels", scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
+    chosen, _ = call("proposals.best_of_levels", scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
     anchors, deltas = _anchors_and_deltas(chosen, dense(anchors, dtype), bbox_deltas, stride)
     boxes = _transform.decoded(anchors, deltas, (1, 1, 1, 1), rules)
     boxes = _transform.clipped(boxes, xp.trunc(im_info[:, :2]), rules)

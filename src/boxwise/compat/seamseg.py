@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from boxwise import roi_sample
 from boxwise.core.arrays import HALVES, Array, Kind, cast, dtype_name, required_arrays
-from boxwise.ops.roi import roi_sample
 
 __all__ = ["roi_sampling"]
 

@@ -1,7 +1,7 @@
 """The flip of NVIDIA's SSD training code."""
 
+from boxwise import random_flip
 from boxwise.core.arrays import Array, Kind, as_indices, namespace, on_host, required_arrays
-from boxwise.ops.flip import random_flip
 
 __all__ = ["random_horiz_flip"]
 

@@ -16,8 +16,8 @@ from boxwise.core.arrays import (
 )
 from boxwise.core.formats import YXYX
 from boxwise.core.images import as_batch
-from boxwise.formulas.draw import TENSORFLOW
-from boxwise.ops.draw import check_canvas, paint
+from boxwise.ops.draw.api import check_canvas, paint
+from boxwise.ops.draw.formula import TENSORFLOW
 
 __all__ = ["draw_bounding_boxes"]
 
@@ -42,10 +42,10 @@ def draw_bounding_boxes(images: Kind, boxes: Array, colors: Any = None) -> Kind:
     if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
         raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")
     count = max(boxes.shape[1], 1)
-    _, channels, kind, low, high = check_canvas(images, True)
+    _, channels, pixel_type, low, high = check_canvas(images, True)
     table = None if colors is None else _table(as_array("colors", colors), images, channels)
     palette = [1.0] * 4 if channels == 1 else _DEFAULT
-    settings = count, count, palette, [1.0, 0.0, low, high], [YXYX, TENSORFLOW, kind]
+    settings = count, count, palette, [1.0, 0.0, low, high], [YXYX, TENSORFLOW, pixel_type]
     return paint(images, None, dense(boxes, "float32"), None, table, True, settings, None)
 
 

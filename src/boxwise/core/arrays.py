@@ -155,16 +155,16 @@ def detached(array: Array) -> Array:
     return array if type(array) is np.ndarray or not array.requires_grad else array.detach()
 
 
-def beside(model: Array, values: Any, dtype: str) -> Array:
-    """Return numbers from the host as an array of `model`'s kind and device, without waiting for the device."""
-    if type(model) is np.ndarray:
+def beside(like: Array, values: Any, dtype: str) -> Array:
+    """Return numbers from the host as an array of `like`'s kind and device, without waiting for the device."""
+    if type(like) is np.ndarray:
         return np.array(values, dtype)
-    torch = namespace(model)
+    torch = namespace(like)
     on_cpu = torch.tensor(values, dtype=getattr(torch, dtype), device="cpu")
-    if not model.is_cuda or is_compiling() or not torch.cuda.is_current_stream_capturing():
-        return on_cpu.to(model.device, non_blocking=True)
+    if not like.is_cuda or is_compiling() or not torch.cuda.is_current_stream_capturing():
+        return on_cpu.to(like.device, non_blocking=True)
     # A CUDA graph would copy from memory that is long gone, but it keeps the arguments of a fill.
-    result = torch.empty_like(on_cpu, device=model.device)
+    result = torch.empty_like(on_cpu, device=like.device)
     for element, value in zip(result.view(-1), on_cpu.view(-1).tolist(), strict=True):
         element.fill_(value)
     return result

@@ -33,9 +33,9 @@ def as_batch(name: str, images: Array, channels_last: bool, *, unbatched: bool =
     raise ValueError(f"{name} must have shape {allowed}, got {tuple(images.shape)}")
 
 
-def from_batch(batch: Array, model: Array) -> Array:
-    """Return a result with four axes in the shape of `model`, the images that were given to `as_batch`."""
-    return batch if model.ndim == 4 else batch.reshape(model.shape)
+def from_batch(batch: Array, like: Array) -> Array:
+    """Return a result with four axes in the shape of `like`, the images that were given to `as_batch`."""
+    return batch if like.ndim == 4 else batch.reshape(like.shape)
 
 
 def in_plane_order(sides: Any, channels_last: bool, missing: int) -> tuple[int, int, int, int]:
@@ -100,17 +100,17 @@ def explicit_index(boxes: Array, index: Array | None, count: int) -> Array:
     return namespace(boxes).arange(len(boxes), device=boxes.device) // count
 
 
-def check_out(name: str, out: Any, model: Array) -> None:
-    """Check that `out` is an array that can be written, of the kind, device, shape and element type of `model`."""
-    tensor = is_tensor(model)
+def check_out(name: str, out: Any, like: Array) -> None:
+    """Check that `out` is an array that can be written, of the kind, device, shape and element type of `like`."""
+    tensor = is_tensor(like)
     if not (is_tensor(out) if tensor else isinstance(out, np.ndarray)):
         raise TypeError(f"{name} must be {'a tensor' if tensor else 'a NumPy array'}, got {type(out).__name__}")
-    if out.shape != model.shape:
-        raise ValueError(f"{name} must have shape {tuple(model.shape)}, got {tuple(out.shape)}")
-    if out.dtype != model.dtype:
-        raise TypeError(f"{name} must have type {dtype_name(model)}, got {str(out.dtype).removeprefix('torch.')}")
-    if tensor and out.device != model.device:
-        raise ValueError(f"{name} must be on {model.device}, got {out.device}")
+    if out.shape != like.shape:
+        raise ValueError(f"{name} must have shape {tuple(like.shape)}, got {tuple(out.shape)}")
+    if out.dtype != like.dtype:
+        raise TypeError(f"{name} must have type {dtype_name(like)}, got {str(out.dtype).removeprefix('torch.')}")
+    if tensor and out.device != like.device:
+        raise ValueError(f"{name} must be on {like.device}, got {out.device}")
     if not tensor and not out.flags.writeable:
         raise ValueError(f"{name} must be writeable, got a read-only array")
     steps = out.stride() if tensor else out.strides

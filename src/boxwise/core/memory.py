@@ -46,15 +46,15 @@ def _spelled(size: int) -> str:
     return f"{size / 1024**power:,.1f} {_UNITS[power]}" if power < len(_UNITS) else f"over 1,024 {_UNITS[-1]}"
 
 
-def require(what: str, size: int, model: Any = None, advice: str = "") -> None:
-    """Raise if `size` bytes exceed all the memory of the host, or of the GPU that holds the array `model`."""
+def require(what: str, size: int, like: Any = None, advice: str = "") -> None:
+    """Raise if `size` bytes exceed all the memory of the host, or of the GPU that holds the array `like`."""
     kind, room, place = MemoryError, host_bytes(), "this process may use"
-    if model is not None and type(model) is not np.ndarray:
+    if like is not None and type(like) is not np.ndarray:
         torch = sys.modules["torch"]
-        if type(model) is not torch.Tensor or model.is_meta:
+        if type(like) is not torch.Tensor or like.is_meta:
             return
-        if model.is_cuda:
-            kind, place = torch.OutOfMemoryError, f"{model.device} has"
-            room = torch.cuda.get_device_properties(model.device).total_memory
+        if like.is_cuda:
+            kind, place = torch.OutOfMemoryError, f"{like.device} has"
+            room = torch.cuda.get_device_properties(like.device).total_memory
     if size > room:
         raise kind(f"{what} would take {_spelled(size)}, and {place} {_spelled(room)}. {advice}".rstrip())

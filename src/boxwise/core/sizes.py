@@ -27,11 +27,11 @@ def listed_sizes(sizes: Any) -> list[Any] | None:
     return None
 
 
-def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: str) -> tuple[Array, list[float]]:
-    """Return (B, 2) sizes on `model`'s device, or else None and the one size of every image as plain numbers.
+def image_sizes(name: str, sizes: Any, like: Array, batch: int | None, dtype: str) -> tuple[Array, list[float]]:
+    """Return (B, 2) sizes on `like`'s device, or else None and the one size of every image as plain numbers.
 
     Sizes are options rather than data, so a list serves with tensors too. `batch` is None if there is none.
-    A tensor on `model`'s device is taken as it is: its values are not read.
+    A tensor on `like`'s device is taken as it is: its values are not read.
     """
     if type(sizes) is tuple and len(sizes) == 2:
         height, width = sizes
@@ -46,22 +46,22 @@ def image_sizes(name: str, sizes: Any, model: Array, batch: int | None, dtype: s
         allowed = "(height, width)" if batch is None else f"(height, width) or of shape ({batch}, 2)"
         raise ValueError(f"{name} must be {allowed}, got shape {shape}")
     if pairs is None:
-        if is_tensor(sizes) and (not sizes.is_cpu or (is_tensor(model) and model.is_cpu)):
-            as_arrays(**{"boxes": model, name: sizes})
+        if is_tensor(sizes) and (not sizes.is_cpu or (is_tensor(like) and like.is_cpu)):
+            as_arrays(**{"boxes": like, name: sizes})
             return dense(sizes.expand(1 if batch is None else batch, 2), dtype), _UNUSED
-        if len(shape) == 2 and not is_tensor(model) and not is_tensor(sizes) and (sizes >= 0).all():
+        if len(shape) == 2 and not is_tensor(like) and not is_tensor(sizes) and (sizes >= 0).all():
             return dense(sizes, dtype), _UNUSED
         pairs = sizes.reshape(-1, 2).tolist()
     sides = [[1.0 * _side(name, height), 1.0 * _side(name, width)] for height, width in pairs]
-    return (None, sides[0]) if len(shape) == 1 else (beside(model, sides, dtype).reshape(-1, 2), _UNUSED)
+    return (None, sides[0]) if len(shape) == 1 else (beside(like, sides, dtype).reshape(-1, 2), _UNUSED)
 
 
-def traceable(sizes: Array, size: list[float], model: Array, batch: int, dtype: str) -> tuple[Array, list[float]]:
+def traceable(sizes: Array, size: list[float], like: Array, batch: int, dtype: str) -> tuple[Array, list[float]]:
     """Return the results of `image_sizes`, but always as a tensor under `torch.compile`.
 
     An operator's floats are constants of the graph, which would be compiled anew for each size of image.
     """
-    if sizes is not None or not is_tensor(model) or not is_compiling():
+    if sizes is not None or not is_tensor(like) or not is_compiling():
         return sizes, size
-    torch = namespace(model)
-    return torch.stack([model.new_full((batch,), side, dtype=getattr(torch, dtype)) for side in size], 1), _UNUSED
+    torch = namespace(like)
+    return torch.stack([like.new_full((batch,), side, dtype=getattr(torch, dtype)) for side in size], 1), _UNUSED

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from boxwise import area as quad_area
 from boxwise.core.collector import collector_paused
 from boxwise.labels.fields import MAX_COORDINATE, Names, clean_name
 from boxwise.labels.files import FileError, parse_json, read_text
 from boxwise.labels.images import without_extension
 from boxwise.labels.table import Labels, corners, envelopes
-from boxwise.ops.geometry import area as quad_area
 
 _REQUIRED: Any = object()
 _RESULT_KEYS = {"image_id", "category_id", "bbox", "score"}

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from boxwise.ops.geometry import convert
+from boxwise import convert
 
 _ROWS = {
     "quads": (np.float64, (8,)),

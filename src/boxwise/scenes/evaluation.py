@@ -4,15 +4,16 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxwise import area
 from boxwise.core.checks import choice, real, whole
 from boxwise.core.formats import NAMES, OBB, XYWH
-from boxwise.devices import launcher
-from boxwise.formulas.shapes import common_shape
-from boxwise.ops.geometry import area
+from boxwise.core.loading import load
+from boxwise.geometry.shapes import common_shape
 
 RECALLS = np.linspace(0, 1, 101)
 _VOC07_RECALLS = np.arange(11) * 0.1  # three lie just above their tenth, as in DOTA_devkit
@@ -80,7 +81,7 @@ class Dota:
         return f"DOTA Task 1, 11-point AP (VOC07) at IoU > {self.iou_threshold:g}"
 
     def tally(self, truths: Truths, found: Detections, count: int) -> _Tally:
-        best = launcher("cpu", "evaluate.best_truths")(*_pairing(truths, found, count), self.iou_threshold)
+        best = _kernels().best_truths(*_pairing(truths, found, count), self.iou_threshold)
         order, edges = _ranking(found, count)
         best = best[order]
         matches = np.flatnonzero(best >= 0)
@@ -131,13 +132,13 @@ class Coco:
         given = ~np.isnan(truths.areas)
         areas = truths.areas if given.all() else np.where(given, truths.areas, _areas(truths))
         counted = _lanes(areas) * ~truths.ignore
-        hits, matched = launcher("cpu", "evaluate.greedy_matches")(
+        hits, matched = _kernels().greedy_matches(
             *_pairing(truths, found, count), turns, image_edges, counted, truths.ignore, _LANE_THRESHOLDS
         )
         misses = _lanes(_areas(found)) * allowed & ~matched
-        count_lanes = launcher("cpu", "evaluate.count_lanes")
+        count_lanes = _kernels().count_lanes
         positives = count_lanes(counted, truths.classes, count, len(_LANE_THRESHOLDS))
-        precisions = launcher("cpu", "evaluate.best_precisions")(hits[order], misses[order], edges, positives, RECALLS)
+        precisions = _kernels().best_precisions(hits[order], misses[order], edges, positives, RECALLS)
 
         def by_range(values: np.ndarray) -> np.ndarray:
             return np.where(positives > 0, values, np.nan).reshape(count, len(_AREAS), len(_THRESHOLDS))
@@ -242,3 +243,8 @@ def _lanes(areas: np.ndarray) -> np.ndarray:
     for k, (low, high) in enumerate(_AREAS):
         lanes |= ~((areas < low) | (areas > high)) * ((1 << width) - 1 << k * width)
     return lanes
+
+
+def _kernels() -> ModuleType:
+    """Importing Numba takes half a second, which only a real evaluation should pay."""
+    return load("boxwise.scenes.evaluation_kernels")

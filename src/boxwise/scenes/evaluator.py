@@ -10,7 +10,7 @@ import numpy as np
 from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
 from boxwise.core.checks import choice
 from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
-from boxwise.core.public import public
+from boxwise.runtime.declare import public
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
 _PADDING = -1

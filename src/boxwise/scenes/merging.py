@@ -4,13 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from boxwise import area, nms
 from boxwise.core.checks import choice, real
 from boxwise.labels.dota import CUT
 from boxwise.labels.fields import Names
 from boxwise.labels.spelling import base_name
 from boxwise.labels.table import Labels
-from boxwise.ops.geometry import area
-from boxwise.ops.suppress import nms
 from boxwise.scenes.patches import parse_patch
 
 MIDDLES = ("rate", "size")

@@ -20,29 +20,27 @@ def speaks_dlpack(kind: type) -> bool:
 def take_dlpack(given: dict[str, Any]) -> Restore:
     """Replace DLPack arrays in `given` with NumPy arrays or tensors on the same memory."""
     libraries: dict[str, str] = {}
-    model = None
+    like = None
 
     def take(name: str, array: Any) -> Any:
-        nonlocal model
+        nonlocal like
         foreign = speaks_dlpack(type(array))
         is_data = name not in _OPTIONS and getattr(array, "ndim", 1) > 0
         if is_data and (foreign or is_tensor(array) or isinstance(array, (np.ndarray, list))):
             libraries.setdefault(type(array).__module__.partition(".")[0].replace("builtins", "numpy"), name)
-            model = array if foreign else model
+            like = array if foreign else like
         if foreign and name == "out" and not hasattr(array, "fill"):
             raise TypeError(f"out must be an array that can be written, got {type(array).__name__}")
         return _borrowed(name, array) if foreign else array
 
     for name, value in given.items():
         given[name] = each(functools.partial(take, name), value)
-    if model is None:
+    if like is None:
         return unchanged
     if len(libraries) > 1:
         came = " and ".join(f"{name} from {library}" for library, name in libraries.items())
         raise TypeError(f"arrays must be of one kind (lists count as NumPy), got {came}")
-    module = (
-        model.__array_namespace__() if hasattr(model, "__array_namespace__") else sys.modules[next(iter(libraries))]
-    )
+    module = like.__array_namespace__() if hasattr(like, "__array_namespace__") else sys.modules[next(iter(libraries))]
     return lambda result: module.from_dlpack(
         result.contiguous() if is_tensor(result) else np.array(result, copy=None, order="C")
     )

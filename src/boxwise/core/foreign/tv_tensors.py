@@ -28,11 +28,11 @@ def _typed(name: str, value: Any) -> Any:
 
 def take_images(given: dict[str, Any]) -> Restore:
     """Replace an `Image`, a `Mask` or a `Video` in `given` with a plain tensor."""
-    model = given.get("images")
-    if not is_a(type(model), "torchvision.tv_tensors", "TVTensor"):
+    like = given.get("images")
+    if not is_a(type(like), "torchvision.tv_tensors", "TVTensor"):
         return unchanged
-    given["images"] = _plain(model)
-    return functools.partial(sys.modules["torchvision.tv_tensors"].wrap, like=model)
+    given["images"] = _plain(like)
+    return functools.partial(sys.modules["torchvision.tv_tensors"].wrap, like=like)
 
 
 def _plain(value: Any) -> Any:
@@ -67,15 +67,15 @@ def take_bounding_boxes(given: dict[str, Any]) -> Restore:
     if not typed:
         return unchanged
     given[key] = tuple(formats) if len(names) > 1 or "deltas" in given else formats[0]
-    model = next(iter(typed.values()))
+    like = next(iter(typed.values()))
     result_format = given.get("dst") or formats[0] or formats[1]
 
     def restore(boxes: Any) -> Any:
         known = [name for name, ours in _FORMATS.items() if ours == result_format]
         if not known or boxes.ndim != 2 or ("deltas" in given and boxes.shape[1] > 5):
             return boxes  # a `BoundingBoxes` cannot hold these
-        if known[0] == "CXCYWHR" and model.format.name == "XYWHR" and "dst" not in given:
-            return tv_tensors.wrap(reformat(boxes, tv_tensors.BoundingBoxFormat.CXCYWHR, model.format), like=model)
-        return tv_tensors.wrap(boxes, like=model, format=tv_tensors.BoundingBoxFormat[known[0]])
+        if known[0] == "CXCYWHR" and like.format.name == "XYWHR" and "dst" not in given:
+            return tv_tensors.wrap(reformat(boxes, tv_tensors.BoundingBoxFormat.CXCYWHR, like.format), like=like)
+        return tv_tensors.wrap(boxes, like=like, format=tv_tensors.BoundingBoxFormat[known[0]])
 
     return restore

@@ -1,0 +1,1 @@
+"""How rows are timed, measured and shown."""

@@ -1,0 +1,132 @@
+"""The calls of the sweep: one operator on so many boxes of one layout."""
+
+import functools
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torchvision
+
+import boxwise
+from benchmarks import checks, inputs, peers
+from benchmarks.harness.rows import get, put
+from benchmarks.inputs import RED, THRESHOLD
+from benchmarks.sweep import layouts
+
+SIDE, STRIDE = 1024, 8
+
+
+class Case(NamedTuple):
+    """`check` and `units` get what `ours` returned. The peers are as `peers.py` gives them."""
+
+    ours: Callable
+    check: Callable
+    peers: dict[str, Callable]
+    units: Callable
+
+
+def _boxes(layout, count, fmt, device):
+    return put(layouts.boxes(layout, count, fmt), device)
+
+
+def _truths(layout, count, fmt, device, rows=200):
+    """Some of the boxes, moved a little unless they all coincide."""
+    rng = np.random.default_rng(0)
+    truths = layouts.boxes(layout, count)[rng.integers(0, count, rows)]
+    if layout != "coincident":
+        truths[:, :2] += rng.normal(0, 4, (rows, 2))
+    return put(inputs.as_format(truths, fmt), device)
+
+
+def nms(layout, count, device, fmt):
+    boxes, rng = _boxes(layout, count, fmt, device), np.random.default_rng(0)
+    scores = put(rng.random(count, np.float32), device)
+    groups = put(rng.integers(0, 80, count), device) if layout == "80 groups" else None
+    arguments = boxes, scores, THRESHOLD, groups, fmt
+    ours = partial(boxwise.nms, boxes, scores, THRESHOLD, groups=groups, fmt=fmt)
+    return Case(ours, partial(checks.nms, *arguments), peers.nms(*arguments), lambda kept: count)
+
+
+def iou(layout, count, device, fmt, rows=None):
+    b = _boxes(layout, count, fmt, device)
+    a = b if rows is None else _truths(layout, count, fmt, device, rows)
+    ours = partial(boxwise.iou, a, b, fmt=fmt)
+    return Case(ours, partial(checks.iou, a, b, fmt), peers.iou(a, b, fmt), lambda matrix: len(a) * count)
+
+
+def assign(layout, count, device, fmt):
+    anchors, truths = _boxes(layout, count, fmt, device), _truths(layout, count, fmt, device)
+    return Case(
+        partial(boxwise.assign, anchors, truths, low=0.3, high=0.7, low_quality=0.0, fmt=fmt),
+        partial(checks.assign, anchors, truths, 0.3, 0.7, fmt),
+        peers.assign(anchors, truths, fmt),
+        lambda assignment: count,
+    )
+
+
+def pairs(layout, count, device):
+    boxes = _boxes(layout, count, "obb", device)
+    ours = partial(boxwise.overlapping_pairs, boxes, boxes, fmt="obb")
+    return Case(ours, partial(checks.overlapping_pairs, boxes, boxes, "obb"), {}, lambda found: count + len(found.rows))
+
+
+def decode(layout, count, device, fmt):
+    anchors = _boxes(layout, count, fmt, device)
+    deltas = put(np.random.default_rng(0).random(anchors.shape, np.float32) - 0.5, device)
+    ours = partial(boxwise.decode, deltas, anchors, fmt=fmt)
+    return Case(ours, partial(checks.decode, deltas, anchors, fmt), peers.decode(deltas, anchors, fmt), len)
+
+
+@functools.cache
+def _maps(channels, device):
+    generator = torch.Generator(device).manual_seed(0)
+    return torch.randn((1, channels, SIDE // STRIDE, SIDE // STRIDE), device=device, generator=generator)
+
+
+def _pooling(layout, count, device, fmt):
+    """Boxwise's RoIAlign and torchvision's, as functions of the maps, and the last box as `obb`."""
+    frames = layouts.on_image(layout, count, SIDE)
+    frames[:, 4] *= fmt == "obb"
+    boxes = torch.from_numpy(inputs.as_format(frames, fmt)).to(device)
+    rois = torch.nn.functional.pad(boxes, (1, 0))
+    return (
+        lambda maps: boxwise.roi_align(maps, boxes, None, 7, scale=1 / STRIDE, sampling_ratio=2, fmt=fmt),
+        lambda maps: torchvision.ops.roi_align(maps, rois, 7, 1 / STRIDE, 2, True),
+        frames[-1],
+    )
+
+
+def roi_align(layout, count, device, fmt, channels=256):
+    maps, (ours, theirs, last) = _maps(channels, device), _pooling(layout, count, device, fmt)
+    others = {"torchvision": lambda: partial(theirs, maps)} if fmt == "xyxy" else {}
+    return Case(partial(ours, maps), partial(checks.roi_align, maps, last, 1 / STRIDE), others, len)
+
+
+def roi_backward(layout, count, device):
+    maps, (ours, theirs, _) = _maps(256, device).detach().requires_grad_(), _pooling(layout, count, device, "xyxy")
+    pooled = ours(maps)
+    gradient = pooled.detach()
+
+    def backward(result):
+        return partial(torch.autograd.grad, result, maps, gradient, retain_graph=True)
+
+    def check(found):
+        """Pooling is linear, so its backward is its adjoint."""
+        before, after = maps.detach()[:, -1] * found[0][:, -1], gradient[:, -1] ** 2
+        torch.testing.assert_close(before.double().sum(), after.double().sum(), rtol=1e-3, atol=0)
+
+    return Case(backward(pooled), check, {"torchvision": lambda: backward(theirs(maps))}, lambda found: count)
+
+
+def draw(layout, count, device):
+    """On an image in the usual layout of its kind of array."""
+    frames, shape = layouts.on_image(layout, count, SIDE), (SIDE, SIDE, 3) if device == "cpu" else (3, SIDE, SIDE)
+    image, boxes = put(np.ones(shape, np.uint8), device), put(frames, device)
+    return Case(
+        partial(boxwise.draw, image, boxes, colors=RED, fmt="obb"),
+        lambda picture: checks.draw(frames, get(picture[..., 0] if device == "cpu" else picture[0]) == RED[0]),
+        peers.draw(image, boxes, RED),
+        lambda picture: count,
+    )

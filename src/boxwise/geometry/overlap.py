@@ -1,0 +1,98 @@
+"""IoU and its relatives, for two figures of any one shape."""
+
+import math
+
+from boxwise.geometry import shape
+from boxwise.geometry.boxes import Extent
+from boxwise.geometry.shape import Figure, Triple
+from boxwise.runtime.primitives import Flag, Option, Real, arctan2, cast, divide, fma, maximum, minimum, where
+
+IOU, IOF, GIOU, DIOU, CIOU = range(5)
+MODES = {"iou": IOU, "iof": IOF, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+
+ASPECT_SCALE = 4 / math.pi**2
+
+
+def apart(a: Extent, b: Extent) -> Flag:
+    """Whether two envelopes do not meet. False if one is NaN, so that such a pair goes on to give NaN."""
+    return (a[0] > b[2]) | (b[0] > a[2]) | (a[1] > b[3]) | (b[1] > a[3])
+
+
+def quotient(part: Real, whole: Real) -> Real:
+    """part / whole where both are above zero, else 0."""
+    both = (part > 0.0) & (whole > 0.0)
+    return where(both, divide(where(both, part, 1.0), whole), 0.0)  # a GPU is slow to divide a zero
+
+
+def ratio(a: Figure, b: Figure, mode: Option) -> Real:
+    """IoF for that mode, and IoU for any other."""
+    size_a, size_b = shape.size(a), shape.size(b)
+    intersection = minimum(shape.intersection(a, b), minimum(size_a, size_b))
+    whole = where(mode == IOF, size_a, size_a + size_b - intersection)
+    return fma(0.0, size_a + size_b, quotient(intersection, whole))  # a box that is not finite has size NaN
+
+
+def exceeds(iou: Real, threshold: Real, like: Real) -> Flag:
+    """Compare in the precision of `like`, the boxes' own, just as `iou(...) > threshold` would."""
+    return cast(iou, like) > cast(threshold, like)
+
+
+def enclosure(a: Figure, b: Figure) -> Triple:
+    """The sides of the upright box around both figures."""
+    dx, dy, dz = shape.offset(a, b)
+    a_low, a_high = shape.reach(a)
+    b_low, b_high = shape.reach(b)
+    return (
+        maximum(a_high[0], dx + b_high[0]) - minimum(a_low[0], dx + b_low[0]),
+        maximum(a_high[1], dy + b_high[1]) - minimum(a_low[1], dy + b_low[1]),
+        maximum(a_high[2], dz + b_high[2]) - minimum(a_low[2], dz + b_low[2]),
+    )
+
+
+def content(sides: Triple) -> Real:
+    """The area, or for solids the volume, of an upright box."""
+    value = sides[0] * sides[1]
+    if shape.SOLID:
+        value = value * sides[2]
+    return value
+
+
+def square(vector: Triple) -> Real:
+    return vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2]
+
+
+def aspect_gap(a: Figure, b: Figure) -> Real:
+    """The angle between the diagonals of the two figures, were both upright."""
+    a_w, a_h = shape.sides(a)
+    b_w, b_h = shape.sides(b)
+    return arctan2(a_w, a_h) - arctan2(b_w, b_h)
+
+
+def aspect_terms(iou: Real, gap: Real) -> tuple[Real, Real]:
+    """CIoU's measure of how unlike the aspects are, and its weight."""
+    unlike = cast(ASPECT_SCALE, gap) * gap * gap
+    return unlike, quotient(unlike, 1.0 - iou + unlike)
+
+
+def union(iou: Real, a: Figure, b: Figure) -> Real:
+    return divide(shape.size(a) + shape.size(b), 1.0 + iou)
+
+
+def penalized(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
+    """GIoU, DIoU or CIoU, from the IoU."""
+    around = enclosure(a, b)
+    if mode == GIOU:
+        penalty = quotient(content(around) - union(iou, a, b), content(around))
+    else:
+        penalty = quotient(square(shape.offset(a, b)), square(around))
+        if mode == CIOU:
+            unlike, weight = aspect_terms(iou, aspect_gap(a, b))
+            penalty += unlike * weight
+    return iou - penalty
+
+
+def overlap(a: Figure, b: Figure, mode: Option) -> Real:
+    value = ratio(a, b, mode)
+    if mode >= GIOU:
+        value = penalized(value, a, b, mode)
+    return value

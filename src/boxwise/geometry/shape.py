@@ -1,0 +1,64 @@
+"""What overlap and suppression need to know of a shape. A kernel is compiled with one of `shapes` in this place."""
+
+from typing import Any
+
+from boxwise.geometry.boxes import Extent, Row
+from boxwise.runtime.primitives import Option, Real
+
+Figure = Any
+"""A box made ready for pairing: a tuple of eight, of which the shape uses the first FIELDS."""
+Triple = Any
+"""A value for each of x, y and z."""
+
+Grads = Any
+"""The derivatives of a value by what it uses of one figure: the shared size, the figure's own size, the low and the
+high corner of its envelope, its centre, and arctan(width / height)."""
+
+FIELDS: int = 8
+SOLID: bool = False
+WORTH_SKIPPING: bool = True
+"""Whether testing envelopes first is cheaper than `intersection`."""
+
+
+def read(row: Row, fmt: Option) -> Figure:
+    """The figure of a box. Its size is 0 if a side is not positive, and NaN if a number is not finite."""
+    raise NotImplementedError
+
+
+def size(figure: Figure) -> Real:
+    """Area, or volume."""
+    raise NotImplementedError
+
+
+def intersection(a: Figure, b: Figure) -> Real:
+    """The size of the intersection: exactly 0 for disjoint figures, and exactly `size` for equal ones."""
+    raise NotImplementedError
+
+
+def envelope(figure: Figure) -> Extent:
+    """An upright box around the figure; where two do not meet, the figures share nothing. NaN if the size is."""
+    raise NotImplementedError
+
+
+def offset(a: Figure, b: Figure) -> Triple:
+    """From the centre of `a` to that of `b`."""
+    raise NotImplementedError
+
+
+def reach(figure: Figure) -> tuple[Triple, Triple]:
+    """The low and the high corner of the tight upright envelope, from the centre."""
+    raise NotImplementedError
+
+
+def sides(figure: Figure) -> tuple[Real, Real]:
+    """Two numbers in the ratio of width to height."""
+    raise NotImplementedError
+
+
+def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
+    """The chain rule from `grads` to the stored numbers `row` of figure `a`, when it is paired with `b`.
+
+    The shared size grows by length × outward speed, summed over the parts of a's outline that lie inside b.
+    A part on b's own outline counts half, which makes the gradient of equal figures exactly zero.
+    """
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Anchors to truths, by their IoU."""

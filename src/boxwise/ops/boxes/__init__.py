@@ -1,0 +1,1 @@
+"""Functions of one box at a time: geometry and coding."""

@@ -1,0 +1,110 @@
+"""Express one box as deltas from an anchor, and back."""
+
+from boxwise.core.formats import OBB
+from boxwise.geometry.angles import LE90, LE135, OC, normalized, quarter_turn, wrap
+from boxwise.geometry.boxes import (
+    Frame,
+    Row,
+    change_unit,
+    counter_clockwise,
+    frame_of,
+    frame_row,
+    half_reach,
+    heading,
+    length,
+)
+from boxwise.geometry.rounding import at_most
+from boxwise.ops.boxes.formula import Numbers, Size, clip
+from boxwise.runtime.primitives import Option, Real, arctan2, cast, divide, exp, log, maximum, where
+
+IMAGE, LOCAL, MIDPOINT = range(3)
+CODERS = {"image": IMAGE, "local": LOCAL, "midpoint": MIDPOINT}
+
+
+def turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule: Option) -> Frame:
+    """The frame with its angle measured from `start`, by the short way that the options allow."""
+    x, y, w, h, angle = frame
+    turn = angle - start
+    if edge_swap:
+        quarter = quarter_turn(fmt, turn)
+        turn, swap = wrap(turn, 0.0 * quarter, -0.5 * quarter, quarter)
+        w, h = where(swap, h, w), where(swap, w, h)
+    elif (rule == LE90) | (rule == LE135):
+        turn = normalized((x, y, w, h, turn), fmt, rule, False)[4]
+    return x, y, w, h, turn
+
+
+def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]:
+    """The sides of the envelope, and where the top and the right corner lie along them, from their middles."""
+    upright = normalized(frame, fmt, OC, False)
+    w, h = upright[2], upright[3]
+    cos, sin = heading(upright[4], fmt)
+    across, down = half_reach(w, h, cos, sin)
+    return across, down, divide(0.5 * (h * sin - w * cos), across), divide(0.5 * (w * sin - h * cos), down)
+
+
+def from_midpoints(across: Real, down: Real, top: Real, right: Real) -> tuple[Real, Real, Real]:
+    """Width, height and radians of the parallelogram's rectangle: the shorter diagonal stretches to the longer."""
+    half = cast(0.5, top)
+    px, py = across * -at_most(-at_most(top, half), half), -0.5 * down
+    qx, qy = 0.5 * across, down * -at_most(-at_most(right, half), half)
+    p, q = length(px, py), length(qx, qy)
+    longer = maximum(p, q)
+    p, q = divide(longer, where(p == 0.0, 1.0, p)), divide(longer, where(q == 0.0, 1.0, q))
+    ux, uy, vx, vy = q * qx - p * px, q * qy - p * py, q * qx + p * px, q * qy + p * py
+    w, h = length(ux, uy), length(vx, vy)
+    # The longer side gives the better direction.
+    return w, h, arctan2(where(w < h, -vx, uy), where(w < h, vy, ux))
+
+
+def encode(
+    row: Row, anchor: Row, _size: Size, weights: Numbers,
+    fmt: Option, anchor_fmt: Option, coder: Option, edge_swap: Option, rule: Option,
+) -> Row:  # fmt: skip
+    anchor_x, anchor_y, anchor_w, anchor_h, anchor_angle = frame_of(anchor, anchor_fmt)
+    frame = frame_of(row, fmt)
+    dx, dy, w, h = frame[0] - anchor_x, frame[1] - anchor_y, frame[2], frame[3]
+    zero = cast(0.0, dx)
+    fifth, sixth = zero, zero
+    if coder == MIDPOINT:
+        w, h, fifth, sixth = midpoint_offsets(frame, fmt)
+    elif fmt >= OBB:
+        frame = turn_between(frame, change_unit(anchor_angle, anchor_fmt, fmt), fmt, edge_swap, rule)
+        w, h, fifth = frame[2], frame[3], change_unit(frame[4], fmt, OBB)
+        if counter_clockwise(fmt):
+            fifth = 0.0 - fifth
+    if coder == LOCAL:
+        cos, sin = heading(anchor_angle, anchor_fmt)
+        dx, dy = dx * cos + dy * sin, dy * cos - dx * sin
+    return (
+        divide(dx, anchor_w) * cast(weights[0], zero), divide(dy, anchor_h) * cast(weights[1], zero),
+        log(divide(w, anchor_w)) * cast(weights[2], zero), log(divide(h, anchor_h)) * cast(weights[3], zero),
+        fifth * cast(weights[4], zero), sixth * cast(weights[5], zero), zero, zero,
+    )  # fmt: skip
+
+
+def decode(
+    deltas: Row, anchor: Row, size: Size, numbers: Numbers,
+    fmt: Option, anchor_fmt: Option, coder: Option, edge_swap: Option, rule: Option, clipped: Option,
+) -> Row:  # fmt: skip
+    """`numbers` holds the six reciprocal weights, then the limit on growth."""
+    x, y, w, h, angle = frame_of(anchor, anchor_fmt)
+    dx, dy = deltas[0] * cast(numbers[0], x) * w, deltas[1] * cast(numbers[1], x) * h
+    if coder == LOCAL:
+        cos, sin = heading(angle, anchor_fmt)
+        dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
+    limit = cast(numbers[6], x)
+    w = w * exp(at_most(deltas[2] * cast(numbers[2], x), limit))
+    h = h * exp(at_most(deltas[3] * cast(numbers[3], x), limit))
+    turn = deltas[4] * cast(numbers[4], x)
+    if coder == MIDPOINT:
+        w, h, turn = from_midpoints(w, h, turn, deltas[5] * cast(numbers[5], x))
+    elif counter_clockwise(fmt):
+        turn = -turn
+    frame = (x + dx, y + dy, w, h, change_unit(angle, anchor_fmt, fmt) + change_unit(turn, OBB, fmt))
+    if fmt >= OBB:
+        frame = normalized(frame, fmt, rule, (edge_swap != 0) | (coder == MIDPOINT))
+    row = frame_row(frame, fmt, anchor)
+    if clipped:
+        row = clip(row, anchor, size, numbers, fmt)
+    return row

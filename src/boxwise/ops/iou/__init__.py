@@ -1,0 +1,1 @@
+"""Overlap as a matrix, in pairs and as a loss."""

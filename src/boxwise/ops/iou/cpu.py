@@ -1,0 +1,149 @@
+"""Overlap of every pair, and of boxes that are paired already."""
+
+from typing import Any
+
+import numpy as np
+
+from boxwise.core.memory import NO_MATRIX, require
+from boxwise.core.threads import parallel
+from boxwise.geometry import shape
+from boxwise.geometry.overlap import CIOU, DIOU, GIOU, aspect_gap, overlap, penalized
+from boxwise.geometry.shape import Figure
+from boxwise.geometry.shapes import SHAPES
+from boxwise.runtime.numba.compiler import compiled
+from boxwise.runtime.primitives import Real, cast, maximum, minimum
+from boxwise.spatial.cpu.boxes import as_images, as_one_image
+from boxwise.spatial.cpu.table import (
+    DENSE,
+    PAIR_NS,
+    TILE,
+    figure_at,
+    fill_tile,
+    new_run,
+    new_tile,
+    precision,
+    read_figure,
+    row_ratios,
+    whole_vectors,
+)
+
+_FRESH_PAGES = 1 << 23  # so many numbers come as new pages, which the system clears anyway
+
+
+def _plain(
+    figure: Figure, tile: np.ndarray, count: int, mode: int,
+    hits: int, found: np.ndarray, values: np.ndarray, cleared: bool, row: np.ndarray,
+) -> None:  # fmt: skip
+    """Write what `row_ratios` gave to a row."""
+    if hits == DENSE:
+        for j in range(count):
+            row[j] = values[j]
+    elif not cleared:
+        for j in range(count):
+            row[j] = 0.0
+    for k in range(hits):
+        row[np.uint64(found[k])] = values[k]
+
+
+def _penalize(
+    figure: Figure, tile: np.ndarray, count: int, mode: int,
+    hits: int, found: np.ndarray, values: np.ndarray, cleared: bool, row: np.ndarray,
+) -> None:  # fmt: skip
+    ious = new_run(values[0])
+    _plain(figure, tile, count, mode, hits, found, values, False, ious)
+    # A constant mode lets each loop vectorise.
+    if mode == GIOU:
+        for j in range(count):
+            row[j] = penalized(ious[j], figure, figure_at(tile, j), GIOU)
+    elif mode == DIOU:
+        for j in range(count):
+            row[j] = penalized(ious[j], figure, figure_at(tile, j), DIOU)
+    else:
+        for j in range(count):
+            row[j] = penalized(ious[j], figure, figure_at(tile, j), CIOU)
+
+
+def _write(*row_and_options: Any) -> None:
+    """A kernel is compiled with `_plain` or `_penalize` in this place."""
+    raise NotImplementedError
+
+
+def _matrix(
+    start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray,
+    cleared: bool, a_fmt: int, b_fmt: int, mode: int, like: Real,
+) -> None:  # fmt: skip
+    """An item is one row of one tile of one image's matrix; the rows of a tile are consecutive."""
+    tile, found, values, near = new_tile(like), new_run(0), new_run(like), new_tile(like)
+    rows, columns = a.shape[1], b.shape[1]
+    tiles = (columns + TILE - 1) // TILE
+    for strip in range(start // rows, (stop - 1) // rows + 1):
+        image, first = strip // tiles, strip % tiles * TILE
+        count = minimum(TILE, columns - first)
+        fill_tile(tile, b, image, first, count, b_fmt, like)
+        for i in range(maximum(start - strip * rows, 0), minimum(stop - strip * rows, rows)):
+            figure = read_figure(a, image, i, a_fmt, like)
+            hits = row_ratios(figure, tile, count, mode, found, values, near)
+            _write(figure, tile, count, mode, hits, found, values, cleared, out[image, i, first:])
+
+
+def iou_matrix(
+    a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, mode: int
+) -> np.ndarray:
+    """(..., N, D) and (..., M, D') boxes, read as one of `SHAPES`, to (..., N, M). `wide` computes in float64."""
+    lead, a, b = a.shape[:-2], as_images(a), as_images(b)
+    (batch, rows, _), columns = a.shape, b.shape[1]
+    cleared = batch * rows * columns >= _FRESH_PAGES
+    if cleared:
+        require(f"The IoU matrix of {batch * rows:,} × {columns:,}", batch * rows * columns * a.itemsize, a, NO_MATRIX)
+    out = (np.zeros if cleared else np.empty)((batch, rows, columns), a.dtype)
+    kernel = compiled(_matrix, (shape, SHAPES[shape_code]), (_write, _plain if mode < GIOU else _penalize))
+    items, item_ns = (
+        batch * -(-columns // TILE) * rows,
+        40 + min(columns, TILE) * (PAIR_NS[shape_code] + 5 * (mode == CIOU)),
+    )
+    parallel(kernel, items, item_ns, a, b, out, cleared, a_fmt, b_fmt, mode, precision(a, wide))
+    return out.reshape(*lead, rows, columns) if lead else out[0]
+
+
+def _no_aspect(a: Figure, b: Figure) -> Real:
+    return cast(0.0, a[0])
+
+
+def for_mode(kernel: Any, shape_code: int, mode: int) -> Any:
+    """Compile a loop over pairs. Only CIoU has an arctangent, which would keep it from vectorising."""
+    if mode == CIOU:
+        return compiled(kernel, (shape, SHAPES[shape_code]))
+    return compiled(kernel, (shape, SHAPES[shape_code]), (aspect_gap, _no_aspect))
+
+
+def _paired(
+    start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, a_fmt: int, b_fmt: int, mode: int, like: Real
+) -> None:
+    firsts, seconds, values = new_tile(like), new_tile(like), new_run(like)
+    for first in range(start, stop, TILE):
+        count, own = minimum(TILE, stop - first), out[first:]
+        fill_tile(firsts, a, 0, first, count, a_fmt, like)
+        fill_tile(seconds, b, 0, first, count, b_fmt, like)
+        for j in range(whole_vectors(count)):
+            values[j] = overlap(figure_at(firsts, j), figure_at(seconds, j), mode)
+        for j in range(count):
+            own[j] = values[j]
+
+
+def iou_paired(
+    a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, mode: int
+) -> np.ndarray:
+    """(..., D) and (..., D') boxes to (...)."""
+    out = np.empty(a.shape[:-1], a.dtype)
+    arrays = as_one_image(a), as_one_image(b), out.ravel()
+    parallel(
+        for_mode(_paired, shape_code, mode),
+        out.size,
+        20 * PAIR_NS[shape_code],
+        *arrays,
+        a_fmt,
+        b_fmt,
+        mode,
+        precision(a, wide),
+    )
+    return out

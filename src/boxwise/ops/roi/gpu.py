@@ -1,0 +1,229 @@
+"""Sample RoIs, and scatter their gradients unless `roi_gather` is to gather them.
+
+A program has one box and a block of its bins and channels. All boxes take their turn at the first channels before any
+goes on to the next, so that the part of the maps in use stays in the cache.
+"""
+
+import operator
+from typing import Any
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.core.formats import OBB, WIDTHS
+from boxwise.core.strides import is_interleaved
+from boxwise.ops.roi import formula as roi
+from boxwise.ops.roi.gpu_gather import gather, gathers_quickly
+from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in_bins, zero_for
+from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, new_maps
+from boxwise.runtime.primitives import Real, cast, fma
+from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer, Pointers, blocks, compiled
+
+_RUN = 256  # bins a program
+_FILLS_THE_CARD = 2**22  # values
+_READ_COSTS, _ADD_COST = (0.75, 1.5), 8  # of a sample on planes, upright and rotated, in pixels transposed
+_LAUNCH_COST = 2**22  # in values transposed
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def _axis(at: Block, size: Int32, step: Int32, zero: Real, RULE: tl.constexpr) -> Block:
+    """The offsets of the two pixels that a sample reads along one axis, both on the map, and their weights."""
+    pixel, first, second = roi.taps(at, cast(size, at), RULE, zero)
+    near = pixel.to(tl.int32)
+    far = tl.minimum(near + 1, size - 1)
+    if RULE == roi.BILINEAR_ZERO:
+        near = tl.minimum(tl.maximum(near, 0), size - 1)
+    return near * step, far * step, first, second
+
+
+def _visit(
+    image: Pointer, in_range: Block, values: Block, point: Block, counts: Block,
+    height: Int32, width: Int32, step: Int32, zero: Real, RULE: tl.constexpr, BACKWARD: tl.constexpr,
+) -> Block:  # fmt: skip
+    """Add one sample of each bin, if it `counts`, to `values`; or backward, add `values` to the pixels of that sample.
+
+    To read a pixel and not use it takes fewer instructions than to mask the read.
+    """
+    down, across = _axis(point[0], height, width * step, zero, RULE), _axis(point[1], width, step, zero, RULE)
+    for tap in tl.static_range(1 if RULE <= roi.NEAREST_ZERO else 4):
+        weight = down[2 + tap // 2] * across[2 + tap % 2]
+        pixel, used = image + (down[tap // 2] + across[tap % 2]), counts & (weight != 0.0)
+        if BACKWARD:
+            tl.atomic_add(pixel, values * weight, used & in_range, sem="relaxed")
+        elif RULE <= roi.NEAREST_ZERO:
+            values = tl.load(pixel, used & in_range, 0)
+        else:
+            values = tl.where(used, fma(weight, tl.load(pixel, in_range).to(zero.dtype), values), values)
+    return values
+
+
+def _pool(
+    boxes: Pointer, index: Pointer, levels: Pointer, counts: Ints, heights: Ints, widths: Ints, pyramid: Floats,
+    maps: Pointers, out: Pointer, vectors: Int32, rows: Int32, columns: Int32, run: Int32,
+    WIDTH: tl.constexpr, FMT: tl.constexpr, RULE: tl.constexpr, RATIO: tl.constexpr,
+    INTERLEAVED: tl.constexpr, OUT_INTERLEAVED: tl.constexpr, BACKWARD: tl.constexpr, HUGE: tl.constexpr,
+    VECTOR: tl.constexpr, BINS: tl.constexpr, CHANNELS: tl.constexpr, GROUPS: tl.constexpr, REGISTERS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill `out` from the maps; or backward, add it to them. Offsets within one image are 32-bit unless HUGE."""
+    cells, channels, count = rows * columns, vectors * VECTOR, counts[0].to(tl.int32)
+    runs = tl.cdiv(cells, run)
+    start, k = tl.program_id(0) % runs * run, (tl.program_id(0) // runs % count).to(tl.int64)
+    # Channels along the last axis fall to one thread, which works out their samples once.
+    channel = tl.program_id(0) // runs // count * (GROUPS * CHANNELS)
+    c = channel + tl.arange(0, GROUPS)[None, None, :] * CHANNELS + tl.arange(0, CHANNELS)[None, :, None]
+    in_range = (c < channels) | (VECTOR == GROUPS * CHANNELS)
+    level, number, height, width, grid, span = plan_of(
+        boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, RULE, RATIO
+    )
+    image = of_level(maps, level) + number * height * width * channels
+    if HUGE:
+        c, channels = c.to(tl.int64), channels.to(tl.int64)
+    if INTERLEAVED:
+        image, step = image + c, channels
+    else:
+        image, step = image + c * height * width, cast(1, channels)
+    zero = zero_for(out)
+    share = roi.share(grid, zero)
+    out += k * cells * channels
+    for first in range(start, tl.minimum(start + run, cells), BINS):
+        bins = (first + tl.arange(0, BINS))[:, None, None]
+        # Bins past the end repeat the last, whose pixels are in the cache anyway.
+        part, live = span_in_bins(span, grid, tl.minimum(bins, cells - 1), columns), bins < cells
+        if OUT_INTERLEAVED:
+            cell = out + (bins * channels + c)
+        else:
+            cell = out + (c * cells + bins)
+        if BACKWARD:
+            values = tl.load(cell, live & in_range, 0.0).to(zero.dtype) * share
+        elif RULE <= roi.NEAREST_ZERO:
+            values = tl.zeros((BINS, CHANNELS, GROUPS), out.dtype.element_ty)
+        else:
+            values = tl.zeros((BINS, CHANNELS, GROUPS), zero.dtype)
+        if RATIO == 1 or RATIO == 2:
+            if span[0] < span[1]:
+                points = ()  # type: Block
+                for n in tl.static_range(RATIO * RATIO):  # first, since a division branches, and no read passes that
+                    points += (roi.position(grid, part[0] + n // RATIO, part[2] + n % RATIO, FMT),)
+                for n in tl.static_range(RATIO * RATIO):
+                    values = _visit(image, in_range, values, points[n], live, height, width, step, zero, RULE, BACKWARD)
+        else:
+            down, across = (part[1] - part[0]).to(tl.int32), (part[3] - part[2]).to(tl.int32)
+            live_down = tl.where(live & (across > 0), down, 0)
+            most_across = tl.max(tl.where(live_down > 0, across, 0))
+            for i in range(tl.max(live_down)):
+                for j in range(most_across):
+                    point, inside = roi.position(grid, part[0] + i, part[2] + j, FMT), (i < live_down) & (j < across)
+                    values = _visit(image, in_range, values, point, inside, height, width, step, zero, RULE, BACKWARD)
+        if not BACKWARD:
+            if RATIO != 1:
+                values *= share
+            tl.store(cell, values, live & in_range, cache_modifier=".cs" if OUT_INTERLEAVED else "")
+
+
+def _mark(
+    boxes: Pointer, index: Pointer, levels: Pointer, counts: Ints, heights: Ints, widths: Ints, pyramid: Floats,
+    mask: Pointer, rows: Int32, columns: Int32, WIDTH: tl.constexpr, FMT: tl.constexpr,
+) -> None:  # fmt: skip
+    cells = rows * columns
+    runs = tl.cdiv(cells, _RUN)
+    k, bins = (tl.program_id(0) // runs).to(tl.int64), tl.program_id(0) % runs * _RUN + tl.arange(0, _RUN)
+    _, _, height, width, grid, span = plan_of(
+        boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, roi.NEAREST_ZERO, 1
+    )
+    part = span_in_bins(span, grid, bins, columns)
+    y, x = roi.position(grid, part[0], part[2], FMT)
+    inside = (part[0] < part[1]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+    tl.store(mask + k * cells + bins, inside, bins < cells)
+
+
+def _repays(shape: Any, pixels: int, ratio: int, pixels_a_sample: float) -> bool:
+    """Whether a pass over the maps, and its launch, cost less than the samples save at `pixels_a_sample` each."""
+    count, channels, rows, columns = shape
+    samples = count * rows * columns * (ratio or 3) ** 2  # a guess, for adaptive sampling
+    return channels >= MIN_CHANNELS and (pixels_a_sample * samples - pixels) * channels > _LAUNCH_COST
+
+
+def _launch(
+    rois: Rois, maps: list[Tensor], area: int, interleaved: bool, out: Tensor, shape: Any, out_interleaved: bool,
+    options: list[int], backward: bool,
+) -> None:  # fmt: skip
+    """`area` is that of all levels of one image, and `shape` that of `out`."""
+    (count, channels, rows, columns), (fmt, rule, ratio) = shape, options
+    boxes, index, levels, counts, heights, widths, pyramid = rois
+    bins, block, groups, warps, registers = 64, 1, 4, 2, None
+    if interleaved and channels >= MIN_CHANNELS:
+        bins, block, groups, warps = 16, 32, 1 if backward or channels <= 32 else 2, 4
+        if ratio == 2 and groups == 2 and out.dtype is boxes.dtype is torch.float32:
+            registers = 64 if out_interleaved else 96  # more warps at once; or, between barriers, more reads a warp
+    wide, cells = block * groups, rows * columns
+    # Long runs share a box's plan and its cached pixels; short ones spread few or uneven boxes over the card.
+    run = _RUN if ratio and count * cells * channels > _FILLS_THE_CARD else bins
+    vector = wide if channels % wide == 0 else 8 if channels % 8 == 0 and (interleaved or out_interleaved) else 1
+    compiled(_pool)(
+        count * blocks(cells, run) * blocks(channels, wide), boxes, index, levels, counts, heights, widths, pyramid,
+        tuple(maps), out, channels // vector, rows, columns, run, warps=warps,
+        WIDTH=WIDTHS[fmt], FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved, OUT_INTERLEAVED=out_interleaved,
+        BACKWARD=backward, HUGE=channels * (area + cells) >= 2**31,
+        VECTOR=vector, BINS=bins, CHANNELS=block, GROUPS=groups, REGISTERS=registers,
+    )  # fmt: skip
+
+
+def pool_rois(
+    maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None,
+    scales: list[float], canonical: list[float], size: list[int], options: list[int],
+    interleaved: bool, deterministic: bool | None,
+) -> Tensor:  # fmt: skip
+    """See `boxwise.ops.roi.cpu.pool_rois`."""
+    heights, widths, area = [], [], 0
+    for each in maps:
+        images, channels, height, width = each.shape
+        heights.append(height)
+        widths.append(width)
+        area += height * width
+    shape = (boxes.shape[0], channels, size[0], size[1])
+    along_channels = interleaved or _repays(shape, images * area, options[2], _READ_COSTS[options[0] >= OBB])
+    maps = [in_format(each, along_channels) for each in maps]
+    out = target = new_maps(maps[0], shape, interleaved)
+    if options[1] <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
+        bits = _BITS[out.element_size()]
+        maps, target = [each.view(bits) for each in maps], out.view(bits)
+    rois = describe(boxes, index, levels, scales, canonical, images, heights, widths)
+    _launch(rois, maps, area, along_channels, target, shape, interleaved, options, False)
+    return out
+
+
+def pool_rois_backward(
+    gradient: Tensor, boxes: Tensor, index: Tensor | None, levels: Tensor | None,
+    scales: list[float], canonical: list[float], images: int, heights: list[int], widths: list[int],
+    options: list[int], interleaved: list[bool], deterministic: bool,
+) -> list[Tensor]:  # fmt: skip
+    """See `boxwise.ops.roi.cpu.pool_rois_backward`."""
+    rois = describe(boxes, index, levels, scales, canonical, images, heights, widths)
+    shape, area = gradient.shape, sum(map(operator.mul, heights, widths))
+    shapes = [(images, shape[1], height, width) for height, width in zip(heights, widths, strict=True)]
+    pixels, ratio = images * area, options[2]
+    # To gather takes more launches than to add, but it needs no zeros and no transposed maps, and no atomics.
+    if deterministic or (
+        _repays(shape, pixels, ratio, 1 if interleaved[0] else _ADD_COST) and gathers_quickly(gradient, pixels, ratio)
+    ):
+        sums = [new_maps(gradient, each, interleaved[0]) for each in shapes]
+        gather(gradient, rois, sums, interleaved[0], options)
+    else:
+        along_channels = interleaved[0] or _repays(shape, pixels, ratio, _ADD_COST)
+        dtype = torch.promote_types(gradient.dtype, torch.float32)
+        sums = [new_maps(gradient, each, along_channels, dtype).zero_() for each in shapes]
+        woven = is_interleaved(gradient, interleaved[0])
+        _launch(rois, sums, area, along_channels, in_format(gradient, woven), shape, woven, options, True)
+    return [in_format(each, form, gradient.dtype) for each, form in zip(sums, interleaved, strict=True)]
+
+
+def mask_rois(
+    boxes: Tensor, index: Tensor | None, images: int, height: int, width: int, size: list[int], fmt: int
+) -> Tensor:
+    """See `boxwise.ops.roi.cpu.mask_rois`."""
+    rois = describe(boxes, index, None, [1.0], [1.0, 1.0], images, [height], [width])
+    mask = boxes.new_empty((boxes.shape[0], *size), dtype=torch.bool)
+    programs = boxes.shape[0] * blocks(size[0] * size[1], _RUN)
+    compiled(_mark)(programs, *rois, mask, *size, WIDTH=boxes.shape[1], FMT=fmt)
+    return mask

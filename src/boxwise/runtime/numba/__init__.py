@@ -1,0 +1,1 @@
+"""Numba, for CPU kernels. Those take and return NumPy arrays that are already checked."""

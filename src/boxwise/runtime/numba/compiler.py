@@ -1,0 +1,80 @@
+"""Compile plain Python loops, and the formulas that they call, with Numba."""
+
+import functools
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+from boxwise.core.loading import LOADING
+from boxwise.runtime import primitives
+from boxwise.runtime.binding import Binder
+from boxwise.runtime.numba import primitives as cpu_primitives
+from boxwise.runtime.numba.sources import digest
+from boxwise.runtime.status import GIVEN_UP, NUMBA_COMPILER, PORTABLE_CACHE, give_up
+
+try:
+    from boxwise.runtime.numba.shortcuts import helper_jit, kernel_jit
+except ImportError as error:  # a Numba that is laid out differently
+    give_up(NUMBA_COMPILER, error)
+    give_up(PORTABLE_CACHE, error)
+    helper_jit = numba.njit
+
+# Kernels allocate nothing, so they need no reference counts, which would keep loops from vectorising.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _narrow(value: Any) -> Any:
+    """Make a float a float32 if that loses nothing: it then keeps float32 arithmetic narrow, and still widens."""
+    if type(value) is tuple:
+        return tuple(map(_narrow, value))
+    if type(value) is float:
+        with np.errstate(over="ignore"):
+            if not abs(float(np.float32(value)) - value) > 0:
+                return np.float32(value)
+    return value
+
+
+def _with_narrow_literals(function: FunctionType) -> FunctionType:
+    function.__code__ = function.__code__.replace(co_consts=_narrow(function.__code__.co_consts))
+    return function
+
+
+def _inline(function: FunctionType) -> Any:
+    return helper_jit(_with_narrow_literals(function), forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+@functools.cache
+def _binder(substitutes: tuple[tuple[Any, Any], ...]) -> Binder:
+    return Binder(_inline, _narrow, {primitives: cpu_primitives, **dict(substitutes)})
+
+
+@functools.cache
+def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
+    """Return `function` as a `nogil` kernel that compiles at its first call and is cached on disk.
+
+    It may call any plain function of the package, and must not allocate arrays.
+    Each substitute pairs a module or function with the one that takes its place.
+    """
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("Boxwise's CPU kernels cannot run as plain Python: unset NUMBA_DISABLE_JIT")
+    parts = [function, *(stand_in for _, stand_in in substitutes)]
+    name = "_".join([part.__name__.rpartition(".")[2] for part in parts] + ["checked"] * bool(numba.config.BOUNDSCHECK))
+    with LOADING:
+        edition = digest(__name__, *(getattr(part, "__module__", part.__name__) for part in parts))
+        twin = _with_narrow_literals(_binder(substitutes).copy(function))
+        twin.__qualname__ = f"{name}_{edition}"  # its symbol, and its name in Numba's own cache
+        return _kernel(twin, name, edition)
+
+
+def _kernel(function: FunctionType, name: str, edition: str) -> Any:
+    if PORTABLE_CACHE not in GIVEN_UP:
+        try:
+            return kernel_jit(function, name, edition, nogil=True, **_OPTIONS)
+        except (AttributeError, TypeError) as error:
+            give_up(PORTABLE_CACHE, error)
+    try:
+        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+    except RuntimeError:  # no folder for the cache can be written
+        return numba.njit(function, nogil=True, **_OPTIONS)

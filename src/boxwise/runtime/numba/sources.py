@@ -1,0 +1,40 @@
+"""A digest of the sources that a kernel is made of, so that an edit recompiles just the kernels that it may change."""
+
+import functools
+import hashlib
+import importlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+_IMPORT = re.compile(rb"^from (boxwise\.[\w.]+) import", re.MULTILINE)
+
+
+@functools.cache
+def _source(module: str) -> bytes:
+    return Path(str(importlib.import_module(module).__file__)).read_bytes()
+
+
+@functools.cache
+def _imports(module: str) -> set[str]:
+    """The modules of the package that `module` takes names from, or names itself."""
+    members = vars(importlib.import_module(module)).values()
+    is_package = hasattr(importlib.import_module(module), "__path__")  # its members vary with what has been imported
+    named = [] if is_package else [member.__name__ for member in members if isinstance(member, ModuleType)]
+    return {name.decode() for name in _IMPORT.findall(_source(module))} | {n for n in named if n.startswith("boxwise.")}
+
+
+def sources_of(modules: Iterable[str]) -> list[str]:
+    """Return `modules` and all of the package that they import, in turn."""
+    found, waiting = set(), set(modules)
+    while waiting:
+        found.add(module := waiting.pop())
+        waiting |= _imports(module) - found
+    return sorted(found)
+
+
+@functools.cache
+def digest(*modules: str) -> str:
+    """Only contents count: neither a file's place nor its time."""
+    return hashlib.sha256(b"\0".join(map(_source, sources_of(modules)))).hexdigest()[:12]

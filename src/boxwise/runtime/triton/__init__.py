@@ -1,0 +1,1 @@
+"""Triton, for GPU kernels."""

@@ -1,0 +1,183 @@
+"""Compile plain Python kernels, and the formulas that they call, with Triton, and launch them.
+
+Launching through the compiled handle skips most of Triton's cost a call, and leaves specialisation to us:
+on element types, on compile-time constants and on whether all pointers are aligned, never on a size.
+"""
+
+import ast
+import functools
+import inspect
+import math
+import subprocess
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.compiler import ASTSource
+
+from boxwise.runtime import primitives
+from boxwise.runtime.binding import Binder
+from boxwise.runtime.triton import primitives as gpu_primitives
+from boxwise.runtime.triton.launch import launcher
+
+# A kernel's annotations are its signature. Compile-time constants come last, and are passed by keyword.
+Pointer = Any
+"""A tensor; or None, which the kernel tests with `is None` as it compiles."""
+Pointers = Any
+"""A tuple of tensors of one element type."""
+Int = Any
+"""An int64."""
+Ints = Any
+"""A tuple of int64. Its length must follow from the constants or from a tuple of tensors."""
+Int32 = Any
+"""An int32, for small counts whose arithmetic matters."""
+Float = Any
+"""A float64."""
+Floats = Any
+"""A tuple of float64."""
+Block = Any
+"""A block of values inside a kernel."""
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+_SCALARS = {"Int": "i64", "Int32": "i32", "Float": "fp64"}
+_TUPLES = {"Ints": "i64", "Floats": "fp64"}
+_ELEMENTS = {
+    torch.bool: "u1", torch.uint8: "u8", torch.uint16: "u16", torch.uint32: "u32", torch.uint64: "u64",
+    torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64",
+    torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32", torch.float64: "fp64",
+}  # fmt: skip
+_compiling = threading.RLock()
+
+
+class _NaN(float):
+    """Triton refuses a global that differs from itself."""
+
+    def __ne__(self, other: Any) -> bool:
+        return not isinstance(other, _NaN)
+
+
+def _constant(value: float) -> Any:
+    return tl.constexpr(_NaN(value) if math.isnan(value) else value)
+
+
+def _jit(function: FunctionType) -> Any:
+    # Triton looks up the name in each parameter's annotation, and accepts only its own types.
+    function.__globals__.setdefault("tl", tl)
+    for annotation in _annotations(function):
+        if annotation.isidentifier() and annotation not in ("int", "float"):
+            function.__globals__.setdefault(annotation, tl.tensor)
+    function.__annotations__ = {name: kind for name, kind in function.__annotations__.items() if kind is tl.constexpr}
+    return triton.JITFunction(function)
+
+
+def _annotations(function: Any) -> list[str]:
+    """Each parameter's annotation as it is written, since the aliases above are all one object."""
+    definition: Any = ast.parse(inspect.getsource(function)).body[0]
+    return [ast.unparse(parameter.annotation) for parameter in definition.args.args]
+
+
+@functools.cache
+def _binder(substitutes: tuple[tuple[Any, Any], ...], interpreted: bool) -> Binder:
+    chosen = {primitives: gpu_primitives, **dict(substitutes)}
+    if not interpreted:
+        return Binder(_jit, _constant, chosen)
+    from boxwise.runtime.triton import interpreter
+
+    return Binder(lambda function: function, lambda value: value, chosen | interpreter.SUBSTITUTES)
+
+
+class Kernel:
+    """One function with its substitutes, and the way to compile each of its specialisations."""
+
+    def __init__(self, function: Any, substitutes: tuple[tuple[Any, Any], ...]) -> None:
+        self._function = function
+        self._substitutes = substitutes
+        self._loaded: list[Any] = []
+        self.parameters = dict(zip(inspect.signature(function).parameters, _annotations(function), strict=True))
+
+    def _kinds(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Triton's name for the type of each run-time argument."""
+        kinds: list[Any] = []
+        for annotation, value in zip(self.parameters.values(), args, strict=False):
+            if annotation == "Pointer":
+                kinds.append("constexpr" if value is None else "*" + _ELEMENTS[value.dtype])
+            elif annotation == "Pointers":
+                kinds.append(tuple("*" + _ELEMENTS[tensor.dtype] for tensor in value))
+            else:
+                kinds.append((_TUPLES[annotation],) * len(value) if annotation in _TUPLES else _SCALARS[annotation])
+        return tuple(kinds)
+
+    def compile(
+        self, kinds: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool, target: Any = None
+    ) -> Any:
+        """Compile one specialisation, for the current device or for a `GPUTarget` that need not be present."""
+        signature: dict[str, Any] = dict.fromkeys(self.parameters, "constexpr")
+        signature.update(zip(self.parameters, kinds, strict=False))
+        fixed: dict[tuple[int, ...], Any] = {}
+        for place, (name, kind) in enumerate(signature.items()):
+            if isinstance(constants.get(name), tuple):  # given item by item, it can be unpacked with a star
+                signature[name] = ("constexpr",) * len(constants[name])
+                fixed |= {(place, item): value for item, value in enumerate(constants[name])}
+            elif kind == "constexpr":
+                fixed[place,] = constants.get(name)
+        hints: dict[tuple[int, ...], Any] = {}
+        for place, kind in enumerate(kinds):
+            items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
+            hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
+        with _compiling:
+            function = _jit(_binder(self._substitutes, False).copy(self._function))
+            source = ASTSource(function, signature, fixed, hints if aligned else {})
+            # Only an explicit `fma` fuses, and denormals are kept, as on the CPU.
+            options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+            options["maxnreg"] = constants.get("REGISTERS")
+            return triton.compile(source, target, options)
+
+    def load(self, args: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
+        """Return the handle of a specialisation on the current device."""
+        try:
+            target = triton.runtime.driver.active.get_current_target()  # builds Triton's C driver at first use
+        except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
+            raise RuntimeError(
+                "Triton could not build its driver, which CUDA tensors need. Install a C compiler and Python's "
+                "headers (on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler."
+            ) from error
+        kernel = self.compile(self._kinds(args), constants, warps, aligned, target)
+        with _compiling:
+            run = kernel.run
+        self._loaded.append(kernel)  # the handle is valid only while this lives
+        return run, kernel.function, kernel.packed_metadata
+
+    def interpret(self, grid: int | tuple[int, ...], *args: Any, warps: int = 4, **constants: Any) -> None:
+        sides = (grid,) if isinstance(grid, int) else grid
+        if all(sides):
+            self._interpret(sides, args, warps, constants)
+
+    def _interpret(self, grid: tuple[int, ...], args: tuple[Any, ...], warps: int, constants: dict[str, Any]) -> None:
+        from boxwise.runtime.triton import interpreter
+
+        with _compiling:  # the interpreter patches Triton's globals while it runs
+            function = _binder(self._substitutes, True).copy(self._function)
+            interpreter.run(function, grid, args, self._kinds(args), constants)
+
+
+@functools.cache
+def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Callable[..., None]:
+    """Return `function` as `kernel(grid, *arguments, warps=4, **constants)`, which compiles at its first call.
+
+    It runs on the current stream of the first argument's device. `grid` is a count of programs or a tuple of them;
+    an empty grid launches nothing. The function may call any plain function of the package. Each substitute pairs
+    a module or function with the one that takes its place. A constant named REGISTERS, unless it is None, limits
+    the registers of a thread, for a kernel where the assembler's own choice is poor.
+    """
+    kernel = Kernel(function, substitutes)
+    return kernel.interpret if INTERPRETED else launcher(kernel.parameters, kernel.load)
+
+
+def blocks(count: int, size: int) -> int:
+    """How many blocks of `size` cover `count` items."""
+    return (count + size - 1) // size

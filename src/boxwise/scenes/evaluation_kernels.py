@@ -1,0 +1,203 @@
+"""Match detections to the truths of their image and class, which together are a group.
+
+COCO's protocol matches forty times over: a lane is one range of areas at one IoU threshold, and is one bit of a word.
+"""
+
+import numpy as np
+
+from boxwise.core.threads import in_order, parallel
+from boxwise.geometry import shape
+from boxwise.geometry.overlap import IOF, IOU, quotient, ratio
+from boxwise.geometry.shape import Figure
+from boxwise.geometry.shapes import SHAPES, UPRIGHT
+from boxwise.runtime.numba.compiler import compiled
+from boxwise.runtime.numba.primitives import lowest_bit, on_stack
+from boxwise.runtime.primitives import maximum, minimum, where
+from boxwise.spatial.cpu.table import LANES, figure_at, found_ratios, new_tile, read_figure
+from boxwise.spatial.cpu.tree import Tree, build, search
+
+_WORD = 64
+_new_counts = on_stack(_WORD)
+
+
+def _index(
+    truths: np.ndarray, truth_groups: np.ndarray, groups: np.ndarray, fmt: int, shape_code: int
+) -> tuple[Tree, np.ndarray, np.ndarray, float]:
+    """Return a tree of the truths, the group at each of its places, and for each of `groups` a place of it, or -1.
+
+    Last comes the cost of matching a box, which may meet all of the largest group.
+    """
+    tree = build(truths[None], np.arange(len(truths)), truth_groups, fmt, shape_code, True)
+    placed = truth_groups[tree.picks]
+    known, places, sizes = np.unique(placed, return_index=True, return_counts=True)
+    at = np.searchsorted(known, groups)
+    homes = np.where(np.append(known, -1)[at] == groups, np.append(places, -1)[at], -1)
+    return tree, placed, homes, 300 + 2 * int(sizes.max(initial=0))
+
+
+def _near(tree: Tree, placed: np.ndarray, home: int, figure: Figure, found: np.ndarray) -> int:
+    """List the places that meet `figure` and are in the group of the place `home`. Groups may share a span."""
+    start, stop, count = 0, len(placed), 0
+    if tree.spans.shape[1]:
+        start, stop = tree.spans[0, home], tree.spans[1, home]
+    for k in range(search(tree, shape.envelope(figure), start, stop, found) if shape.size(figure) > 0.0 else 0):
+        found[count] = found[k]
+        count += placed[found[k]] == placed[home]
+    return count
+
+
+def _best(
+    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
+    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, threshold: float,
+    found: np.ndarray, values: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    tree, tile = Tree(table, live, spans, picks), new_tile(threshold)
+    for i in range(start, stop):
+        winner, top = -1, threshold
+        if homes[i] >= 0:
+            figure = read_figure(boxes, 0, i, fmt, threshold)
+            count = _near(tree, placed, homes[i], figure, found)
+            found_ratios(figure, table, found, count, tile, values)
+            for k in range(count):
+                if values[k] > top or (values[k] == top and picks[found[k]] < winner):
+                    winner, top = picks[found[k]], values[k]
+        out[i] = winner
+
+
+def best_truths(
+    boxes: np.ndarray, groups: np.ndarray, truths: np.ndarray, truth_groups: np.ndarray,
+    fmt: int, truth_fmt: int, shape_code: int, threshold: float,
+) -> np.ndarray:  # fmt: skip
+    """For (N, D) float64 boxes, the first truth of highest IoU in their group, or -1 if none is above `threshold`."""
+    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, shape_code)
+    kernel, out = compiled(_best, (shape, SHAPES[shape_code])), np.empty(len(boxes), np.int64)
+
+    def match(start: int, stop: int) -> None:
+        scratch = np.empty(len(truths), np.int64), np.empty(len(truths) + LANES)
+        kernel(start, stop, *tree, placed, homes, boxes[None], fmt, threshold, *scratch, out)
+
+    parallel(match, len(boxes), box_ns)
+    return out
+
+
+def _rounded_as_coco(a: Figure, b: Figure, mode: int) -> float:
+    """`ratio` for upright boxes, in pycocotools' order of operations: an IoU on a threshold then falls the same way."""
+    first, second = shape.envelope(a), shape.envelope(b)
+    across = maximum(minimum(first[2], second[2]) - maximum(first[0], second[0]), 0.0)
+    down = maximum(minimum(first[3], second[3]) - maximum(first[1], second[1]), 0.0)
+    return quotient(across * down, where(mode == IOF, shape.size(a), shape.size(a) + shape.size(b) - across * down))
+
+
+def _claim(
+    lanes: np.int64, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, picks: np.ndarray,
+    taken: np.ndarray, crowds: np.ndarray,
+) -> int:  # fmt: skip
+    """In each of `lanes`, take the last truth of highest IoU that is on offer there. Returns the lanes so served."""
+    served = 0
+    while True:
+        best, top, last = -1, 0.0, -1
+        for k in range(count):
+            if offers[k] & lanes & ~served and (values[k] > top or (values[k] == top and picks[found[k]] > last)):
+                best, top, last = k, values[k], picks[found[k]]
+        if best < 0:
+            return served
+        if not crowds[found[best]]:
+            taken[found[best]] |= offers[best] & lanes & ~served
+        served |= offers[best] & lanes
+
+
+def _greedy(
+    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
+    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray,
+    counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, taken: np.ndarray,
+    found: np.ndarray, values: np.ndarray, offers: np.ndarray, hits: np.ndarray, matched: np.ndarray,
+) -> int:  # fmt: skip
+    """An item is a position in `order`. `counted`, `crowds` and `taken` are by place."""
+    tree = Tree(table, live, spans, picks)
+    for n in range(start, stop):
+        i = order[n]
+        if homes[i] < 0:
+            continue
+        figure = read_figure(boxes, 0, i, fmt, thresholds[0])
+        count = _near(tree, placed, homes[i], figure, found)
+        for k in range(count):
+            place, reached = found[k], 0
+            truth, mode = figure_at(table, place), IOF if crowds[place] else IOU
+            values[k] = _rounded_as_coco(figure, truth, mode) if upright else ratio(figure, truth, mode)
+            for lane in range(len(thresholds)):
+                reached |= int(values[k] >= thresholds[lane]) << lane
+            offers[k], offers[count + k] = reached & ~taken[place] & counted[place], reached & ~taken[place]
+        for turn in range(2):  # a truth that does not count is matched only where none that does is to be had
+            hits[i] = matched[i]
+            matched[i] |= _claim(~matched[i], count, found, values, offers[turn * count :], picks, taken, crowds)
+    return stop
+
+
+def greedy_matches(
+    boxes: np.ndarray, groups: np.ndarray, truths: np.ndarray, truth_groups: np.ndarray,
+    fmt: int, truth_fmt: int, shape_code: int,
+    order: np.ndarray, edges: np.ndarray, counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """Let the boxes choose truths in `order`, which `edges` divides into images. `thresholds` has one for each lane.
+
+    Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth.
+    """
+    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, shape_code)
+    kernel = compiled(_greedy, (shape, SHAPES[shape_code]))
+    hits, matched, count = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64), len(truths)
+    rules = counted[tree.picks], crowds[tree.picks], thresholds, shape_code == UPRIGHT, np.zeros(count, np.int64)
+
+    def match(start: int, stop: int) -> None:
+        scratch = np.empty(count, np.int64), np.empty(count), np.empty(2 * count, np.int64)
+        given = *tree, placed, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched
+        in_order(kernel, int(edges[start]), int(edges[stop]), box_ns, *given)
+
+    parallel(match, len(edges) - 1, 200 * len(order) / len(edges))
+    return hits, matched
+
+
+def _count_bits(words: np.ndarray, classes: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(words)):
+        bits = words[i]
+        while bits:
+            out[classes[i], lowest_bit(bits)] += 1
+            bits &= bits - 1
+
+
+def count_lanes(words: np.ndarray, classes: np.ndarray, class_count: int, lanes: int) -> np.ndarray:
+    """(classes, lanes): how many of a class's words have each bit."""
+    out = np.zeros((class_count, lanes), np.int64)
+    compiled(_count_bits)(words, classes, out)
+    return out
+
+
+def _peaks(
+    start: int, stop: int, hits: np.ndarray, misses: np.ndarray, edges: np.ndarray, positives: np.ndarray,
+    levels: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """An item is a class. Only a hit raises precision: note it at the highest level that its recall reaches."""
+    right, wrong, reached = _new_counts(start), _new_counts(start), _new_counts(start)
+    for label in range(start, stop):
+        for lane in range(_WORD):
+            right[lane], wrong[lane], reached[lane] = 0, 0, 0
+        for n in range(edges[label], edges[label + 1]):
+            bits, missed = hits[n], misses[n]
+            for lane in range(_WORD):
+                wrong[lane] += missed >> lane & 1
+            while bits:
+                lane = lowest_bit(bits)
+                bits &= bits - 1
+                right[lane] += 1
+                recall, precision = right[lane] / positives[label, lane], right[lane] / (right[lane] + wrong[lane])
+                while reached[lane] + 1 < len(levels) and recall >= levels[reached[lane] + 1]:
+                    reached[lane] += 1
+                out[label, lane, reached[lane]] = max(out[label, lane, reached[lane]], precision)
+
+
+def best_precisions(
+    hits: np.ndarray, misses: np.ndarray, edges: np.ndarray, positives: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """(classes, lanes, levels): the best precision at a recall of each level or more."""
+    out = np.zeros((*positives.shape, len(levels)))
+    parallel(compiled(_peaks), len(positives), 30 * len(hits) / len(edges), hits, misses, edges, positives, levels, out)
+    return np.maximum.accumulate(out[..., ::-1], axis=-1)[..., ::-1]

@@ -1,0 +1,1 @@
+"""What the kernels of several families share: boxes in arrays, tables of figures, and spatial indices."""
