@@ -19,6 +19,7 @@ if not HAS_GPU:
 from boxwise import set_num_threads  # noqa: E402
 from boxwise.cli import main  # noqa: E402
 from boxwise.runtime import devices  # noqa: E402
+from boxwise.runtime.declare import forget_plans  # noqa: E402
 from tests import sm90  # noqa: E402
 from tests.backends import Backend  # noqa: E402
 
@@ -36,6 +37,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--launches") and not HAS_GPU and importlib.util.find_spec("triton"):
         sm90.record(config.getoption("--launches"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_plans():
+    """A plan holds its back end, which tests change."""
+    forget_plans()
 
 
 def _backend(name, monkeypatch):

@@ -11,6 +11,7 @@ from boxwise.core.checks import real
 from boxwise.core.formats import Formats
 from boxwise.core.results import Crops, RandomlyFlipped
 from boxwise.ops import import_each
+from boxwise.ops.flip.api_which import NoDraw
 
 __all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
 
@@ -97,5 +98,5 @@ class RandomFlip(OptionsModule):
         self, images: Tensor | None, boxes: Tensor | None = None, index: Tensor | None = None, *,
         sizes: Any = None, generator: torch.Generator | None = None,
     ) -> RandomlyFlipped:  # fmt: skip
-        options = self._options() if self.training else self._options() | {"p": 0.0}
-        return random_flip(images, boxes, index, sizes=sizes, generator=generator, **options)
+        source = generator if self.training else NoDraw()
+        return random_flip(images, boxes, index, sizes=sizes, generator=source, **self._options())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import boxwise
 from boxwise.compat._common import grown
-from boxwise.core.arrays import Array, cast, dense, detached, namespace, on_host, required_arrays, working_dtype
+from boxwise.core.arrays import Array, as_arrays, cast, dense, detached, namespace, on_host, working_dtype
 from boxwise.core.checks import real, several
 
 
@@ -84,7 +84,7 @@ def bbox_transform(
 
     On a GPU, where checking would mean waiting, a roi with a bad image number gives NaN and is not counted.
     """
-    rois, deltas, im_info = required_arrays(rois=rois, deltas=deltas, im_info=im_info)
+    rois, deltas, im_info = as_arrays(rois=rois, deltas=deltas, im_info=im_info)
     check_im_info(im_info)
     batch, xp, dtype = len(im_info), namespace(rois), working_dtype(rois, deltas)
     if rois.ndim != 2 or not (rois.shape[1] == width + 1 or (rois.shape[1] == width and batch == 1)):

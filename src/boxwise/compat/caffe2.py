@@ -17,17 +17,17 @@ from boxwise.compat._common import grown
 from boxwise.core.arrays import (
     Array,
     as_array,
+    as_arrays,
     beside,
     cast,
     dense,
     detached,
     namespace,
-    required_arrays,
     take_along,
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real, whole
-from boxwise.runtime.dispatch import call
+from boxwise.runtime.dispatch import kernel
 
 __all__ = ["bbox_transform", "box_with_nms_limit", "generate_proposals"]
 
@@ -91,7 +91,7 @@ def generate_proposals(
 
     Returns rois (n, 1 + D), image number first, and their scores, by image and then falling score.
     """
-    arrays = required_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
+    arrays = as_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
     scores, bbox_deltas, im_info, anchors = map(detached, arrays)
     _transform.check_im_info(im_info)
     _check_maps(scores, bbox_deltas, anchors, len(im_info))
@@ -100,7 +100,8 @@ def generate_proposals(
     stride, im_info = 1 / positive("spatial_scale", spatial_scale), dense(im_info, dtype)
 
     scores = dense(scores, working_dtype(scores)).reshape(len(scores), total)
-    chosen, _ = call("proposals.best_of_levels", scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
+    best_of_levels = kernel("proposals.best_of_levels", scores)
+    chosen, _ = best_of_levels(scores, [total], _limit("pre_nms_topN", pre_nms_topN) or total)
     anchors, deltas = _anchors_and_deltas(chosen, dense(anchors, dtype), bbox_deltas, stride)
     boxes = _transform.decoded(anchors, deltas, (1, 1, 1, 1), rules)
     boxes = _transform.clipped(boxes, xp.trunc(im_info[:, :2]), rules)
@@ -151,7 +152,7 @@ def box_with_nms_limit(
     `batch_splits` counts each image's rows. Detections come by image, class and falling score. `keeps` are their rows
     within the image, and `keeps_size` (B, K) counts them by image and class.
     """
-    scores, boxes = map(detached, required_arrays(scores=scores, boxes=boxes))
+    scores, boxes = map(detached, as_arrays(scores=scores, boxes=boxes))
     scores, boxes, xp = _as_matrix("scores", scores), _as_matrix("boxes", boxes), namespace(scores)
     (total, classes), width, first = scores.shape, 5 if rotated else 4, int(bool(input_boxes_include_bg_cls))
     box_groups = 1 if cls_agnostic_bbox_reg else classes - 1 + first

@@ -12,12 +12,11 @@ from boxwise.compat._common import categories, grown, one_each, pair, pooled, ro
 from boxwise.core.arrays import (
     Array,
     Kind,
+    as_arrays,
     as_stored,
     cast,
     detached,
     namespace,
-    ranking_dtype,
-    required_arrays,
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real
@@ -79,13 +78,13 @@ def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned:
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     """Return the differentiable IoU (B, N) of paired clockwise boxes (B, N, 5)."""
-    box1, box2 = required_arrays(box1=box1, box2=box2)
+    box1, box2 = as_arrays(box1=box1, box2=box2)
     return as_stored(boxwise.iou(box1, box2, paired=True, fmt="obb"), box1, box2)
 
 
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Return the differentiable IoU (B, N) of paired boxes (B, N, 7): the centre, three sides and the yaw."""
-    box3d1, box3d2 = required_arrays(box3d1=box3d1, box3d2=box3d2)
+    box3d1, box3d2 = as_arrays(box3d1=box3d1, box3d2=box3d2)
     return as_stored(boxwise.iou3d(box3d1, box3d2, paired=True), box3d1, box3d2)
 
 
@@ -124,7 +123,7 @@ def nms_rotated(
 
     Boxes with different `labels` do not suppress each other.
     """
-    dets, scores = required_arrays(dets=dets, scores=scores)
+    dets, scores = as_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
         return dets, None
     return _nms_rotated(dets, scores, _labels(labels, dets), iou_threshold, clockwise, -1)
@@ -134,7 +133,7 @@ def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """`nms_rotated` for (N, 8) quads, giving (K, 9)."""
-    dets, scores = required_arrays(dets=dets, scores=scores)
+    dets, scores = as_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
         return dets, None
     return _nms_quadri(dets, scores, _labels(labels, dets), iou_threshold, -1)
@@ -148,7 +147,7 @@ def batched_nms(
     `nms_cfg` holds `type` (`nms` by default, `soft_nms`, `nms_rotated` or `nms_quadri`) and that function's options,
     and may hold `max_num`, `class_agnostic` and `split_thr`, which has no effect. None only sorts by score.
     """
-    boxes, scores = required_arrays(boxes=boxes, scores=scores)
+    boxes, scores = as_arrays(boxes=boxes, scores=scores)
     if not isinstance(nms_cfg, (Mapping, type(None))):
         raise TypeError(f"nms_cfg must be a mapping or None, got {nms_cfg!r}")
     if nms_cfg is None:
@@ -279,14 +278,14 @@ def _detections(boxes: Array, keep: Array, kept_scores: Array) -> tuple[Array, A
 def _by_score(boxes: Array, scores: Array) -> tuple[Array, Array]:
     if boxes.ndim != 2:
         raise ValueError(f"boxes must have shape (N, D), got {tuple(boxes.shape)}")
-    order = (-cast(one_each("scores", scores, boxes), ranking_dtype(scores))).argsort(stable=True)
+    order = (-cast(one_each("scores", scores, boxes), working_dtype(scores))).argsort(stable=True)
     return _detections(boxes, order, scores[order])
 
 
 def _nms(
     boxes: Array, scores: Array, groups: Array, iou_threshold: float, offset: int, score_threshold: float, max_num: int
 ) -> tuple[Array, Array]:
-    boxes, scores = required_arrays(boxes=boxes, scores=scores)
+    boxes, scores = as_arrays(boxes=boxes, scores=scores)
     keep = boxwise.nms(
         _continuous(boxes, offset), scores, iou_threshold, groups=groups,
         min_score=score_threshold if real("score_threshold", score_threshold) > 0 else None,
@@ -299,7 +298,7 @@ def _soft_nms(
     boxes: Array, scores: Array, groups: Array,
     iou_threshold: float, sigma: float, min_score: float, method: str, offset: int, max_num: int,
 ) -> tuple[Array, Array]:  # fmt: skip
-    boxes, scores = required_arrays(boxes=boxes, scores=scores)
+    boxes, scores = as_arrays(boxes=boxes, scores=scores)
     rivals, scores, decay = _continuous(boxes, offset), detached(scores), choice("method", method, _METHODS)
     options = {"iou_threshold": iou_threshold, "min_score": min_score, "groups": groups, "max_keep": _limit(max_num)}
     if decay is None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from boxwise import roi_sample
-from boxwise.core.arrays import HALVES, Array, Kind, cast, dtype_name, required_arrays
+from boxwise.core.arrays import HALVES, Array, Kind, as_arrays, cast, dtype_name
 
 __all__ = ["roi_sampling"]
 
@@ -22,7 +22,7 @@ def roi_sampling(
     Cell (i, j) is the sample at y0 + (i + 0.5) / h · (y1 − y0), and likewise in x, with pixel centres at half-integers.
     Coordinates are float32 whatever `x` is. `valid_mask` adds a uint8 (K, h, w) mask of the samples on the image.
     """
-    x, bbx, idx = required_arrays(x=x, bbx=bbx, idx=idx)
+    x, bbx, idx = as_arrays(x=x, bbx=bbx, idx=idx)
     if dtype_name(x) in (*HALVES, "bool"):
         raise TypeError(f"x must be float32, float64 or of integers, got {dtype_name(x)}; roi_sample takes any type")
     if x.ndim != 4 or bbx.ndim != 2 or bbx.shape[1] != 4 or idx.shape != bbx.shape[:1]:

@@ -1,7 +1,7 @@
 """The flip of NVIDIA's SSD training code."""
 
 from boxwise import random_flip
-from boxwise.core.arrays import Array, Kind, as_indices, namespace, on_host, required_arrays
+from boxwise.core.arrays import Array, Kind, as_arrays, as_indices, namespace, on_host
 
 __all__ = ["random_horiz_flip"]
 
@@ -12,7 +12,7 @@ def random_horiz_flip(img: Kind, bboxes: Array, bbox_offsets: Array, p: float, n
     `img` is (N, C, H, W), or (N, H, W, C) if `nhwc`. `bboxes` are (M, 4): left, top, right and bottom, from 0 to 1.
     Image n owns the rows from `bbox_offsets[n]` up to `bbox_offsets[n + 1]`. The inputs do not change.
     """
-    img, bboxes, offsets = required_arrays(img=img, bboxes=bboxes, bbox_offsets=bbox_offsets)
+    img, bboxes, offsets = as_arrays(img=img, bboxes=bboxes, bbox_offsets=bbox_offsets)
     if img.ndim != 4:
         raise ValueError(f"img must have shape {'(N, H, W, C)' if nhwc else '(N, C, H, W)'}, got {tuple(img.shape)}")
     if bboxes.ndim != 2 or bboxes.shape[1] != 4:

@@ -12,11 +12,10 @@ from boxwise.core.arrays import (
     detached,
     dtype_name,
     is_tensor,
-    required_arrays,
 )
 from boxwise.core.formats import YXYX
 from boxwise.core.images import as_batch
-from boxwise.ops.draw.api import check_canvas, paint
+from boxwise.ops.draw.api import check_canvas, pixels_of, plan_painting
 from boxwise.ops.draw.formula import TENSORFLOW
 
 __all__ = ["draw_bounding_boxes"]
@@ -37,16 +36,16 @@ def draw_bounding_boxes(images: Kind, boxes: Array, colors: Any = None) -> Kind:
     Box k of each image takes the first C values of row k mod L of the (L, C or more) `colors`, cast to the image's
     type and not scaled. Without colours it takes TensorFlow's ten, or 1 if C is 1. Later boxes lie on top.
     """
-    images, boxes = required_arrays(images=images, boxes=boxes)
+    images, boxes = as_arrays(images=images, boxes=boxes)
     as_batch("images", images, True)
     if boxes.ndim != 3 or boxes.shape[0] != images.shape[0] or boxes.shape[2] != 4:
         raise ValueError(f"boxes must have shape ({images.shape[0]}, M, 4), got {tuple(boxes.shape)}")
     count = max(boxes.shape[1], 1)
-    _, channels, pixel_type, low, high = check_canvas(images, True)
+    (pixel_type, low, high), (_, channels) = pixels_of(images, True), check_canvas(images, True)
     table = None if colors is None else _table(as_array("colors", colors), images, channels)
     palette = [1.0] * 4 if channels == 1 else _DEFAULT
-    settings = count, count, palette, [1.0, 0.0, low, high], [YXYX, TENSORFLOW, pixel_type]
-    return paint(images, None, dense(boxes, "float32"), None, table, True, settings, None)
+    paint = plan_painting(images, boxes, True, [1.0, 0.0, low, high], [YXYX, TENSORFLOW, pixel_type])
+    return paint(images, None, dense(boxes, "float32"), None, table, count, count, palette, None)
 
 
 def _table(colors: Array, images: Array, channels: int) -> Array | None:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,6 @@ Kind = TypeVar("Kind", Any, "Tensor", "NDArray[Any]")
 HALVES = ("float16", "bfloat16")
 
 _DTYPE_NAMES: dict[Any, str] = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
-_NUMPY_WORKING = {dtype: "float32" if dtype.char in "ef" else "float64" for dtype in _DTYPE_NAMES}
 
 
 def is_tensor(value: Any) -> bool:
@@ -79,51 +79,24 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def as_arrays(**named: Any) -> list[Array]:
-    """Return the arguments as arrays of one kind on one device. The first is required; None stays None."""
-    arrays = list(named.values())
-    if _are_ready(arrays):
-        return arrays
-    arrays = []
-    for name, value in named.items():
-        arrays.append(None if value is None and arrays else as_array(name, value))
-        if arrays[-1] is not None:
-            _check_together(next(iter(named)), arrays[0], name, arrays[-1])
-    return arrays
+    """Return the arguments as arrays of one kind on one device."""
+    arrays = {name: as_array(name, value) for name, value in named.items()}
+    check_together(arrays)
+    return list(arrays.values())
 
 
-def required_arrays(**named: Any) -> list[Array]:
-    """`as_arrays`, where none may be None."""
-    return as_arrays(**{name: as_array(name, value) for name, value in named.items()})
-
-
-def _are_ready(values: list[Any]) -> bool:
-    """Recognise the common case in few steps: a small call is mostly checks."""
-    kind = type(values[0])
-    if kind is np.ndarray:
-        for value in values:
-            if value is not None and (type(value) is not kind or value.dtype not in _DTYPE_NAMES):
-                return False
-        return True
-    torch = sys.modules.get("torch")
-    if torch is None or kind is not torch.Tensor:
-        return False
-    device, strided = values[0].device, torch.strided
-    for value in values:
-        if value is not None and (
-            type(value) is not kind or value.layout is not strided or value.dtype.is_complex or value.device != device
-        ):
-            return False
-    return True
-
-
-def _check_together(first_name: str, first: Array, name: str, array: Array) -> None:
-    if is_tensor(first) != is_tensor(array):
-        raise TypeError(
-            f"{first_name} and {name} must both be tensors or both be NumPy arrays (lists count as NumPy), "
-            f"got {type(first).__name__} and {type(array).__name__}"
-        )
-    if first.device != array.device:
-        raise ValueError(f"{first_name} and {name} must be on one device, got {first.device} and {array.device}")
+def check_together(named: dict[str, Array]) -> None:
+    """Raise unless these arrays are of one kind and on one device."""
+    items = list(named.items())
+    for name, array in items[1:]:
+        first_name, first = items[0]
+        if is_tensor(first) != is_tensor(array):
+            raise TypeError(
+                f"{first_name} and {name} must both be tensors or both be NumPy arrays (lists count as NumPy), "
+                f"got {type(first).__name__} and {type(array).__name__}"
+            )
+        if first.device != array.device:
+            raise ValueError(f"{first_name} and {name} must be on one device, got {first.device} and {array.device}")
 
 
 def cast(array: Array, dtype: str) -> Array:
@@ -142,6 +115,24 @@ def dense(array: Array, dtype: str) -> Array:
         return np.asarray(array, dtype, "C")
     target = getattr(sys.modules["torch"], dtype)
     return (array if array.dtype is target else array.to(target)).contiguous()
+
+
+def dense_as(like: Array, dtype: str, *, detach: bool = False) -> Callable[[Array], Array]:
+    """Return `dense` for a plan: for arrays of the kind and type of `like`, which it may also `detach`."""
+    if type(like) is np.ndarray and like.dtype == dtype:
+        return lambda array: array if array.flags.c_contiguous else dense(array, dtype)
+    if type(like) is not np.ndarray and like.requires_grad and detach:
+        return lambda array: dense(array.detach(), dtype)
+    if type(like) is not np.ndarray and dtype_name(like) == dtype:
+        return lambda array: array.contiguous()
+    return lambda array: dense(array, dtype)
+
+
+def indices_as(name: str, like: Array | None) -> Callable[[Array], Array]:
+    """Return `as_indices` for a plan: for arrays of the kind and type of `like`, or for None."""
+    if like is None:
+        return lambda array: None
+    return dense_as(like, "int64") if "int" in dtype_name(like) else lambda array: as_indices(name, array)
 
 
 def _require_copy(array: Array, dtype: str) -> None:
@@ -177,38 +168,45 @@ def take_along(array: Array, indices: Array) -> Array:
     return array.gather(1, indices if array.ndim == 2 else indices[..., None].expand(-1, -1, array.shape[2]))
 
 
-def working_dtype(*arrays: Array) -> str:
-    """Return the precision in which these boxes or scores are computed."""
+def result_dtype(*arrays: Array) -> str:
+    """Return the type of results that are no coordinates, such as overlaps. Integer tensors give float32."""
     for array in arrays:
         if type(array) is np.ndarray:
-            if _NUMPY_WORKING[array.dtype] == "float64":
+            if array.dtype.char not in "ef":
                 return "float64"
         elif array.dtype is sys.modules["torch"].float64:
             return "float64"
     return "float32"
 
 
-def ranking_dtype(scores: Array) -> str:
-    """`working_dtype` for scores that are only compared, since float32 would tie large integers."""
-    if type(scores) is np.ndarray or scores.is_floating_point() or scores.is_mps:  # which has no float64
-        return working_dtype(scores)
-    return "float64"
+def working_dtype(*arrays: Array) -> str:
+    """Return the precision in which these boxes or scores are computed. float32 lacks whole numbers past 2²⁴."""
+    for array in arrays:
+        if is_tensor(array) and not array.is_floating_point() and array.itemsize > 2 and not array.is_mps:
+            return "float64"
+    return result_dtype(*arrays)
+
+
+def stored_dtype(*inputs: Array) -> str:
+    """Return the type in which boxes come back: half precision if all `inputs` came in that one precision."""
+    name = dtype_name(inputs[0])
+    return (
+        name if name in HALVES and all(array.dtype == inputs[0].dtype for array in inputs) else working_dtype(*inputs)
+    )
+
+
+def then_cast(run: Callable[..., Array], computed: str, wanted: str) -> Callable[..., Array]:
+    """Return `run`, whose result has the type `computed`, such that it gives the type `wanted`."""
+    return run if computed == wanted else lambda *args: cast(run(*args), wanted)
 
 
 def as_stored(result: Array, *inputs: Array) -> Array:
-    """Return computed boxes in half precision if all `inputs` came in that one precision."""
-    if result.dtype is inputs[0].dtype:
-        return result
-    name = dtype_name(inputs[0])
-    if name in HALVES and all(array.dtype == inputs[0].dtype for array in inputs):
-        return cast(result, name)
-    return result
+    """Return a result in half precision if all `inputs` came in that one precision."""
+    return cast(result, dtype) if (dtype := stored_dtype(*inputs)) in HALVES else result
 
 
 def as_indices(name: str, array: Array) -> Array:
     """Return an integer array as contiguous int64."""
-    if type(array) is not np.ndarray and array.dtype is sys.modules["torch"].int64:
-        return array.contiguous()
     if "int" not in dtype_name(array) and 0 not in array.shape:
         raise TypeError(f"{name} must hold integers, got {dtype_name(array)}")
     return dense(array, "int64")

@@ -23,12 +23,10 @@ _NO_DEFAULT = {
 
 def format_of(name: str, boxes: Array, fmt: str | None) -> int:
     """Return the code of `fmt`, or of the default format, once it is known to fit the argument `name`."""
-    if boxes is None:
-        raise TypeError(f"{name} must be an array of boxes, got None")
     shape = boxes.shape
     width = shape[-1] if shape else 0
     if fmt is not None:
-        code = CODES[fmt] if type(fmt) is str and fmt in CODES else choice("fmt", fmt, CODES)
+        code = choice("fmt", fmt, CODES)
         if width != WIDTHS[code]:
             raise ValueError(f"{name} must have shape (..., {WIDTHS[code]}) for {fmt!r}, got {tuple(boxes.shape)}")
         return code

@@ -1,11 +1,10 @@
 """What the image operators share: layouts, unbatched images, the image of each box, and `out=`."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_indices, dense, dtype_name, is_tensor, namespace
+from boxwise.core.arrays import Array, dtype_name, is_tensor, namespace
 from boxwise.core.checks import choice
 
 _LAYOUTS = {"channels_first": False, "channels_last": True}
@@ -62,7 +61,11 @@ def from_planes(planes: Array, channels_last: bool) -> Array:
 
 
 def boxes_an_image(boxes: Array, index: Array | None, batch: int) -> int:
-    """Check the shapes of (..., D) boxes and their index, and return the count that `boxes_by_image` describes."""
+    """Check the shapes of (..., D) boxes and their index, and return a count of boxes an image, at least 1.
+
+    Without an index, box k of them all belongs to image k // count. The values of an index are not read here:
+    a kernel must skip a box whose image is not in [0, batch).
+    """
     shape = boxes.shape
     rank = len(shape)
     if rank < 2:
@@ -77,22 +80,8 @@ def boxes_an_image(boxes: Array, index: Array | None, batch: int) -> int:
     raise ValueError(f"without an index, boxes must have shape {allowed}, got {tuple(shape)}")
 
 
-def boxes_by_image(boxes: Array, index: Array | None, batch: int, dtype: str) -> tuple[Array, Array | None, int]:
-    """Return contiguous (K, D) boxes, their contiguous int64 (K,) index or None, and a count of boxes an image.
-
-    Without an index, box k belongs to image k // count, and count is at least 1. The values of an index are not
-    read here: a kernel must skip a box whose image is not in [0, batch).
-    """
-    count = boxes_an_image(boxes, index, batch)
-    boxes, index = dense(boxes, dtype), None if index is None else as_indices("index", index)
-    if boxes.ndim == 2:
-        return boxes, index, count
-    *lead, width = boxes.shape
-    return boxes.reshape(math.prod(lead), width), None if index is None else index.reshape(-1), count
-
-
 def explicit_index(boxes: Array, index: Array | None, count: int) -> Array:
-    """Return an index for the three results of `boxes_by_image`, making one if there is none."""
+    """Return the index of (K, D) boxes, making one from the result of `boxes_an_image` if there is none."""
     if index is not None:
         return index
     if type(boxes) is np.ndarray:

@@ -6,6 +6,7 @@ from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_co
 from boxwise.core.checks import is_symbolic, real, refuse_gradient
 
 _UNUSED = [0.0, 0.0]
+NO_SIZES = None, _UNUSED
 _HUGE = 2**62  # a longer integer may not fit a float
 
 

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from boxwise.core.checks import whole
+from boxwise.core.container import cpu_quota
 
 T = TypeVar("T")
 
@@ -73,19 +74,44 @@ if hasattr(os, "register_at_fork"):
 
 
 def set_num_threads(count: int | None) -> None:
-    """Use `count` threads on the CPU, or with None one for each core that the process may run on."""
+    """Set how many threads a large call uses on the CPU.
+
+    Args:
+        count: The number of threads. None restores the default, which `get_num_threads` describes.
+
+    Returns:
+        Nothing.
+
+    Example:
+        >>> boxwise.set_num_threads(2)
+        >>> boxwise.get_num_threads()
+        2
+        >>> boxwise.set_num_threads(None)
+    """
     global _requested
     _requested = None if count is None else min(whole("count", count, 1), _MAX_THREADS)
 
 
 def get_num_threads() -> int:
-    """Return how many threads a large call uses on the CPU. Inside a DataLoader worker it is one."""
+    """Tell how many threads a large call uses on the CPU.
+
+    Returns:
+        One inside a DataLoader worker, and else the count given to `set_num_threads`. By default it is the least of
+        the cores that the process may run on, its container's CPU quota, and `OMP_NUM_THREADS`.
+
+    Example:
+        >>> boxwise.get_num_threads() >= 1
+        True
+    """
     worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)  # it may be half imported
     if worker_info is not None and worker_info() is not None:
         return 1
     if _requested is not None:
         return _requested
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list one for each nesting
+    asked = int(outermost) if outermost.isdecimal() else 0
+    return min(cores, cpu_quota(), asked or cores)
 
 
 def _chunks(count: int, item_ns: float, threads: int) -> list[tuple[int, int]]:

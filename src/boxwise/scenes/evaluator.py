@@ -9,8 +9,9 @@ import numpy as np
 
 from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
 from boxwise.core.checks import choice
+from boxwise.core.foreign.tv_tensors import take_bounding_boxes
 from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
-from boxwise.runtime.declare import public
+from boxwise.core.roles import Boxes
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
 _PADDING = -1
@@ -183,10 +184,11 @@ def _read(given: _Image, formats: tuple[str | None, str | None]) -> tuple[_Image
     return record, (fmt, truth_fmt)
 
 
-@public()
-def _with_own_format(boxes: Array, fmt: str | None) -> list[Any]:
-    """The decorator turns a `BoundingBoxes` into a plain tensor and its format."""
-    return [boxes, fmt]
+def _with_own_format(boxes: Array, fmt: str | None) -> tuple[Array, str | None]:
+    """Turn a `BoundingBoxes` into a plain tensor and its format."""
+    given = {"boxes": boxes, "fmt": fmt}
+    take_bounding_boxes({"boxes": Boxes()}, given)
+    return given["boxes"], given["fmt"]
 
 
 def _boxes(name: str, value: Any, fmt: str | None) -> tuple[np.ndarray, str | None]:

@@ -1,13 +1,18 @@
-"""Arguments that are neither NumPy arrays nor plain tensors, one file a kind.
+"""Arguments that the kernels cannot take as they are, one file a kind.
 
-Each `take_*` replaces its kind among the arguments of a call, and returns the way to give a result that kind again.
+Each `take_*` replaces its kind among the arguments of a call, and returns the way to give a part of the result that
+kind again.
 """
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
-Restore = Callable[[Any], Any]
+from boxwise.core.roles import Role
+
+Roles = dict[str, Role]
+Restore = Callable[[Any, Role], Any]
+"""Takes a part of the result, and its role."""
 
 
 def is_a(kind: type, module: str, name: str) -> bool:
@@ -15,11 +20,11 @@ def is_a(kind: type, module: str, name: str) -> bool:
     return module in sys.modules and issubclass(kind, getattr(sys.modules[module], name))
 
 
-def unchanged(value: Any) -> Any:
-    return value
+def unchanged(part: Any, role: Role) -> Any:
+    return part
 
 
-def each(convert: Restore, value: Any) -> Any:
+def each(convert: Callable[[Any], Any], value: Any) -> Any:
     """Convert an argument, or each array of one that is a list of levels or a pair."""
     if type(value) in (list, tuple) and any(hasattr(item, "shape") for item in value[:2]):
         return [convert(item) for item in value]

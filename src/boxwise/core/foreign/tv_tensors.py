@@ -4,10 +4,10 @@ import functools
 import sys
 from typing import Any
 
-from boxwise.core.foreign import Restore, each, is_a, unchanged
-from boxwise.core.formats import split_formats
+from boxwise.core.foreign import Restore, Roles, each, is_a, unchanged
+from boxwise.core.formats import CODES, WIDTHS, split_formats
+from boxwise.core.roles import Arguments, Boxes, Images, Out, Role
 
-_BOXES = ("boxes", "a", "b", "pred", "target", "anchors", "truths")
 _FORMATS = {
     "XYXY": "xyxy",
     "XYWH": "xywh",
@@ -26,13 +26,13 @@ def _typed(name: str, value: Any) -> Any:
     return typed[0] if typed else None
 
 
-def take_images(given: dict[str, Any]) -> Restore:
-    """Replace an `Image`, a `Mask` or a `Video` in `given` with a plain tensor."""
-    like = given.get("images")
-    if not is_a(type(like), "torchvision.tv_tensors", "TVTensor"):
-        return unchanged
-    given["images"] = _plain(like)
-    return functools.partial(sys.modules["torchvision.tv_tensors"].wrap, like=like)
+def take_images(roles: Roles, given: Arguments) -> Restore:
+    """Note the class of an `Image`, a `Mask` or a `Video` in `given`. `take_bounding_boxes` makes it plain."""
+    for name, role in roles.items():
+        if isinstance(role, Images) and is_a(type(like := given[name]), "torchvision.tv_tensors", "TVTensor"):
+            wrap = sys.modules["torchvision.tv_tensors"].wrap
+            return lambda part, role: wrap(part, like=like) if isinstance(role, Images) else part
+    return unchanged
 
 
 def _plain(value: Any) -> Any:
@@ -40,42 +40,42 @@ def _plain(value: Any) -> Any:
     return value.as_subclass(sys.modules["torch"].Tensor) if ours else value
 
 
-def take_bounding_boxes(given: dict[str, Any]) -> Restore:
+def take_bounding_boxes(roles: Roles, given: Arguments) -> Restore:
     """Replace all of torchvision's tensors in `given` with plain ones, and let each `BoundingBoxes` name its format."""
     tv_tensors = sys.modules.get("torchvision.tv_tensors")
     if tv_tensors is None:
         return unchanged
     from torchvision.transforms.v2.functional import convert_bounding_box_format as reformat
 
-    names = [name for name in given if name in _BOXES]
-    typed = {name: boxes for name in names if (boxes := _typed(name, given[name])) is not None}
-    key, in_place = "src" if "src" in given else "fmt", given.get("out") is not None
-    formats = list(split_formats(given.get(key))) if typed else []
+    of_boxes = {name: role for name, role in roles.items() if isinstance(role, Boxes)}
+    typed = {name: boxes for name in of_boxes if (boxes := _typed(name, given[name])) is not None}
     for name, value in given.items():
         given[name] = each(_plain, value)
     for name, boxes in typed.items():
-        own, place = boxes.format.name, 1 if "deltas" in given else names.index(name)
+        role, own = of_boxes[name], boxes.format.name
         if own == "XYWHR":  # no Boxwise format turns about a corner
-            if in_place:
+            if any(isinstance(role, Out) and given[other] is not None for other, role in roles.items()):
                 raise ValueError(f"out cannot be used with {name} in torchvision's XYWHR format; convert to CXCYWHR")
             centred = functools.partial(reformat, old_format=boxes.format, new_format="CXCYWHR")
             given[name], own = each(centred, given[name]), "CXCYWHR"
-        mixes = given.get("coder") == "midpoint" and name == "anchors"
-        if formats[place] not in (None, _FORMATS[own]) and not mixes:
-            raise ValueError(f"{key} must agree with {name}, which are {_FORMATS[own]!r}, got {formats[place]!r}")
-        formats[place] = _FORMATS[own]
+        if (named := role.format_in(given)) not in (None, _FORMATS[own]):
+            raise ValueError(f"{role.option} must agree with {name}, which are {_FORMATS[own]!r}, got {named!r}")
+        formats = list(split_formats(given[role.option]))
+        formats[role.place] = _FORMATS[own]
+        given[role.option] = tuple(formats) if len(of_boxes) > 1 else formats[0]
     if not typed:
         return unchanged
-    given[key] = tuple(formats) if len(names) > 1 or "deltas" in given else formats[0]
-    like = next(iter(typed.values()))
-    result_format = given.get("dst") or formats[0] or formats[1]
+    first, like = next(iter(typed.items()))
 
-    def restore(boxes: Any) -> Any:
-        known = [name for name, ours in _FORMATS.items() if ours == result_format]
-        if not known or boxes.ndim != 2 or ("deltas" in given and boxes.shape[1] > 5):
-            return boxes  # a `BoundingBoxes` cannot hold these
-        if known[0] == "CXCYWHR" and like.format.name == "XYWHR" and "dst" not in given:
-            return tv_tensors.wrap(reformat(boxes, tv_tensors.BoundingBoxFormat.CXCYWHR, like.format), like=like)
-        return tv_tensors.wrap(boxes, like=like, format=tv_tensors.BoundingBoxFormat[known[0]])
+    def restore(part: Any, role: Role) -> Any:
+        if not isinstance(role, Boxes):
+            return part
+        ours = role.format_in(given) or of_boxes[first].format_in(given)
+        theirs = next((name for name in _FORMATS if _FORMATS[name] == ours), None)
+        if theirs is None or part.ndim != 2 or part.shape[1] != WIDTHS[CODES[str(ours)]]:
+            return part  # a `BoundingBoxes` cannot hold these
+        if theirs == "CXCYWHR" and like.format.name == "XYWHR" and role.option == of_boxes[first].option:
+            return tv_tensors.wrap(reformat(part, tv_tensors.BoundingBoxFormat.CXCYWHR, like.format), like=like)
+        return tv_tensors.wrap(part, like=like, format=tv_tensors.BoundingBoxFormat[theirs])
 
     return restore

@@ -1,8 +1,10 @@
-"""The kinds of shape whose overlap is known. Each module here implements `formulas.shape`."""
+"""The kinds of shape whose overlap is known. Each module here implements `geometry.shape`."""
 
 from types import ModuleType
+from typing import NamedTuple
 
-from boxwise.core.formats import CODES, OBB, QUAD, XYWH
+from boxwise.core.arrays import Array
+from boxwise.core.formats import OBB, QUAD, XYWH, Formats, format_of, split_formats
 from boxwise.geometry.shapes import quads, rectangles, solids, upright
 
 SHAPES: tuple[ModuleType, ...] = (upright, rectangles, quads, solids)
@@ -25,5 +27,18 @@ def needs_float64(a_fmt: int, b_fmt: int) -> bool:
     return (a_fmt < XYWH) != (b_fmt < XYWH) or (a_fmt == XYWH) != (b_fmt == XYWH)
 
 
-PAIRINGS = [[(a, b, common_shape(a, b), needs_float64(a, b)) for b in CODES.values()] for a in CODES.values()]
-"""For two formats: both of them, their common shape, and whether to compute in float64."""
+class Pairing(NamedTuple):
+    """How kernels pair two sets of boxes."""
+
+    a_fmt: int
+    b_fmt: int
+    shape_code: int
+    wide: bool
+    """Whether to compute in float64."""
+
+
+def pairing(fmt: Formats, **boxes: Array) -> Pairing:
+    """Check two named sets of boxes against `fmt`; or one, that is paired with itself."""
+    names = split_formats(fmt) if len(boxes) == 2 else (fmt,)
+    codes = [format_of(name, boxes[name], own) for name, own in zip(boxes, names, strict=True)]  # type: ignore[arg-type]
+    return Pairing(codes[0], codes[-1], common_shape(codes[0], codes[-1]), needs_float64(codes[0], codes[-1]))

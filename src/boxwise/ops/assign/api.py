@@ -1,17 +1,28 @@
-"""Overlap without the matrix."""
+"""Anchors to truths by their IoU, with no matrix."""
 
-from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, dense, dtype_name, spread, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    broadcast_shapes,
+    cast,
+    dense_as,
+    dtype_name,
+    result_dtype,
+    spread,
+    working_dtype,
+)
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats
 from boxwise.core.results import Assignment
-from boxwise.ops.iou.api import pairing
-from boxwise.runtime.declare import public
-from boxwise.runtime.dispatch import call
+from boxwise.core.roles import Boxes, Data
+from boxwise.geometry.shapes import pairing
+from boxwise.runtime.declare import Plan, operator
+from boxwise.runtime.dispatch import kernel
 
 _NO_PROMOTION = 2.0
 
 
-@public()
+@operator(anchors=Boxes(), truths=Boxes(place=1), valid=Data(optional=True))
 def assign(
     anchors: Kind,
     truths: Array,
@@ -21,36 +32,56 @@ def assign(
     low_quality: float | None = None,
     valid: Array = None,
     fmt: Formats = None,
-) -> Assignment[Kind]:
-    """Return each anchor's best truth (..., N) and their IoU, for anchors (..., N, D) and truths (..., M, D).
+) -> Plan[Assignment[Kind]]:
+    """Match each anchor to the truth that it overlaps most, without storing their matrix.
 
-    A match is -1, background, if IoU < `low` or there is no truth, and -2, ignored, if IoU < `high`. On ties the
-    lower truth wins. With `low_quality`, every anchor that ties for a truth's best IoU, if that is above 0 and at least
-    `low_quality`, keeps its own best truth whatever the thresholds. `valid` (..., M) marks the real truths of a padded
-    batch. A truth that is not finite is left out; such an anchor is ignored, with IoU NaN. No matrix is stored.
+    Args:
+        anchors: (..., N, D) boxes. One that is not finite is ignored, with an IoU of NaN.
+        truths: (..., M, D') boxes. One that is not finite is left out. On ties the lower index wins.
+        low: Below this IoU, or if there is no truth, an anchor is background.
+        high: Below this IoU, it is ignored.
+        low_quality: If given, every anchor that ties for a truth's best IoU keeps its own best truth whatever the
+            thresholds, provided that this IoU is above 0 and at least `low_quality`.
+        valid: (..., M) booleans that mark the real truths of a padded batch.
+        fmt: One format, or a pair: that of the anchors, then that of the truths.
+
+    Returns:
+        `matches` (..., N): a truth's index, -1 for background or -2 for ignored. `iou` (..., N): each anchor's best.
+
+    Example:
+        >>> anchors = [[0, 0, 10, 10], [0, 0, 10, 8], [20, 0, 30, 10]]
+        >>> boxwise.assign(anchors, [[0, 0, 10, 10]], low=0.4, high=0.9).matches
+        array([ 0, -2, -1])
     """
-    anchors, truths, valid = as_arrays(anchors=anchors, truths=truths, valid=valid)
-    how, dtype = pairing("anchors", anchors, "truths", truths, fmt), working_dtype(anchors, truths)
+    how = pairing(fmt, anchors=anchors, truths=truths)
     if anchors.ndim < 2 or truths.ndim < 2:
         came = f"{tuple(anchors.shape)} and {tuple(truths.shape)}"
         raise ValueError(f"anchors and truths must have shapes (..., N, D) and (..., M, D), got {came}")
     if type(low_quality) is bool:
         raise TypeError(f"low_quality must be None or the least IoU to promote, such as 0.0, got {low_quality}")
     low = real("low", low, 0, 1)
-    limits = (
-        low,
-        real("high", high, low, 1),
-        _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1),
-    )
-    if valid is not None:
-        each = tuple(truths.shape)[:-1]
-        if valid.shape != each or (dtype_name(valid) != "bool" and 0 not in each):
-            came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-            raise ValueError(f"valid must be bool of shape {each}, one for each truth, got {came}")
-    if anchors.ndim > 2:  # anchors that all images share are read in place
-        lead: tuple[int, ...] = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
-        anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
-        truths = spread(truths, (*lead, *truths.shape[-2:]), dtype)
-    if valid is not None:
-        valid = spread(valid, truths.shape[:-1], "bool")
-    return Assignment(*call("assign.assign", dense(anchors, dtype), dense(truths, dtype), valid, *how, *limits))
+    least = _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1)
+    options = *how, low, real("high", high, low, 1), least
+    dtype, wanted = working_dtype(anchors, truths), result_dtype(anchors, truths)
+    prepare_anchors, prepare_truths = dense_as(anchors, dtype), dense_as(truths, dtype)
+    match, batched = kernel("assign.assign", anchors, truths), anchors.ndim > 2
+
+    def run(anchors: Array, truths: Array, valid: Array) -> Assignment[Array]:
+        if valid is not None:
+            _check_valid(valid, tuple(truths.shape)[:-1])
+        if batched:  # anchors that all images share are read in place
+            lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
+            anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
+            truths = spread(truths, (*lead, *truths.shape[-2:]), dtype)
+        if valid is not None:
+            valid = spread(valid, truths.shape[:-1], "bool")
+        matches, best = match(prepare_anchors(anchors), prepare_truths(truths), valid, *options)
+        return Assignment(matches, best if dtype == wanted else cast(best, wanted))
+
+    return run
+
+
+def _check_valid(valid: Array, shape: tuple[int, ...]) -> None:
+    if valid.shape != shape or (dtype_name(valid) != "bool" and 0 not in shape):
+        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
+        raise ValueError(f"valid must be bool of shape {shape}, one for each truth, got {came}")

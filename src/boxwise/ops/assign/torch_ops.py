@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from boxwise.runtime.torch.library import operator, refuse_gradient
+from boxwise.runtime.torch.library import refuse_gradient, register
 
 
-@operator()
+@register()
 def assign(
     anchors: Tensor, truths: Tensor, valid: Tensor | None,
     anchor_fmt: int, truth_fmt: int, kind: int, wide: bool, low: float, high: float, least: float,

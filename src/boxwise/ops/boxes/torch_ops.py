@@ -10,12 +10,12 @@ from boxwise.core.formats import OBB, QUAD
 from boxwise.ops.boxes.rows import FORMULAS, row_counts
 from boxwise.runtime import primitives
 from boxwise.runtime.binding import Binder
-from boxwise.runtime.devices import is_plain
 from boxwise.runtime.torch import primitives as torch_primitives
-from boxwise.runtime.torch.library import differentiable, kept_inputs, operator
+from boxwise.runtime.torch.library import differentiable, kept_inputs, register
+from boxwise.runtime.torch.state import is_plain
 
 
-@operator()
+@register()
 def map_rows(
     rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
     name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],

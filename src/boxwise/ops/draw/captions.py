@@ -11,7 +11,7 @@ from boxwise.core.arrays import Array, beside, dtype_name, is_tensor
 from boxwise.core.images import explicit_index
 from boxwise.ops.draw.colors import rgba
 from boxwise.ops.draw.formula import outline_of
-from boxwise.ops.draw.formula_pixels import Color, luma, pixel_value_of, stored
+from boxwise.ops.draw.formula_pixels import Color, luma, pixel_value_of, stored, white_of
 
 _MAX_CHARACTERS = 256
 _MARGIN = 2
@@ -63,7 +63,8 @@ def _coverage(text: str, size: int) -> np.ndarray:
 @functools.lru_cache(256)
 def _ramp(color: Color, channels: int, low: float, high: float, pixel_type: int, units: int) -> np.ndarray:
     """The (C, 256) pixel values from a plate of `color` to its letters, which are black or white, whichever shows."""
-    letters = rgba([0.0 if luma(color) >= 128 else 255.0])
+    white = white_of(high)
+    letters = rgba([0.0 if luma(color) >= 128 * white / 255 else white], white)
     pixel_values = [
         pixel_value_of(mix, channels, low, high, pixel_type, units) for mix in np.linspace(color, letters, 256).tolist()
     ]
@@ -79,7 +80,7 @@ def write_labels(
     """Put each text above the top corner of its box, on (B, C, H, W) images. The arguments are those of `paint`."""
     batch, channels, height, width = planes.shape
     (line_width, _, low, high), (fmt, units, pixel_type) = numbers, options
-    size = int(min(max(10 + 2 * line_width, 12), 64))
+    size, white = int(min(max(10 + 2 * line_width, 12), 64)), white_of(high)
     table = np.reshape(palette, (-1, 4)).tolist() if colors is None else colors.tolist()
     boxes, index = boxes.reshape(-1, boxes.shape[-1]), None if index is None else index.reshape(-1)
     rows = np.zeros((len(boxes), 8))
@@ -91,7 +92,7 @@ def write_labels(
         quad, window = outline_of(row, float(height), float(width), fmt, units)
         if window[0] >= window[2] or window[1] >= window[3]:
             continue
-        color = rgba([min(level, 255.0) if level > 0 else 0.0 for level in table[k % period % len(table)]])
+        color = rgba([min(level, white) if level > 0 else 0.0 for level in table[k % period % len(table)]], white)
         plate = _ramp(color, channels, low, high, pixel_type, units)[:, _coverage(text, size)[:height, :width]]
         _, x = min(zip(quad[1::2], quad[::2], strict=True))
         left = int(min(max(math.ceil(x), window[0]), window[2] - 1, width - plate.shape[2]))

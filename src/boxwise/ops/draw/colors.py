@@ -1,4 +1,4 @@
-"""Colours as users give them: names, numbers from 0 to 255, lists and arrays."""
+"""Colours as users give them: names, numbers, lists and arrays."""
 
 import functools
 import math
@@ -14,95 +14,98 @@ from boxwise.core.arrays import (
     dense,
     detached,
     dtype_name,
-    is_compiling,
     is_tensor,
     on_host,
 )
+from boxwise.runtime.torch.state import untraced
 
 _DISTINCT = (
     (255, 56, 56), (0, 200, 255), (255, 214, 0), (40, 220, 80), (255, 64, 220),
     (255, 140, 0), (64, 110, 255), (0, 255, 200), (170, 90, 255), (190, 255, 40),
 )  # fmt: skip
-_DEFAULT = [float(level) for color in _DISTINCT for level in (*color, 255)]
-_WHITE = [255.0] * 4
 _COLUMNS = (1, 3, 4)
 
 
-def _named(name: str) -> tuple[float, ...]:
+@functools.cache
+def _defaults(white: float) -> tuple[list[float], list[float]]:
+    """White alone, and the ten distinct colours, as RGBA rows."""
+    return [white] * 4, [level * white / 255 for color in _DISTINCT for level in (*color, 255)]
+
+
+@functools.lru_cache(1024)
+def _named(name: str, white: float) -> tuple[float, ...]:
     from PIL import ImageColor
 
     try:
         levels = ImageColor.getrgb(name)
     except ValueError:
         raise ValueError(f"colors must be names that Pillow knows, such as 'red' or '#ff8000', got {name!r}") from None
-    return _one(levels)
+    return tuple(level * white / 255 for level in _one(levels, 255.0))
 
 
-_cached_named = functools.lru_cache(1024)(_named)
+def _looked_up(name: str | None, white: float) -> Any:
+    return _defaults(white) if name is None else _named(name, white)
 
 
-def rgba(levels: Any) -> tuple[float, ...]:
+def rgba(levels: Any, white: float) -> tuple[float, ...]:
     """Return a grey, RGB or RGBA colour as RGBA."""
-    return (*(levels if len(levels) > 1 else list(levels) * 3), 255.0)[:4]
+    return (*(levels if len(levels) > 1 else list(levels) * 3), white)[:4]
 
 
-def _checked(colors: Array) -> Array:
+def _checked(colors: Array, white: float) -> Array:
     if on_host(colors):
         levels = np.asarray(dense(colors, "float64"))
-        wrong = levels[~((levels >= 0) & (levels <= 255))]
+        wrong = levels[~((levels >= 0) & (levels <= white))]
         if wrong.size:
-            raise ValueError(f"colors must lie in [0, 255], got {wrong[0]:g}")
+            raise ValueError(f"colors must lie in [0, {white:g}], got {wrong[0]:g}")
     return colors
 
 
-def _one(color: Any) -> tuple[float, ...]:
+def _one(color: Any, white: float) -> tuple[float, ...]:
     if isinstance(color, str):
-        if is_compiling():
-            from boxwise.runtime.torch.constants import outside_the_trace
-
-            return outside_the_trace(_named, color)
-        return _cached_named(color)
+        return untraced(_looked_up, color, white)
     if type(color) is tuple and len(color) == 3:
         red, green, blue = color
         if type(red) is type(green) is type(blue) is int and 0 <= red | green | blue <= 255:
-            return float(red), float(green), float(blue), 255.0
+            return float(red), float(green), float(blue), white
     levels = as_array("colors", color)
     if levels.ndim > 1 or math.prod(levels.shape) not in _COLUMNS:
         raise ValueError(f"each of colors must be a name or 1, 3 or 4 numbers, got shape {tuple(levels.shape)}")
-    return rgba([float(level) for level in _checked(detached(levels)).reshape(-1).tolist()])
+    return rgba([float(level) for level in _checked(detached(levels), white).reshape(-1).tolist()], white)
 
 
-def color_table(colors: Any, boxes: Array, channels: int) -> tuple[Array | None, list[float]]:
+def color_table(colors: Any, boxes: Array, channels: int, white: float) -> tuple[Array | None, list[float]]:
     """Return (L, 1, 3 or 4) colours beside `boxes`, to be used in turn; or else None and a few RGBA rows as a list.
 
-    Colours are options rather than data, so lists and NumPy arrays serve with tensors too.
+    Colours are options rather than data, so lists and NumPy arrays serve with tensors too. Names and
+    defaults are scaled to `white`, the brightest level of the image, and numbers stay as they are.
     """
     if colors is None:
-        return None, _WHITE if channels == 1 else _DEFAULT
+        return None, list(untraced(_looked_up, None, white)[channels != 1])
     listed = isinstance(colors, (list, tuple))
     if isinstance(colors, str) or (listed and len(colors) and _is_number(colors[0])):
-        return None, list(_one(colors))
+        return None, list(_one(colors, white))
     if isinstance(colors, np.ndarray) and colors.dtype.kind in "OU":
-        return color_table(colors.tolist(), boxes, channels)
+        return color_table(colors.tolist(), boxes, channels, white)
     lead = tuple(boxes.shape[:-1])
     if listed:
         nested = len(lead) == 2 and len(colors) == lead[0] and all(_lists_colors(row, lead[1]) for row in colors)
-        rows = [_one(color) for color in ([color for row in colors for color in row] if nested else colors)]
+        rows = [_one(color, white) for color in ([color for row in colors for color in row] if nested else colors)]
         colors = np.array(rows).reshape(*(lead if nested else (len(rows),)), 4)
     colors = detached(as_array("colors", colors))
     if colors.ndim < 2 and on_host(colors):
-        return None, list(_one(colors))
+        return None, list(_one(colors, white))
     shape = tuple(colors.shape) or (1,)
     if shape[-1] not in _COLUMNS or shape[:-1] not in ((), (1,), lead, lead[-1:], (math.prod(lead),)):
         raise ValueError(
             f"colors must be one colour or one for each of {lead} boxes, of 1, 3 or 4 numbers each, "
             f"got {f'{len(rows)} colours' if listed else f'shape {shape}'}"
         )
-    colors = _checked(colors).reshape(-1, shape[-1])
+    colors = _checked(colors, white).reshape(-1, shape[-1])
     if is_tensor(boxes) and on_host(colors):
-        return beside(boxes, np.asarray(dense(colors, "float64")), "float64"), _WHITE
+        return beside(boxes, np.asarray(dense(colors, "float64")), "float64"), [white] * 4
     as_arrays(boxes=boxes, colors=colors)
-    return dense(colors, "uint8" if dtype_name(colors) == "uint8" else "float64"), _WHITE
+    return dense(colors, "uint8" if dtype_name(colors) == "uint8" else "float64"), [white] * 4
 
 
 def _lists_colors(row: Any, count: int) -> bool:

@@ -11,7 +11,7 @@ from boxwise.core.threads import AWAITED_NS, MAX_WORK, get_num_threads, in_order
 from boxwise.geometry.boxes import Row, frame_of, wide_row
 from boxwise.ops.draw.cpu_box import Canvas, paint_interior, paint_outline
 from boxwise.ops.draw.formula import PIXELS, Window, outline_of
-from boxwise.ops.draw.formula_pixels import FLOAT16, Color, loaded, pixel_value_of, stored
+from boxwise.ops.draw.formula_pixels import FLOAT16, Color, loaded, pixel_value_of, stored, white_of
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.memory import address_of
 from boxwise.runtime.primitives import Real, cast, maximum, minimum, wide
@@ -41,7 +41,7 @@ def _paint(
     The batch begins with `corner`, and each image has so many `bands`. `colors` has `levels` numbers for each.
     """
     like, shades, pixels = corner[0], len(colors) // levels, wide(0)
-    first_image, last_image = start // bands, (stop - 1) // bands
+    first_image, last_image, white = start // bands, (stop - 1) // bands, white_of(high)
     for k in range(first, last):
         if pixels > MAX_WORK:
             return k
@@ -61,7 +61,7 @@ def _paint(
         window = (left, top, right, bottom)
         canvas = (address_of(corner) + image * image_step, channel_step, row_step, column_step, channels)
         at, step = k % period % shades * levels, minimum(levels - 1, 1)
-        color = (colors[at], colors[at + step], colors[at + 2 * step], colors[at + 3] if levels > 3 else 255.0)
+        color = (colors[at], colors[at + step], colors[at + 2 * step], colors[at + 3] if levels > 3 else white)
         pixel_value = pixel_value_of(color, channels, low, high, pixel_type, units)
         paint_interior(canvas, quad, window, pixel_value, opacity, pixel_type, like)
         pixel = (

@@ -20,6 +20,11 @@ def luma(color: Color) -> Real:
     return divide(299.0 * color[0] + 587.0 * color[1] + 114.0 * color[2], 1000.0)
 
 
+def white_of(high: Real) -> Real:
+    """The brightest level of a colour, on an image whose integers end at `high`. Only 16 bits have their own scale."""
+    return where((high > 255.0) & (high < 65536.0), high, 255.0)
+
+
 def _level(value: Real, low: Real, high: Real, pixel_type: Option, units: Option) -> Real:
     if pixel_type == INTEGER:
         if units != TENSORFLOW:
@@ -31,14 +36,15 @@ def _level(value: Real, low: Real, high: Real, pixel_type: Option, units: Option
 
 
 def pixel_value_of(color: Color, channels: Option, low: Real, high: Real, pixel_type: Option, units: Option) -> Color:
-    """A colour from 0 to 255 in the scale of the image, whose integers end at `low` and `high`.
+    """A colour from 0 to `white_of` in the scale of the image, whose integers end at `low` and `high`.
 
     TensorFlow's colours are in that scale already.
     """
     red, green, blue, alpha = color
     if units != TENSORFLOW:
-        red, green = clamp(red, 0.0, 255.0), clamp(green, 0.0, 255.0)
-        blue, alpha = clamp(blue, 0.0, 255.0), clamp(alpha, 0.0, 255.0)
+        white = white_of(high)
+        red, green = clamp(red, 0.0, white), clamp(green, 0.0, white)
+        blue, alpha = clamp(blue, 0.0, white), clamp(alpha, 0.0, white)
         if channels == 1:
             red = luma((red, green, blue, alpha))
     return (

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from boxwise.core.formats import WIDTHS
 from boxwise.ops.draw.formula import STROKE_FIELDS, Window, outline_of, rolled, stroke_of
-from boxwise.ops.draw.formula_pixels import Color, pixel_value_of
+from boxwise.ops.draw.formula_pixels import Color, pixel_value_of, white_of
 from boxwise.runtime.primitives import cast, wide
 from boxwise.runtime.triton.compiler import Block, Float, Floats, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
@@ -50,11 +50,11 @@ def _group(index: Pointer, order: Pointer, total: Int, image: Int) -> tuple[Int,
     return start, stop
 
 
-def _color(colors: Pointer, palette: Floats, row: Block, mask: Block, LEVELS: tl.constexpr) -> Color:
+def _color(colors: Pointer, palette: Floats, row: Block, mask: Block, white: Float, LEVELS: tl.constexpr) -> Color:
     """LEVELS counts the columns of `colors`, or else the numbers of `palette`."""
     color = ()  # type: Block
     for channel in tl.static_range(4):
-        value = tl.full(row.shape, 255.0, tl.float64)
+        value = tl.zeros(row.shape, tl.float64) + white
         if colors is None:
             for entry in tl.static_range(LEVELS // 4):
                 value = tl.where(row == entry, palette[4 * entry + channel], value)
@@ -110,7 +110,12 @@ def _prepare(
         for turn in tl.static_range(3):
             quad = rolled(quad, side > turn)
         pixel_value = pixel_value_of(
-            _color(colors, palette, k % period % shades, mask, LEVELS), CHANNELS, low, high, PIXEL_TYPE, UNITS
+            _color(colors, palette, k % period % shades, mask, white_of(high), LEVELS),
+            CHANNELS,
+            low,
+            high,
+            PIXEL_TYPE,
+            UNITS,
         )
         fields = stroke_of(quad, line_width, FORMAT, UNITS) + (quad[0], quad[1], _pick(pixel_value, side), end)  # noqa: RUF005
         for field in tl.static_range(RECORD // 4):

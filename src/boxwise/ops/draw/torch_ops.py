@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwise.runtime.torch.library import operator
+from boxwise.runtime.torch.library import register
 
 
-@operator(mutates=["out"])
+@register(mutates=["out"])
 def paint(
     out: Tensor, source: Tensor | None, boxes: Tensor, index: Tensor | None, colors: Tensor | None,
     channels_last: bool, count: int, period: int, palette: list[float], numbers: list[float], options: list[int],

@@ -1,6 +1,5 @@
 """Flip images together with their boxes."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -9,139 +8,181 @@ from boxwise.core.arrays import (
     Array,
     Kind,
     as_array,
-    as_arrays,
-    as_indices,
-    as_stored,
-    beside,
-    dense,
+    cast,
+    dense_as,
     dtype_name,
-    is_tensor,
-    namespace,
+    indices_as,
+    is_compiling,
     on_host,
+    stored_dtype,
     working_dtype,
 )
 from boxwise.core.checks import choice, flag, real
-from boxwise.core.formats import format_of
+from boxwise.core.formats import BOX3D, format_of
 from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
 from boxwise.core.results import Flipped, RandomlyFlipped
+from boxwise.core.roles import Boxes, Data, Images, Out, Setting
 from boxwise.core.sizes import image_sizes, listed_sizes, traceable
-from boxwise.ops.flip.api_images import flip_batch, store
+from boxwise.ops.flip.api_images import plan_images, store
+from boxwise.ops.flip.api_which import ANY_BATCH, as_which, batch_size, draw_which
 from boxwise.ops.flip.formula import DIRECTIONS
-from boxwise.runtime.declare import public
-from boxwise.runtime.dispatch import call
+from boxwise.runtime.declare import Plan, operator
+from boxwise.runtime.dispatch import kernel
 
-_ANY_BATCH = 2**62  # an index may name any image, when no argument says how many there are
-_UNIT_SIZE, _WHOLE_IMAGE = [1.0, 1.0], [2.0**62, 2.0**62]
+_UNIT_SIZE, _WHOLE_IMAGE = (None, [1.0, 1.0]), (None, [2.0**62, 2.0**62])
+_ROLES: dict[str, Any] = {
+    "images": Images(optional=True, colored=False), "boxes": Boxes(optional=True), "index": Data(optional=True),
+    "sizes": Setting(), "out": Out(), "returns": [Images(), Boxes()],
+}  # fmt: skip
 
 
-@public()
+@operator(**_ROLES, which=Setting())
 def flip(
     images: Kind | None, boxes: Kind | None = None, index: Array | None = None, *,
     which: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
     normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
-) -> Flipped[Kind]:  # fmt: skip
-    """Flip a batch of images, or one image, together with (N, D) boxes and their (N,) `index`, or (B, N, D) boxes.
+) -> Plan[Flipped[Kind]]:  # fmt: skip
+    """Flip images together with their boxes. Gradients reach the images only.
 
-    `direction` is "horizontal" (x becomes W − x), "vertical" or "both". An angle is negated for each axis, and not
-    wrapped; quads keep their winding. `which` has one boolean an image; None flips all. Boxes of image -1 stay.
-    `sizes`, (height, width) or (B, 2), are the true sizes in a padded batch, whose padding stays where it is.
-    With `normalized`, boxes run from 0 to 1 across the true size. With either of the two, `images` may be None.
-    `out` is a pair for images and boxes, each None, an array like the input, or the input itself.
-    Gradients reach the images only.
+    Args:
+        images: A batch, one image or one (H, W) plane, of any type. With `sizes` or `normalized` it may be None.
+        boxes: (N, D) boxes with an `index`, (B, N, D) boxes, or the (N, D) boxes of one image.
+        index: (N,) integers, the image of each box. A box whose image is -1 stays as it is.
+        which: One boolean per image. None flips all.
+        sizes: The true (height, width) in a padded batch, or (B, 2) of them. The padding stays where it is.
+        direction: `horizontal` (x becomes W − x), `vertical` or `both`.
+        layout: `channels_first` or `channels_last`. None means first for tensors, and last for all else.
+        normalized: Whether boxes run from 0 to 1 across the true size.
+        out: A pair for images and boxes. Each is None, an array like the input, or the input itself.
+        fmt: The format of the boxes. An angle is mirrored and not wrapped, and a quad keeps its winding.
+
+    Returns:
+        The flipped `images` and `boxes`. A part that was not given is None.
+
+    Example:
+        >>> boxwise.flip(np.array([[1, 2, 3]]), [[0, 0, 1, 1]])
+        Flipped(images=array([[3, 2, 1]]), boxes=array([[2., 0., 3., 1.]]))
     """
-    images, boxes, index = _as_inputs(images, boxes, index)
-    batch = _batch_size(images, boxes, index, sizes, which)
-    if which is not None:
-        which = _as_which(which, boxes if images is None else images, batch)
-    return Flipped(*_flip(images, boxes, index, batch, which, sizes, direction, layout, normalized, out, fmt))
+    mirror = _plan_flip(images, boxes, index, sizes, direction, layout, normalized, fmt)
+
+    def run(images: Array, boxes: Array, index: Array, which: Any, sizes: Any, out: Any) -> Flipped[Array]:
+        batch = batch_size(images, boxes, index, sizes, which)
+        if which is not None:
+            which = as_which(which, boxes if images is None else images, batch)
+        return Flipped(*mirror(images, boxes, index, batch, which, sizes, out))
+
+    return run
 
 
-@public()
+@operator(**_ROLES, generator=Setting())
 def random_flip(
     images: Kind | None, boxes: Kind | None = None, index: Array | None = None, *,
     p: float = 0.5, generator: Any = None, sizes: Any = None, direction: str = "horizontal", layout: str | None = None,
     normalized: bool = False, out: tuple[Array | None, Array | None] | None = None, fmt: str | None = None,
-) -> RandomlyFlipped[Kind]:  # fmt: skip
-    """`flip` each image whose one uniform draw lies below `p`, and tell `which` those were.
+) -> Plan[RandomlyFlipped[Kind]]:  # fmt: skip
+    """Flip each image and its boxes by chance, with one uniform draw for each image.
 
-    `generator` is a `torch.Generator` for tensors and a `numpy.random.Generator` for NumPy arrays.
-    None means PyTorch's global generator for the device, or fresh entropy for NumPy.
+    Args:
+        images: A batch, one image or one (H, W) plane, of any type. With `sizes` or `normalized` it may be None.
+        boxes: (N, D) boxes with an `index`, (B, N, D) boxes, or the (N, D) boxes of one image.
+        index: (N,) integers, the image of each box. A box whose image is -1 stays as it is.
+        p: The chance of a flip.
+        generator: A `torch.Generator` for tensors, or a `numpy.random.Generator`. None means PyTorch's global one for
+            the device, or fresh entropy for NumPy.
+        sizes: As in `flip`.
+        direction: As in `flip`.
+        layout: As in `flip`.
+        normalized: As in `flip`.
+        out: As in `flip`.
+        fmt: As in `flip`.
+
+    Returns:
+        The `images`, the `boxes`, and `which` images were flipped, as one boolean each.
+
+    Example:
+        >>> boxwise.random_flip(np.zeros((4, 8, 8, 3)), generator=np.random.default_rng(0)).which
+        array([False,  True,  True,  True])
     """
-    images, boxes, index = _as_inputs(images, boxes, index)
-    batch = _batch_size(images, boxes, index, sizes, None)
-    if batch == _ANY_BATCH:
-        raise ValueError("with an index and no images, sizes must have shape (B, 2), to tell the number of images")
-    which = _draw(boxes if images is None else images, batch, real("p", p, 0, 1), generator)
-    flipped = _flip(images, boxes, index, batch, which, sizes, direction, layout, normalized, out, fmt)
-    return RandomlyFlipped(*flipped, which)
+    mirror = _plan_flip(images, boxes, index, sizes, direction, layout, normalized, fmt)
+    chance = real("p", p, 0, 1)
+
+    def run(images: Array, boxes: Array, index: Array, generator: Any, sizes: Any, out: Any) -> RandomlyFlipped[Array]:
+        batch = batch_size(images, boxes, index, sizes, None)
+        if batch == ANY_BATCH:
+            raise ValueError("with an index and no images, sizes must have shape (B, 2), to tell the number of images")
+        which = draw_which(boxes if images is None else images, batch, chance, generator)
+        return RandomlyFlipped(*mirror(images, boxes, index, batch, which, sizes, out), which)
+
+    return run
 
 
-def _as_inputs(images: Any, boxes: Any, index: Any) -> list[Array]:
-    if boxes is not None:
-        if images is None:
-            return [None, *as_arrays(boxes=boxes, index=index)]
-        return as_arrays(images=images, boxes=boxes, index=index)
-    if images is None:
+def _plan_flip(
+    images: Array, boxes: Array, index: Array, sizes: Any,
+    direction: str, layout: str | None, normalized: bool, fmt: str | None,
+) -> Plan[tuple[Array, Array]]:  # fmt: skip
+    if boxes is None and images is None:
         raise TypeError("images and boxes must not both be None")
-    if index is not None:
+    if boxes is None and index is not None:
         raise ValueError("index must be None when there are no boxes")
-    return [as_array("images", images), None, None]
-
-
-def _batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: Any) -> int:
+    axes, normalized = choice("direction", direction, DIRECTIONS), flag("normalized", normalized)
+    channels_last = is_channels_last(boxes if images is None else images, layout)
     if images is not None:
-        return images.shape[0] if images.ndim == 4 else 1
-    if index is None and boxes.ndim == 3:
-        return boxes.shape[0]
-    # Lists are measured as they are: `torch.compile` cannot trace their way into NumPy.
-    if (pairs := listed_sizes(sizes)) is not None:
-        if pairs[0] is not sizes:
-            return len(pairs)
-        sizes = None
-    if sizes is None and type(which) in (list, tuple):
-        return len(which)
-    for name, value, rank in (("sizes", sizes, 2), ("which", which, 1)):
-        if value is not None and (array := as_array(name, value)).ndim == rank:
-            return array.shape[0]
-    return 1 if index is None else _ANY_BATCH
+        flip_batch = plan_images(as_batch("images", images, channels_last, unbatched=True), channels_last, axes)
+    elif sizes is None and not normalized:
+        raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
+    if boxes is not None:
+        code, dtype, stored = format_of("boxes", boxes, fmt), working_dtype(boxes), stored_dtype(boxes)
+        prepare_boxes, prepare_index = dense_as(boxes, dtype), indices_as("index", index)
+        flip_boxes = kernel("flip.flip_boxes", boxes)
+
+    def run(
+        images: Array, boxes: Array, index: Array, batch: int, which: Array, sizes: Any, out: Any
+    ) -> tuple[Array, Array]:
+        like = boxes if images is None else images
+        moving = _WHOLE_IMAGE if sizes is None else _true_sizes(sizes, like, batch)
+        images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
+        # On a GPU the images' kernel hides all that follows it. But `out` is written only once all else has passed.
+        into = images_out is not None
+        if images is not None:
+            pixels = as_batch("images", images, channels_last, unbatched=True)
+            if not into:
+                images_out = from_batch(flip_batch(pixels, None, which, *moving), images)
+            _, _, height, width = in_plane_order(pixels.shape, channels_last, 1)
+            if sizes is not None:
+                _check_within(sizes, (height, width))
+        if boxes is not None:
+            extent = _UNIT_SIZE if normalized else moving
+            if sizes is None and not normalized:
+                extent = traceable(None, [1.0 * height, 1.0 * width], like, batch, "float64")
+            count = boxes_an_image(boxes, index, batch)
+            rows = flip_boxes(prepare_boxes(boxes), prepare_index(index), which, *extent, count, batch, axes, code)
+            if boxes_out is not None and "float" not in dtype_name(boxes_out):
+                _check_whole(rows, dtype_name(boxes_out), code != BOX3D and (images is not None or normalized))
+        if into:
+            target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
+            flip_batch(pixels, target, which, *moving)
+        if boxes is None:
+            return images_out, None
+        if boxes_out is not None:
+            return images_out, store(boxes_out, rows)
+        return images_out, rows if stored == dtype else cast(rows, stored)
+
+    return run
 
 
-def _as_which(which: Any, like: Array, batch: int) -> Array:
-    """Like sizes, `which` is an option rather than data, so values from the host serve on any device."""
-    if type(which) in (list, tuple) and len(which) == batch and all(type(each) is bool for each in which):
-        return beside(like, which, "bool")
-    alike = type(which) is type(like) and which.device == like.device
-    if alike and which.shape == (batch,) and which.dtype == namespace(which).bool:
-        return np.ascontiguousarray(which) if type(which) is np.ndarray else which.contiguous()
-    which = as_array("which", which)
-    if which.shape != (batch,):
-        if which.ndim or batch != 1:
-            count = "B" if batch == _ANY_BATCH else batch
-            raise ValueError(f"which must have shape ({count},), one boolean an image, got {tuple(which.shape)}")
-        which = which.reshape(1)
-    if batch and dtype_name(which) != "bool":
-        raise TypeError(f"which must hold booleans, one an image, got {dtype_name(which)}")
-    if not on_host(which):
-        as_arrays(images=like, which=which)
-    elif is_tensor(which) != is_tensor(like) or not on_host(like):
-        return beside(like, which.tolist(), "bool")
-    return dense(which, "bool")
-
-
-def _draw(like: Array, batch: int, p: float, generator: Any) -> Array:
-    if type(like) is np.ndarray:
-        if generator is None:  # seeding a new generator would take longer than a small flip
-            return np.frombuffer(os.urandom(4 * batch), np.uint32) < p * 2.0**32
-        if not isinstance(generator, np.random.Generator):
-            raise TypeError(f"generator must be a numpy.random.Generator for NumPy arrays, got {generator!r}")
-        return generator.random(batch) < p
-    torch = namespace(like)
-    if generator is None:
-        return torch.rand(batch, dtype=torch.float32, device=like.device) < p
-    if not isinstance(generator, torch.Generator):
-        raise TypeError(f"generator must be a torch.Generator for tensors, got {generator!r}")
-    which = torch.rand(batch, generator=generator, dtype=torch.float32, device=generator.device) < p
-    return which.to(like.device, non_blocking=which.is_cpu)
+def _check_whole(rows: Array, dtype: str, surely_whole: bool) -> None:
+    """Refuse flipped boxes that an `out` of integers would not hold. To look at them waits for their GPU."""
+    if dtype == "int64" and surely_whole and not on_host(rows):
+        return
+    if is_compiling():
+        raise TypeError(f"out[1] must hold floats in a compiled program, which cannot tell whether {dtype} would do")
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    lost = (rows % 1 != 0) | (rows < float(low)) | (rows >= float(high + 1))
+    if lost.any():
+        raise ValueError(
+            f"out[1] is {dtype}, which cannot hold the flipped coordinate {float(rows[lost][0]):g}; "
+            "convert the boxes to floats first, or leave out[1] None"
+        )
 
 
 def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
@@ -170,47 +211,9 @@ def _check_within(sizes: Any, limits: tuple[int, int]) -> None:
 
 
 def _true_sizes(sizes: Any, like: Array, batch: int) -> tuple[Array, list[float]]:
-    if batch != _ANY_BATCH:
+    if batch != ANY_BATCH:
         return traceable(*image_sizes("sizes", sizes, like, batch, "float64"), like, batch, "float64")
     result = image_sizes("sizes", sizes, like, None, "float64")
     if result[0] is not None:
         raise ValueError("with an index and no images, sizes on a GPU must have shape (B, 2), got (2,)")
     return result
-
-
-def _flip(
-    images: Array, boxes: Array, index: Array, batch: int, which: Array, sizes: Any,
-    direction: str, layout: str | None, normalized: bool, out: Any, fmt: str | None,
-) -> tuple[Array, Array]:  # fmt: skip
-    axes, normalized = choice("direction", direction, DIRECTIONS), flag("normalized", normalized)
-    like = boxes if images is None else images
-    channels_last = is_channels_last(like, layout)
-    if images is not None:
-        pixels = as_batch("images", images, channels_last, unbatched=True)
-    elif sizes is None and not normalized:
-        raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
-    moving = (None, _WHOLE_IMAGE) if sizes is None else _true_sizes(sizes, like, batch)
-    images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
-
-    # On a GPU the images' kernel hides all that follows it. But `out` is written only once every argument has passed.
-    into = images_out is not None
-    if images is not None and not into:
-        images_out = from_batch(flip_batch(pixels, None, channels_last, (which, *moving), axes), images)
-    if sizes is not None and images is not None:
-        _check_within(sizes, in_plane_order(pixels.shape, channels_last, 1)[2:])
-    if boxes is not None:
-        code, count = format_of("boxes", boxes, fmt), boxes_an_image(boxes, index, batch)
-        index = None if index is None else as_indices("index", index)
-    if into:
-        target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
-        flip_batch(pixels, target, channels_last, (which, *moving), axes)
-    if boxes is not None:
-        if normalized:
-            moving = None, _UNIT_SIZE
-        elif sizes is None:
-            _, _, height, width = in_plane_order(pixels.shape, channels_last, 1)
-            moving = traceable(None, [1.0 * height, 1.0 * width], like, batch, "float64")
-        rows = dense(boxes, working_dtype(boxes))
-        rows = call("flip.flip_boxes", rows, index, which, *moving, count, batch, axes, code)
-        boxes_out = as_stored(rows, boxes) if boxes_out is None else store(boxes_out, rows)
-    return images_out, boxes_out

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.core.arrays import Array, dtype_name, is_compiling, namespace
+from boxwise.core.arrays import Array, dtype_name, is_compiling, is_tensor, namespace
 from boxwise.core.images import as_planes, from_planes
 from boxwise.core.strides import is_interleaved
-from boxwise.runtime.dispatch import call
+from boxwise.runtime.declare import Plan
+from boxwise.runtime.dispatch import kernel
 
 
 def _is_contiguous(array: Array) -> bool:
@@ -30,42 +31,54 @@ def store(out: Array, result: Array) -> Array:
     return out.copy_(result)
 
 
-def flip_batch(batch: Array, out: Array | None, channels_last: bool, choice: tuple[Any, ...], direction: int) -> Array:
-    """Flip images with four axes, into `out` if there is one. `choice` is the kernel's `which`, `sizes` and `size`.
+def plan_images(batch: Array, channels_last: bool, direction: int) -> Plan[Array]:
+    """Plan a flip of images with four axes: a function of them, `out` or None, and the kernel's which, sizes and size.
 
     The result keeps the order of channels and pixels in memory.
     """
-    if _is_contiguous(batch):
-        return _flip_dense(batch, out, channels_last, choice, direction)
-    if is_interleaved(as_planes(batch, channels_last), channels_last) == channels_last:
-        return _flip_dense(_dense(batch), out, channels_last, choice, direction)
-    batch, out = _in_other_layout(batch, channels_last), None if out is None else _in_other_layout(out, channels_last)
-    return _in_other_layout(_flip_dense(_dense(batch), out, not channels_last, choice, direction), not channels_last)
+    flip_dense = _plan_dense(batch, direction)
+
+    def run(batch: Array, out: Array | None, *choice: Any) -> Array:
+        if _is_contiguous(batch):
+            return flip_dense(batch, out, channels_last, choice)
+        if is_interleaved(as_planes(batch, channels_last), channels_last) == channels_last:
+            return flip_dense(_dense(batch), out, channels_last, choice)
+        batch = _dense(_in_other_layout(batch, channels_last))
+        out = None if out is None else _in_other_layout(out, channels_last)
+        return _in_other_layout(flip_dense(batch, out, not channels_last, choice), not channels_last)
+
+    return run
 
 
 def _dense(batch: Array) -> Array:
     return np.ascontiguousarray(batch) if type(batch) is np.ndarray else batch.contiguous()
 
 
-def _flip_dense(batch: Array, out: Array | None, channels_last: bool, choice: tuple[Any, ...], direction: int) -> Array:
-    tensor = type(batch) is not np.ndarray
-    if out is not None:
-        direct = _is_contiguous(out)
-        if tensor:
-            direct = direct and (out.is_cuda or out.is_cpu) and not (_tracked(batch) or _tracked(out))
-        if not direct:
-            return store(out, _flip_dense(batch, None, channels_last, choice, direction))
-    if tensor and (stand_in := _integer_stand_in(batch)):
-        if _tracked(batch):
-            return _flip_dense(batch.float(), None, channels_last, choice, direction).to(batch.dtype)
-        bits = None if out is None else out.view(stand_in)
-        return _flip_dense(batch.view(stand_in), bits, channels_last, choice, direction).view(batch.dtype)
-    if out is None:
-        return call("flip.images.flip_images", batch, *choice, channels_last, direction)
-    call("flip.images.flip_images_into", out, batch, *choice, channels_last, direction)
-    if tensor and not is_compiling():
-        namespace(out).autograd.graph.increment_version(out)  # so that autograd notices a saved tensor changing
-    return out
+def _plan_dense(batch: Array, direction: int) -> Plan[Array]:
+    tensor, dtype = is_tensor(batch), batch.dtype
+    tracked, stand_in = tensor and _tracked(batch), _integer_stand_in(batch) if tensor else None
+    flip_images, flip_into = kernel("flip.images.flip_images", batch), kernel("flip.images.flip_images_into", batch)
+    versioned = tensor and not is_compiling()
+
+    def flipped(batch: Array, interleaved: bool, choice: tuple[Any, ...]) -> Array:
+        if stand_in is None:
+            return flip_images(batch, *choice, interleaved, direction)
+        if tracked:
+            return flip_images(batch.float(), *choice, interleaved, direction).to(dtype)
+        return flip_images(batch.view(stand_in), *choice, interleaved, direction).view(dtype)
+
+    def run(batch: Array, out: Array | None, interleaved: bool, choice: tuple[Any, ...]) -> Array:
+        if out is None:
+            return flipped(batch, interleaved, choice)
+        if tracked or (tensor and _tracked(out)) or not _is_contiguous(out):
+            return store(out, flipped(batch, interleaved, choice))
+        target, source = (out, batch) if stand_in is None else (out.view(stand_in), batch.view(stand_in))
+        flip_into(target, source, *choice, interleaved, direction)
+        if versioned:
+            namespace(out).autograd.graph.increment_version(out)  # so that autograd notices a saved tensor changing
+        return out
+
+    return run
 
 
 def _integer_stand_in(tensor: Array) -> Any:

@@ -1,12 +1,16 @@
 """Mirror one box."""
 
+import math
+
 from boxwise.core.formats import BOX3D, OBB, QUAD, XYWH, XYXY, YXYX
 from boxwise.geometry.boxes import Row
-from boxwise.runtime.primitives import Flag, Option, Real, where
+from boxwise.runtime.primitives import Flag, Option, Real, cast, where, wide
 
 # A direction is a set of these two bits.
 HORIZONTAL, VERTICAL = 1, 2
 DIRECTIONS = {"horizontal": HORIZONTAL, "vertical": VERTICAL, "both": HORIZONTAL | VERTICAL}
+
+HALF_TURN = math.pi
 
 
 def mirror_span(start: Real, stop: Real, limit: Real, chosen: Flag) -> tuple[Real, Real]:
@@ -31,6 +35,12 @@ def mirror_quad(quad: Row, height: Real, width: Real, across: Flag, down: Flag) 
     return x0, y0, x1, y1, x2, y2, x3, y3
 
 
+def mirror_yaw(yaw: Real, across: Flag, down: Flag) -> Real:
+    """Unlike a rectangle, an object has a front, which a mirror in x sends half a turn round."""
+    mirrored = where(across != down, 0.0 - yaw, yaw)
+    return where(across, cast(wide(mirrored) + HALF_TURN, yaw), mirrored)
+
+
 def mirror_box(row: Row, height: Real, width: Real, across: Flag, down: Flag, fmt: Option) -> Row:
     """Take x to width − x if `across`, and y to height − y if `down`. With neither, the box keeps its very numbers."""
     a, b, c, d, e, f, g, h = row
@@ -47,7 +57,7 @@ def mirror_box(row: Row, height: Real, width: Real, across: Flag, down: Flag, fm
     else:
         a, b = where(across, width - a, a), where(down, height - b, b)
         if fmt == BOX3D:
-            g = where(across != down, 0.0 - g, g)
+            g = mirror_yaw(g, across, down)
         elif fmt >= OBB:
             e = where(across != down, 0.0 - e, e)
     return a, b, c, d, e, f, g, h

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwise.runtime.torch.library import keep_inputs, kept_inputs, operator, refuse_gradient
+from boxwise.runtime.torch.library import keep_inputs, kept_inputs, refuse_gradient, register
 
 
-@operator()
+@register()
 def flip_boxes(
     boxes: Tensor, index: Tensor | None, which: Tensor | None, sizes: Tensor | None,
     size: list[float], count: int, batch: int, direction: int, fmt: int,
@@ -19,14 +19,14 @@ def flip_boxes(
 refuse_gradient(flip_boxes, "flip has no gradient for boxes; detach them")
 
 
-@operator(part="images")
+@register(part="images")
 def flip_images(
     images: Tensor, which: Tensor | None, sizes: Tensor | None, size: list[float], interleaved: bool, direction: int
 ) -> Tensor:
     return torch.empty_like(images)
 
 
-@operator(part="images", mutates=["out"])
+@register(part="images", mutates=["out"])
 def flip_images_into(
     out: Tensor, images: Tensor, which: Tensor | None, sizes: Tensor | None,
     size: list[float], interleaved: bool, direction: int,

@@ -2,51 +2,75 @@
 
 import numpy as np
 
-from boxwise.core.arrays import Array, Kind, as_arrays, broadcast_shapes, cast, dense, namespace, spread, working_dtype
+from boxwise.core.arrays import (
+    Array,
+    Kind,
+    broadcast_shapes,
+    cast,
+    dense_as,
+    namespace,
+    result_dtype,
+    spread,
+    then_cast,
+    working_dtype,
+)
 from boxwise.core.checks import choice, flag, positive
-from boxwise.core.formats import Formats, format_of, split_formats
+from boxwise.core.formats import Formats
+from boxwise.core.roles import Boxes, Data
 from boxwise.geometry.overlap import MODES
-from boxwise.geometry.shapes import PAIRINGS, SOLIDS
-from boxwise.runtime.declare import public
-from boxwise.runtime.dispatch import call
+from boxwise.geometry.shapes import SOLIDS, Pairing, pairing
+from boxwise.runtime.declare import Plan, operator
+from boxwise.runtime.dispatch import kernel
 
 _FORMS = {"linear": False, "log": True}
 _REDUCTIONS = dict.fromkeys(("mean", "sum", "none"))
-
-Pairing = tuple[int, int, int, bool]
-"""The formats of two sets of boxes, their common shape, and whether to compute in float64."""
+_SOLIDS = Boxes(implied=lambda given: "box3d")
 
 
-def pairing(a_name: str, a: Array, b_name: str, b: Array, fmt: Formats) -> Pairing:
-    """Check two sets of boxes against `fmt`, and say how the kernels are to pair them."""
-    first, second = split_formats(fmt)
-    return PAIRINGS[format_of(a_name, a, first)][format_of(b_name, b, second)]
+@operator(a=Boxes(), b=Boxes(place=1))
+def iou(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Plan[Kind]:
+    """Measure the overlap of each box of one set with each of another.
 
+    Args:
+        a: (..., N, D) boxes.
+        b: (..., M, D') boxes. Their leading axes broadcast with those of `a`.
+        mode: `iou`, `iof` (the share of a box of `a`), `giou`, `diou` or `ciou`.
+        paired: Whether to compare each box only with the one at its own place.
+        fmt: One format, or a pair: that of `a`, then that of `b`.
 
-@public()
-def iou(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Formats = None) -> Kind:
-    """Return the overlap (..., N, M) of boxes (..., N, D) and (..., M, D), or (..., N) if they are `paired`.
+    Returns:
+        The (..., N, M) overlaps, or (..., N) if `paired`. A box with a side of zero or less overlaps nothing, and one
+        with NaN or infinity gives NaN. Half precision gives float32.
 
-    `mode` is `iou`, `iof` (the share of a), `giou`, `diou` or `ciou`; the last three enclose both shapes with their
-    upright envelope. Leading axes broadcast. A box with a side of zero or less overlaps nothing; one with NaN or
-    infinity gives NaN. Half precision comes back as float32.
+    Example:
+        >>> boxwise.iou([[0, 0, 10, 10]], [[0, 0, 10, 8], [20, 0, 30, 10]])
+        array([[0.8, 0. ]])
     """
-    a, b = as_arrays(a=a, b=b)
-    return _overlap(a, b, pairing("a", a, "b", b, fmt), mode, paired)
+    return _plan_overlap(a, b, pairing(fmt, a=a, b=b), mode, paired)
 
 
-@public()
-def iou3d(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False) -> Kind:
-    """Return `iou` by volume for `box3d` boxes: x, y, z of the centre, dx, dy, dz, and yaw in radians.
+@operator(a=_SOLIDS, b=_SOLIDS)
+def iou3d(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False) -> Plan[Kind]:
+    """Measure the overlap of boxes in space, by volume.
 
-    `giou`, `diou` and `ciou` enclose in all three dimensions; `ciou` compares the aspect of the footprints.
+    Args:
+        a: (..., N, 7) `box3d` boxes: x, y, z of the centre, dx, dy, dz, and the yaw in radians.
+        b: (..., M, 7) likewise.
+        mode: As in `iou`. `giou`, `diou` and `ciou` enclose in three dimensions; `ciou` compares the footprints.
+        paired: As in `iou`.
+
+    Returns:
+        The (..., N, M) overlaps, or (..., N) if `paired`.
+
+    Example:
+        >>> boxwise.iou3d([[0, 0, 0, 4, 2, 2, 0]], [[0, 0, 0.5, 4, 2, 2, 0]])
+        array([[0.6]])
     """
-    a, b = as_arrays(a=a, b=b)
-    a_fmt, b_fmt, _, wide = pairing("a", a, "b", b, "box3d")
-    return _overlap(a, b, (a_fmt, b_fmt, SOLIDS, wide), mode, paired)
+    a_fmt, b_fmt, _, wide = pairing("box3d", a=a, b=b)
+    return _plan_overlap(a, b, Pairing(a_fmt, b_fmt, SOLIDS, wide), mode, paired)
 
 
-@public()
+@operator(pred=Boxes(), target=Boxes(place=1), weight=Data(optional=True))
 def iou_loss(
     pred: Kind,
     target: Array,
@@ -57,42 +81,67 @@ def iou_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
     fmt: Formats = None,
-) -> Kind:
-    """Return the loss of paired (..., N, D) boxes: 1 - overlap, or for `form="log"` -log(max(overlap, `eps`)).
+) -> Plan[Kind]:
+    """Compute the overlap loss of predicted boxes against their targets.
 
-    `mode` is `iou`'s. `weight` is (..., N); a row of weight 0 adds exactly 0 to the loss and to the gradient, even
-    if it is NaN. `reduction` is `mean` (over the rows, not the weights; 0 if there are none), `sum` or `none`.
+    Args:
+        pred: (..., N, D) boxes.
+        target: (..., N, D') boxes, one for each of `pred`.
+        mode: As in `iou`.
+        form: `linear` is 1 − overlap, and `log` is −log(max(overlap, `eps`)).
+        weight: (..., N) factors. A row of weight 0 adds exactly 0 to the loss and its gradient, even if it is NaN.
+        eps: The least overlap that `log` sees.
+        reduction: `mean` (over the rows, not the weights; 0 if there are none), `sum` or `none`.
+        fmt: One format, or a pair: that of `pred`, then that of `target`.
+
+    Returns:
+        One number, or (..., N) losses for `none`.
+
+    Example:
+        >>> float(boxwise.iou_loss([[0, 0, 10, 10]], [[0, 0, 10, 7.5]]))
+        0.25
     """
-    pred, target, weight = as_arrays(pred=pred, target=target, weight=weight)
     logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
     choice("reduction", reduction, _REDUCTIONS)
-    how = pairing("pred", pred, "target", target, fmt)
-    lead, xp = broadcast_shapes(pred=pred.shape[:-1], target=target.shape[:-1]), namespace(pred)
-    overlap = _overlap(pred, target, how, mode, paired=True)
-    if weight is not None:
-        if broadcast_shapes(weight=weight.shape, pred=lead) != lead:
-            raise ValueError(f"weight must have shape {lead}, one for each pair, got {tuple(weight.shape)}")
-        overlap = xp.where(weight == 0, 1, overlap)
-    loss = -xp.log(overlap.clip(min=least)) if logarithmic else 1 - overlap
-    if weight is not None:
-        loss = loss * cast(weight, working_dtype(pred, target))
-    if reduction == "none":
-        return loss
-    if type(pred) is np.ndarray:  # `mean` alone takes as long as the rest of a small call
-        return np.add.reduce(loss, None) / (max(loss.size, 1) if reduction == "mean" else 1)
-    return loss.mean() if reduction == "mean" and 0 not in lead else loss.sum()
+    how = pairing(fmt, pred=pred, target=target)
+    overlap_of = _plan_overlap(pred, target, how, mode, True, ("pred", "target"))
+    xp, dtype = namespace(pred), result_dtype(pred, target)
+
+    def run(pred: Array, target: Array, weight: Array) -> Array:
+        overlap = overlap_of(pred, target)
+        if weight is not None:
+            lead = tuple(overlap.shape)
+            if broadcast_shapes(weight=weight.shape, pred=lead) != lead:
+                raise ValueError(f"weight must have shape {lead}, one for each pair, got {tuple(weight.shape)}")
+            overlap = xp.where(weight == 0, 1, overlap)
+        loss = -xp.log(overlap.clip(min=least)) if logarithmic else 1 - overlap
+        if weight is not None:
+            loss = loss * cast(weight, dtype)
+        if reduction == "none":
+            return loss
+        if xp is np:  # `mean` alone takes as long as the rest of a small call
+            return np.add.reduce(loss, None) / (max(loss.size, 1) if reduction == "mean" else 1)
+        return loss.mean() if reduction == "mean" and 0 not in loss.shape else loss.sum()
+
+    return run
 
 
-def _overlap(a: Array, b: Array, how: Pairing, mode: str, paired: bool) -> Array:
-    code, dtype = choice("mode", mode, MODES), working_dtype(a, b)
-    if flag("paired", paired):
-        if a.shape != b.shape:
-            lead = broadcast_shapes(a=a.shape[:-1], b=b.shape[:-1])
-            a, b = spread(a, (*lead, a.shape[-1]), dtype), spread(b, (*lead, b.shape[-1]), dtype)
-    elif a.ndim != 2 or b.ndim != 2:
-        if a.ndim < 2 or b.ndim < 2:
-            came = f"{tuple(a.shape)}, {tuple(b.shape)}"
-            raise ValueError(f"a and b must have shapes (..., N, D) and (..., M, D), got {came}")
-        lead = broadcast_shapes(a=a.shape[:-2], b=b.shape[:-2])
-        a, b = spread(a, (*lead, *a.shape[-2:]), dtype), spread(b, (*lead, *b.shape[-2:]), dtype)
-    return call("iou.iou_paired" if paired else "iou.iou_matrix", dense(a, dtype), dense(b, dtype), *how, code)
+def _plan_overlap(
+    a: Array, b: Array, how: Pairing, mode: str, paired: bool, names: tuple[str, str] = ("a", "b")
+) -> Plan[Array]:
+    code, dtype, (a_fmt, b_fmt, shape_code, wide) = choice("mode", mode, MODES), working_dtype(a, b), how
+    own_axes = 1 if flag("paired", paired) else 2
+    if a.ndim < own_axes or b.ndim < own_axes:
+        came = f"{tuple(a.shape)}, {tuple(b.shape)}"
+        raise ValueError(f"a and b must have shapes (..., N, D) and (..., M, D), got {came}")
+    has_lead = a.ndim > own_axes or b.ndim > own_axes
+    prepare_a, prepare_b = dense_as(a, dtype), dense_as(b, dtype)
+    overlap = kernel("iou.iou_paired" if paired else "iou.iou_matrix", a, b)
+
+    def run(a: Array, b: Array) -> Array:
+        if has_lead and a.shape[:-own_axes] != b.shape[:-own_axes]:
+            lead = broadcast_shapes(**{names[0]: a.shape[:-own_axes], names[1]: b.shape[:-own_axes]})
+            a, b = spread(a, (*lead, *a.shape[-own_axes:]), dtype), spread(b, (*lead, *b.shape[-own_axes:]), dtype)
+        return overlap(prepare_a(a), prepare_b(b), a_fmt, b_fmt, shape_code, wide, code)
+
+    return then_cast(run, dtype, result_dtype(a, b))

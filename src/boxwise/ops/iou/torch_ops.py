@@ -7,17 +7,17 @@ from torch import Tensor
 
 from boxwise.geometry.overlap import IOF
 from boxwise.ops.iou.formula import IOF_OF_OTHER
-from boxwise.runtime.torch.library import differentiable, in_backward, kept_inputs, operator, refuse_gradient
+from boxwise.runtime.torch.library import differentiable, in_backward, kept_inputs, refuse_gradient, register
 
 _GRADIENT = "iou.backward.iou_gradient"
 
 
-@operator()
+@register()
 def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     return a.new_empty((*a.shape[:-1], b.shape[-2]))
 
 
-@operator()
+@register()
 def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int) -> Tensor:
     return a.new_empty(a.shape[:-1])
 
@@ -44,7 +44,7 @@ iou_matrix = differentiable("iou.iou_matrix", iou_matrix, _backward)
 iou_paired = differentiable("iou.iou_paired", iou_paired, _backward)
 
 
-@operator(part="backward")
+@register(part="backward")
 def iou_gradient(
     weights: Tensor, a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, mode: int
 ) -> Tensor:

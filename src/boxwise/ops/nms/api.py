@@ -5,32 +5,31 @@ import math
 import numpy as np
 
 from boxwise.core.arrays import (
+    HALVES,
     Array,
     Kind,
-    as_array,
-    as_arrays,
-    as_indices,
-    as_stored,
     cast,
-    dense,
-    detached,
+    dense_as,
+    dtype_name,
+    indices_as,
     is_compiling,
-    ranking_dtype,
+    result_dtype,
     working_dtype,
 )
 from boxwise.core.checks import choice, positive, real, whole
-from boxwise.core.formats import format_of
 from boxwise.core.memory import LARGE, require
 from boxwise.core.results import Kept, Rescored
-from boxwise.geometry.shapes import PAIRINGS
+from boxwise.core.roles import Boxes, Data, Setting
+from boxwise.geometry.shapes import pairing
 from boxwise.ops.nms.formula import METHODS
-from boxwise.runtime.declare import public
-from boxwise.runtime.dispatch import call
+from boxwise.runtime.declare import Plan, operator
+from boxwise.runtime.dispatch import kernel
 
 _MAX_BOXES = 2**31 - 1  # ranks are 32 bits inside the kernels
+_CANDIDATES = {"boxes": Boxes(), "scores": Data(), "groups": Data(optional=True), "max_keep": Setting()}
 
 
-@public()
+@operator(**_CANDIDATES, top_k=Setting())
 def nms(
     boxes: Kind,
     scores: Array,
@@ -41,22 +40,39 @@ def nms(
     top_k: int | None = None,
     max_keep: int | None = None,
     fmt: str | None = None,
-) -> Kind:
-    """Return the indices of the (N, D) boxes that greedy suppression keeps, in falling order of their (N) scores.
+) -> Plan[Kind]:
+    """Suppress each box that overlaps a better one that is kept. On the GPU this waits once, for the count.
 
-    Of the boxes with score > `min_score`, the best `top_k` take part. A box goes if a kept one of its own group has
-    IoU > `iou_threshold` with it; on equal scores the lower index wins. `max_keep` counts across groups.
-    NaN scores and boxes that are not finite are dropped first. On the GPU this waits once, for the count.
+    Args:
+        boxes: (N, D) boxes. Those that are not finite are dropped.
+        scores: (N,) scores. On equal scores the lower index wins, and a box whose score is NaN is dropped.
+        iou_threshold: A box goes if its IoU with a kept one is greater.
+        groups: One integer per box. Boxes in different groups never suppress each other.
+        min_score: Only boxes with a greater score take part.
+        top_k: Only so many of the best take part.
+        max_keep: The most to keep, over all groups.
+        fmt: The format of the boxes.
+
+    Returns:
+        The int64 indices of the kept boxes, best first.
+
+    Example:
+        >>> boxwise.nms([[0, 0, 10, 10], [0, 0, 10, 8], [20, 0, 30, 10]], [0.8, 0.9, 0.7], 0.5)
+        array([1, 2])
     """
-    boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=False)
-    total = boxes.shape[0]
-    limits = _limits(iou_threshold, min_score, top_k, total)
-    return call(
-        "nms.nms", detached(boxes), detached(scores), groups, *how, *limits, _at_most("max_keep", max_keep, total)
-    )
+    prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=True)
+    options = *shape, *thresholds(iou_threshold, min_score)
+    suppress = kernel("nms.nms", boxes, scores, differentiable=False)
+
+    def run(boxes: Array, scores: Array, groups: Array, top_k: int | None, max_keep: int | None) -> Array:
+        boxes, scores, groups, total = prepare(boxes, scores, groups)
+        top_k, max_keep = _at_most("top_k", top_k, total), _at_most("max_keep", max_keep, total)
+        return suppress(boxes, scores, groups, *options, top_k, max_keep)
+
+    return run
 
 
-@public()
+@operator(**_CANDIDATES, top_k=Setting())
 def nms_padded(
     boxes: Kind,
     scores: Array,
@@ -67,19 +83,39 @@ def nms_padded(
     min_score: float | None = None,
     top_k: int | None = None,
     fmt: str | None = None,
-) -> Kept[Kind]:
-    """Run `nms` on each image of (B, N, D) boxes. Returns indices (B, max_keep) padded with -1, and counts (B).
+) -> Plan[Kept[Kind]]:
+    """Run `nms` on each image of a batch, with a result of fixed size. This never waits for the GPU.
 
-    It never waits for the GPU. To pad the input, give the spare boxes NaN scores.
+    Args:
+        boxes: (B, N, D) boxes.
+        scores: (B, N) scores. To pad the input, give the spare boxes NaN.
+        iou_threshold: As in `nms`.
+        max_keep: The most to keep of each image.
+        groups: (B, N) integers, as in `nms`.
+        min_score: As in `nms`.
+        top_k: As in `nms`, for each image.
+        fmt: The format of the boxes.
+
+    Returns:
+        `indices` (B, max_keep), best first and padded with -1, and their `counts` (B,).
+
+    Example:
+        >>> boxwise.nms_padded([[[0, 0, 10, 10], [0, 0, 10, 8]]], [[0.8, 0.9]], 0.5, 3)
+        Kept(indices=array([[ 1, -1, -1]]), counts=array([1]))
     """
-    boxes, scores, groups, *how = _candidates(boxes, scores, groups, fmt, batched=True)
-    limits = *_limits(iou_threshold, min_score, top_k, boxes.shape[1]), whole("max_keep", max_keep)
-    if not is_compiling() and (slots := max(boxes.shape[0], 1) * limits[3]) > LARGE:
-        require(f"The indices for max_keep={max_keep}", 8 * slots, boxes)
-    return Kept(*call("nms.nms_padded", detached(boxes), detached(scores), groups, *how, *limits))
+    prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=True, detach=True)
+    options = *shape, *thresholds(iou_threshold, min_score)
+    suppress = kernel("nms.nms_padded", boxes, scores, differentiable=False)
+
+    def run(boxes: Array, scores: Array, max_keep: int, groups: Array, top_k: int | None) -> Kept[Array]:
+        boxes, scores, groups, total = prepare(boxes, scores, groups)
+        top_k, max_keep = _at_most("top_k", top_k, total), padded_length(max_keep, boxes)
+        return Kept(*suppress(boxes, scores, groups, *options, top_k, max_keep))
+
+    return run
 
 
-@public()
+@operator(**_CANDIDATES)
 def soft_nms(
     boxes: Kind,
     scores: Array,
@@ -91,48 +127,79 @@ def soft_nms(
     groups: Array = None,
     max_keep: int | None = None,
     fmt: str | None = None,
-) -> Rescored[Kind]:
-    """Keep the best box and lower the scores of its group, over and over. Returns indices and final scores, best first.
+) -> Plan[Rescored[Kind]]:
+    """Keep the best box and lower the scores of those that it overlaps, over and over.
 
-    `gaussian` multiplies a score by exp(-IoU² / `sigma`); `linear` by 1 - IoU, where IoU > `iou_threshold`.
-    A box takes part while its score > `min_score`, which is at least 0. Ties and bad values are as in `nms`.
+    Args:
+        boxes: (N, D) boxes. Ties and bad values are as in `nms`.
+        scores: (N,) scores.
+        method: `gaussian` multiplies a score by exp(−IoU² / `sigma`), and `linear` by 1 − IoU.
+        sigma: The width of the Gaussian.
+        iou_threshold: `linear` acts only where the IoU is greater.
+        min_score: A box takes part while its score is greater. This is at least 0.
+        groups: One integer per box. Boxes in different groups leave each other alone.
+        max_keep: The most to keep, which ends the work early.
+        fmt: The format of the boxes.
+
+    Returns:
+        The `indices` of the kept boxes and their final `scores`, best first.
+
+    Example:
+        >>> boxwise.soft_nms([[0, 0, 10, 10], [0, 0, 10, 5]], [0.9, 0.8], method="linear")
+        Rescored(indices=array([0, 1]), scores=array([0.9, 0.4]))
     """
-    candidates = _candidates(boxes, scores, groups, fmt, batched=False)
-    options = (
-        choice("method", method, METHODS),
-        positive("sigma", sigma),
-        real("iou_threshold", iou_threshold, 0, 1),
-        real("min_score", min_score, 0),
-        _at_most("max_keep", max_keep, candidates[0].shape[0]),
-    )
-    indices, final = call("nms.soft.soft_nms", *candidates, *options)
-    given = as_array("scores", scores)
-    return Rescored(indices, as_stored(cast(final, working_dtype(given)), given))
+    prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=False)
+    decay = choice("method", method, METHODS), positive("sigma", sigma)
+    options = *shape, *decay, real("iou_threshold", iou_threshold, 0, 1), real("min_score", min_score, 0)
+    soften, dtype = kernel("nms.soft.soft_nms", boxes, scores), working_dtype(scores)
+    wanted = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
+
+    def run(boxes: Array, scores: Array, groups: Array, max_keep: int | None) -> Rescored[Array]:
+        boxes, scores, groups, total = prepare(boxes, scores, groups)
+        indices, final = soften(boxes, scores, groups, *options, _at_most("max_keep", max_keep, total))
+        return Rescored(indices, final if dtype == wanted else cast(final, wanted))
+
+    return run
 
 
-def _candidates(
-    boxes: Array, scores: Array, groups: Array, fmt: str | None, batched: bool
-) -> tuple[Array, Array, Array, int, int, bool]:
-    """Return boxes, scores and groups, then the format, the shape and whether to use float64."""
-    boxes, scores, groups = as_arrays(boxes=boxes, scores=scores, groups=groups)
-    code, lead = format_of("boxes", boxes, fmt), tuple(boxes.shape)[:-1]
-    if len(lead) != 1 + batched:
+def _plan_candidates(
+    boxes: Array, scores: Array, groups: Array, fmt: str | None, batched: bool, detach: bool
+) -> tuple[Plan[tuple[Array, Array, Array, int]], tuple[int, int, bool]]:
+    """Return the way to checked boxes, scores, groups and their count; and the format, shape code and `wide`."""
+    code, _, shape_code, wide = pairing(fmt, boxes=boxes)
+    if boxes.ndim != 2 + batched:
         allowed = "(B, N, D); for one image use nms" if batched else "(N, D); for a batch use nms_padded"
         raise ValueError(f"boxes must have shape {allowed}. Got {tuple(boxes.shape)}")
-    if (type(boxes) is np.ndarray or not is_compiling()) and lead[-1] > _MAX_BOXES:
-        raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
-    if scores is None or scores.shape != lead or (groups is not None and groups.shape != lead):
-        name, values = ("scores", scores) if scores is None or scores.shape != lead else ("groups", groups)
-        came = None if values is None else tuple(values.shape)
-        raise ValueError(f"{name} must have shape {lead}, one for each box, got {came}")
-    boxes, scores = dense(boxes, working_dtype(boxes)), dense(scores, ranking_dtype(scores))
-    groups = None if groups is None else as_indices("groups", groups)
-    return boxes, scores, groups, code, *PAIRINGS[code][code][2:]
+    prepare_boxes = dense_as(boxes, working_dtype(boxes), detach=detach)
+    prepare_scores, prepare_groups = (
+        dense_as(scores, working_dtype(scores), detach=detach),
+        indices_as("groups", groups),
+    )
+    eager = not is_compiling()
+
+    def prepare(boxes: Array, scores: Array, groups: Array) -> tuple[Array, Array, Array, int]:
+        lead = tuple(boxes.shape)[:-1]
+        if eager and lead[-1] > _MAX_BOXES:
+            raise ValueError(f"boxes must hold at most {_MAX_BOXES:,} boxes an image, got {lead[-1]:,}")
+        if scores.shape != lead or (groups is not None and groups.shape != lead):
+            name, values = ("scores", scores) if scores.shape != lead else ("groups", groups)
+            raise ValueError(f"{name} must have shape {lead}, one for each box, got {tuple(values.shape)}")
+        return prepare_boxes(boxes), prepare_scores(scores), prepare_groups(groups), lead[-1]
+
+    return prepare, (code, shape_code, wide)
 
 
-def _limits(iou_threshold: float, min_score: float | None, top_k: int | None, total: int) -> tuple[float, float, int]:
-    least = math.nan if min_score is None else real("min_score", min_score)
-    return real("iou_threshold", iou_threshold, 0, 1), least, _at_most("top_k", top_k, total)
+def thresholds(iou_threshold: float, min_score: float | None) -> tuple[float, float]:
+    """Both as the greedy kernels take them."""
+    return real("iou_threshold", iou_threshold, 0, 1), math.nan if min_score is None else real("min_score", min_score)
+
+
+def padded_length(max_keep: int, batch: Array) -> int:
+    """Return `max_keep`, once it is known that memory can hold so many indices for each image of `batch`."""
+    length = whole("max_keep", max_keep)
+    if (type(batch) is np.ndarray or not is_compiling()) and (slots := (batch.shape[0] or 1) * length) > LARGE:
+        require(f"The indices for max_keep={length}", 8 * slots, batch)
+    return length
 
 
 def _at_most(name: str, limit: int | None, total: int) -> int:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from boxwise.runtime.torch.library import operator, refuse_gradient
+from boxwise.runtime.torch.library import refuse_gradient, register
 
 
-@operator()
+@register()
 def nms_padded(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
@@ -15,7 +15,7 @@ def nms_padded(
     return boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
 
 
-@operator()
+@register()
 def nms(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
@@ -23,7 +23,7 @@ def nms(
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@operator(part="soft")
+@register(part="soft")
 def soft_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, kind: int, wide: bool, method: int, sigma: float, threshold: float, min_score: float, max_keep: int,

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from boxwise.runtime.torch.library import operator, refuse_gradient
+from boxwise.runtime.torch.library import refuse_gradient, register
 
 
-@operator()
+@register()
 def overlapping_pairs(
     a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, kind: int, wide: bool, min_iou: float
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,35 +1,40 @@
 """From a region proposal network's raw output to proposals."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from boxwise.core.arrays import (
     Array,
     Kind,
-    as_arrays,
     cast,
-    dense,
+    dense_as,
     detached,
+    is_compiling,
+    is_tensor,
     namespace,
-    ranking_dtype,
+    result_dtype,
     take_along,
     working_dtype,
 )
 from boxwise.core.checks import choice, real, whole
-from boxwise.core.formats import CODES, OBB, WIDTHS, XYWH, Formats, split_formats
+from boxwise.core.formats import NAMES, OBB, WIDTHS, XYXY, Formats
 from boxwise.core.results import Proposals
-from boxwise.core.sizes import image_sizes as checked_sizes
+from boxwise.core.roles import Boxes, Data, Setting
+from boxwise.geometry.shapes import common_shape
 from boxwise.ops.boxes.api import convert
-from boxwise.ops.boxes.api_coding import decode
-from boxwise.ops.nms.api import nms_padded
-from boxwise.runtime.declare import public
-from boxwise.runtime.dispatch import call
+from boxwise.ops.boxes.api_coding import ANCHORS, MAX_LOG_SCALE, plan_decoding
+from boxwise.ops.nms.api import padded_length, thresholds
+from boxwise.runtime.declare import Plan, operator
+from boxwise.runtime.dispatch import kernel
 
 _ON_ENVELOPE = {"box": False, "envelope": True}
 
 
-@public()
+@operator(
+    scores=Data(levels=1), deltas=Boxes(levels=1), anchors=replace(ANCHORS, levels=1), image_sizes=Setting(),
+    pre_nms=Setting(), max_keep=Setting(),
+)  # fmt: skip
 def propose(
     scores: Kind | Sequence[Kind],
     deltas: Array | Sequence[Array],
@@ -45,68 +50,93 @@ def propose(
     weights: Sequence[float] | None = None,
     coder: str = "image",
     fmt: Formats = None,
-) -> Proposals[Kind]:
-    """Turn scores (B, N), deltas (B, N, D) and anchors (N, D), or lists of them with one entry a level, into proposals.
+) -> Plan[Proposals[Kind]]:
+    """Turn the raw output of a region proposal network into proposals. This never waits for the GPU.
 
-    Each level's best `pre_nms` anchors are decoded and clipped to `image_sizes`, (height, width) or (B, 2). Boxes with
-    both sides above 0 and at least `min_size`, and score > `min_score`, go through NMS within their level, on the `box`
-    or its upright `envelope`. Returns each image's best boxes (B, max_keep, D) and their scores, padded with zeros, and
-    their counts (B). Half precision comes back as float32. The results have no gradient, and never wait for the GPU.
+    Args:
+        scores: (B, N) scores, or a list of them with one entry for each level of a pyramid.
+        deltas: (B, N, D) deltas, or a list likewise.
+        anchors: (N, D') anchors, or a list likewise.
+        image_sizes: The (height, width) to which boxes are clipped, or (B, 2) of them.
+        pre_nms: So many of each level's best anchors are decoded.
+        max_keep: The most proposals of an image.
+        iou_threshold: That of NMS, which acts within each level.
+        min_size: A box is dropped unless both sides are above 0 and at least this.
+        min_score: A box is dropped unless its score is greater.
+        nms_on: Whether NMS compares each `box` or its upright `envelope`.
+        weights: As in `decode`.
+        coder: As in `decode`.
+        fmt: One format, or a pair: that of the boxes, then that of the anchors.
+
+    Returns:
+        Each image's best `boxes` (B, max_keep, D) and their `scores`, padded with zeros, and their `counts` (B,).
+        They have no gradient. Half precision gives float32.
+
+    Example:
+        >>> anchors, deltas = [[0, 0, 10, 10], [0, 0, 10, 9], [30, 0, 50, 10]], np.zeros((1, 3, 4))
+        >>> boxwise.propose([[0.9, 0.8, 0.7]], deltas, anchors, (40, 40), max_keep=2).boxes
+        array([[[ 0.,  0., 10., 10.],
+                [30.,  0., 40., 10.]]])
     """
-    scores, deltas, anchors, counts = _joined(scores, deltas, anchors)
-    on_envelope, least, xp = choice("nms_on", nms_on, _ON_ENVELOPE), real("min_size", min_size, 0), namespace(scores)
-    dtype, score_dtype = working_dtype(deltas, anchors), working_dtype(scores)
-    scores = dense(scores, ranking_dtype(scores))
-    sizes, _ = checked_sizes("image_sizes", image_sizes, scores, scores.shape[0], dtype)
-    chosen, levels = call("proposals.best_of_levels", scores, counts, whole("pre_nms", pre_nms))
-    boxes = decode(
-        dense(take_along(deltas, chosen), dtype), anchors[chosen],
-        weights=weights, coder=coder, clip_to=image_sizes if sizes is None else sizes, fmt=fmt,
-    )  # fmt: skip
-    name = split_formats(fmt)[0] or split_formats(fmt)[1] or "xyxy"
-    code = CODES[name]
-    if boxes.shape[2] != WIDTHS[code]:
-        raise ValueError(f"deltas must have shape (B, N, D), one box for each anchor, got {tuple(deltas.shape)}")
-    sides = boxes[..., 2:4] - boxes[..., :2] if code < XYWH else boxes[..., 2:4]
-    large = sides >= least if least else sides > 0  # nothing would suppress an empty box
-    scores = xp.where(large.all(-1), take_along(scores, chosen), math.nan)
-    candidates, name = (convert(boxes, name, "xyxy"), "xyxy") if on_envelope and code >= OBB else (boxes, name)
-    kept, counts = nms_padded(candidates, scores, iou_threshold, max_keep, groups=levels, min_score=min_score, fmt=name)
-    if not chosen.shape[1]:
-        zeros = dense(kept * 0, dtype)
-        return Proposals(xp.stack([zeros] * boxes.shape[2], -1), dense(zeros, score_dtype), counts)
-    real_ones, kept = kept >= 0, kept.clip(min=0)
-    boxes = xp.where(real_ones[..., None], take_along(boxes, kept), 0)
-    return Proposals(boxes, cast(xp.where(real_ones, take_along(scores, kept), 0), score_dtype), counts)
+    if image_sizes is None:
+        raise TypeError("image_sizes must be (height, width) or (B, 2), got None")
+    all_scores, all_deltas, all_anchors, _ = _joined(scores, deltas, anchors)
+    coding = weights, coder, False, "le90", MAX_LOG_SCALE
+    decode, code = plan_decoding(detached(all_deltas), detached(all_anchors), *coding, "image_sizes", fmt)
+    on_envelope, least = choice("nms_on", nms_on, _ON_ENVELOPE) and code >= OBB, real("min_size", min_size, 0)
+    compared = XYXY if on_envelope else code
+    nms_options = compared, common_shape(compared, compared), False, *thresholds(iou_threshold, min_score)
+    ranked_as, scored_as = working_dtype(all_scores), result_dtype(all_scores)
+    prepare_scores, eager = dense_as(all_scores, ranked_as, detach=True), not is_compiling()
+    tracked = is_tensor(all_deltas) and (all_deltas.requires_grad or all_anchors.requires_grad)
+    best_of_levels, screen, suppress, take_kept = (
+        kernel(name, all_scores, all_deltas, differentiable=False)
+        for name in ("proposals.best_of_levels", "proposals.screen", "nms.nms_padded", "proposals.take_kept")
+    )
 
+    def run(scores: Any, deltas: Any, anchors: Any, image_sizes: Any, pre_nms: int, max_keep: int) -> Proposals[Array]:
+        scores, deltas, anchors, counts = _joined(scores, deltas, anchors)
+        scores, levels, limit = prepare_scores(scores), None, whole("pre_nms", pre_nms)
+        if tracked:
+            deltas, anchors = detached(deltas), detached(anchors)
+        if not (eager and len(counts) == 1 and counts[0] <= limit):  # or else there is nothing to choose
+            chosen, levels = best_of_levels(scores, counts, limit)
+            scores, deltas, anchors = take_along(scores, chosen), take_along(deltas, chosen), anchors[chosen]
+        boxes = decode(deltas, anchors, image_sizes)
+        if boxes.shape[2] != WIDTHS[code]:
+            raise ValueError(f"deltas must have shape (B, N, D), one box for each anchor, got {tuple(deltas.shape)}")
+        scores = screen(boxes, scores, code, least)
+        candidates = convert(boxes, NAMES[code], "xyxy") if on_envelope else boxes
+        kept, counts = suppress(
+            candidates, scores, levels, *nms_options, boxes.shape[1], padded_length(max_keep, boxes)
+        )
+        boxes, scores = take_kept(boxes, scores, kept)
+        return Proposals(boxes, scores if ranked_as == scored_as else cast(scores, scored_as), counts)
 
-def _as_levels(value: Any) -> list[Any]:
-    """A list of arrays is one array a level; a list of lists of numbers is one array."""
-    return list(value) if isinstance(value, (list, tuple)) and value and hasattr(value[0], "shape") else [value]
+    return run
 
 
 def _joined(scores: Any, deltas: Any, anchors: Any) -> tuple[Array, Array, Array, list[int]]:
-    """Return the levels end to end, detached, and the number of anchors in each."""
-    given = {"scores": _as_levels(scores), "deltas": _as_levels(deltas), "anchors": _as_levels(anchors)}
-    count = len(given["scores"])
-    if len(given["deltas"]) != count or len(given["anchors"]) != count:
-        came = ", ".join(str(len(levels)) for levels in given.values())
+    """Return the levels end to end, and the number of anchors in each."""
+    scores, deltas, anchors = _as_levels(scores), _as_levels(deltas), _as_levels(anchors)
+    if not len(scores) == len(deltas) == len(anchors):
+        came = f"{len(scores)}, {len(deltas)}, {len(anchors)}"
         raise ValueError(f"scores, deltas and anchors must have the same number of levels, got {came}")
-    arrays = as_arrays(**{f"{name}[{k}]": levels[k] for k in range(count) for name, levels in given.items()})
-    if any(array is None for array in arrays):
-        raise TypeError("scores, deltas and anchors must have an array on every level, got None")
-    scores, deltas, anchors = arrays[::3], arrays[1::3], arrays[2::3]
-    for k in range(count):
-        s, d, a = scores[k].shape, deltas[k].shape, anchors[k].shape
-        fits = (len(s), len(d), len(a)) == (2, 3, 2) and d[:2] == s and a[0] == s[1]
-        if not (fits and (s[0], d[2], a[1]) == (scores[0].shape[0], deltas[0].shape[2], anchors[0].shape[1])):
+    counts = []
+    for level in range(len(scores)):
+        s, d, a = scores[level].shape, deltas[level].shape, anchors[level].shape
+        fits = len(s) == len(a) == 2 and len(d) == 3 and d[0] == s[0] and d[1] == s[1] == a[0]
+        if not fits or (level and (s[0], d[2], a[1]) != (len(scores[0]), deltas[0].shape[2], anchors[0].shape[1])):
             raise ValueError(
                 "scores, deltas and anchors must have shapes (B, N), (B, N, D) and (N, D), with the same B "
-                f"and D on every level, got {tuple(s)}, {tuple(d)} and {tuple(a)} on level {k}"
+                f"and D on every level, got {tuple(s)}, {tuple(d)} and {tuple(a)} on level {level}"
             )
-    counts, xp = [level.shape[1] for level in scores], namespace(scores[0])
-    scores, deltas, anchors = (
-        detached(levels[0] if count == 1 else xp.concatenate(levels, axis))
-        for levels, axis in ((scores, 1), (deltas, 1), (anchors, 0))
-    )
-    return scores, deltas, anchors, counts
+        counts.append(s[1])
+    if len(counts) == 1:
+        return scores[0], deltas[0], anchors[0], counts
+    join = namespace(scores[0]).concatenate
+    return join(scores, 1), join(deltas, 1), join(anchors, 0), counts
+
+
+def _as_levels(value: Any) -> Sequence[Array]:
+    return value if type(value) in (list, tuple) else (value,)

@@ -1,29 +1,31 @@
 """Crop boxes out of images and feature maps."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypedDict, TypeGuard, Unpack, overload
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypedDict, TypeGuard, Unpack, overload
 
 from boxwise.core.arrays import (
     HALVES,
     Array,
     Kind,
-    as_arrays,
-    as_indices,
     cast,
+    dense_as,
     detached,
     dtype_name,
+    indices_as,
     is_tensor,
     working_dtype,
 )
 from boxwise.core.checks import choice, flag, positive, whole
-from boxwise.core.formats import QUAD, format_of
-from boxwise.core.images import as_batch, as_planes, boxes_by_image, from_planes, is_channels_last
+from boxwise.core.formats import QUAD, WIDTHS, format_of
+from boxwise.core.images import as_batch, as_planes, boxes_an_image, from_planes, is_channels_last
 from boxwise.core.results import Crops
+from boxwise.core.roles import Boxes, Data, Images
 from boxwise.core.strides import is_interleaved
 from boxwise.ops.roi import formula as roi
-from boxwise.runtime.declare import public
+from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.devices import runs_on_gpu
-from boxwise.runtime.dispatch import call
+from boxwise.runtime.dispatch import kernel
 
 _RULES = {
     "bilinear": {"border": roi.BILINEAR_BORDER, "zero": roi.BILINEAR_ZERO},
@@ -35,8 +37,19 @@ _MAX_BINS = 2**30
 _MAX_RATIO = 256  # the work grows with its square, whatever the size of the map
 _LISTS = list, tuple
 
-_How = tuple[list[int], int, int, list[float], list[float]]
-"""The output size, the rule and ratio of sampling, each level's scale, and the canonical size and scale."""
+_INDEX = Data(optional=True)
+
+
+class _Grid(NamedTuple):
+    """How each box is sampled."""
+
+    size: list[int]
+    rule: int
+    ratio: int
+    scales: list[float]
+    """One for each level."""
+    canonical: list[float]
+    """The size and the scale that choose a box's level."""
 
 
 class _Sampling(TypedDict, total=False):
@@ -62,7 +75,10 @@ def roi_sample(
     images: Kind, boxes: Array, index: Array | None, output_size: int | Sequence[int], *,
     return_mask: bool, **options: Unpack[_Sampling],
 ) -> Kind | Crops[Kind]: ...  # fmt: skip
-@public()
+@operator(
+    images=Images(batched=True, interpolated=lambda given: str(given["interpolation"]) != "nearest"),
+    boxes=Boxes(), index=_INDEX,
+)  # fmt: skip
 def roi_sample(
     images: Kind,
     boxes: Array,
@@ -75,25 +91,42 @@ def roi_sample(
     layout: str | None = None,
     deterministic: bool | None = None,
     fmt: str | None = None,
-) -> Kind | Crops[Kind]:
-    """Crop (N, D) boxes from (B, C, H, W) images, with one sample at the centre of each cell, giving (N, C, h, w).
+) -> Plan[Kind | Crops[Kind]]:
+    """Crop boxes out of images, with one sample at the centre of each cell. Rotated boxes come out upright.
 
-    The result has the type, `layout` and memory format of `images`; rotated boxes come out upright. `index` (N,) gives
-    each box's image; None means one image, or boxes (B, N, D) and a result (B, N, C, h, w). `interpolation` is
-    `bilinear` or `nearest`, which alone takes integers and bools. Off the image, `padding` repeats the `border` or
-    gives `zero`. `return_mask` adds a (N, h, w) mask of the samples on the image.
+    Only `images` get a gradient. A box that is not finite, or whose index is out of range, gives zeros, a false mask
+    and no gradient.
 
-    A box that is not finite, or whose index is out of range, gives zeros, a false mask and no gradient. Only `images`
-    get a gradient; on a GPU its last bits vary unless `deterministic`, which by default follows PyTorch's setting.
+    Args:
+        images: (B, C, H, W) images, or (B, H, W, C) in the layout `channels_last`.
+        boxes: (N, D) upright or rotated rectangles; or (B, N, D), with no index.
+        index: (N,) integers, the image of each box. None means one image, or (B, N, D) boxes.
+        output_size: The (h, w) of a crop, or one number for both.
+        interpolation: `bilinear`, or `nearest`, which alone takes integer and boolean images.
+        padding: What lies off the image: its `border`, or `zero`.
+        return_mask: Whether to tell which samples lie on the image.
+        layout: `channels_first` or `channels_last`. None means first for tensors, and last for all else.
+        deterministic: Whether the backward pass on a GPU must give the same bits on every run. None follows PyTorch.
+        fmt: The format of the boxes.
+
+    Returns:
+        (N, C, h, w) crops, or (B, N, C, h, w), in the type, layout and memory format of `images`. With `return_mask`,
+        those `values` and a (N, h, w) `mask`.
+
+    Example:
+        >>> image = np.arange(16.0).reshape(1, 4, 4, 1)
+        >>> boxwise.roi_sample(image, [[1, 1, 3, 3]], None, 2)[0, :, :, 0]
+        array([[ 5.,  6.],
+               [ 9., 10.]])
     """
     rule = choice("padding", padding, choice("interpolation", interpolation, _RULES))
-    how = _output_size(output_size, 1), rule, 1, [1.0], [1.0, 1.0]
-    return _pool(
-        {"images": images}, boxes, index, None, how, layout, deterministic, fmt, flag("return_mask", return_mask)
-    )
+    grid, masked = _Grid(_output_size(output_size, 1), rule, 1, [1.0], [1.0, 1.0]), flag("return_mask", return_mask)
+    return _plan_pooling("images", images, boxes, index, None, grid, layout, deterministic, fmt, masked)
 
 
-@public()
+@operator(
+    features=Images(levels=4, batched=True, interpolated=lambda given: True), boxes=Boxes(), index=_INDEX, levels=_INDEX
+)
 def roi_align(
     features: Kind | Sequence[Kind],
     boxes: Array,
@@ -109,32 +142,46 @@ def roi_align(
     layout: str | None = None,
     deterministic: bool | None = None,
     fmt: str | None = None,
-) -> Kind:
-    """Average bilinear samples over each bin of (N, D) boxes on (B, C, H, W) features, giving (N, C, h, w).
+) -> Plan[Kind]:
+    """Average bilinear samples over each bin of boxes, on one feature map or on a pyramid.
 
-    `scale` takes the boxes to the map's pixels. A bin has `sampling_ratio`² samples, or with 0 about one a pixel.
-    `aligned=False` is the original RoIAlign: half a pixel off, and with no side under one pixel.
+    Bad boxes and gradients are as in `roi_sample`.
 
-    `features` and `scale` may be lists, one item for each level of a pyramid. A box then goes to the level of scale
-    canonical_scale · 2^−floor(log2(√area / canonical_size) + 1e-6), clamped, unless `levels` (N,) gives its place in
-    the list. `index`, `layout`, `deterministic`, bad boxes and gradients are as in `roi_sample`.
+    Args:
+        features: (B, C, H, W) maps, or a list of them with one for each level.
+        boxes: (N, D) upright or rotated rectangles; or (B, N, D), with no index.
+        index: (N,) integers, the image of each box. None means one image, or (B, N, D) boxes.
+        output_size: The (h, w) bins of a box, or one number for both.
+        scale: The factor from the boxes to the map's pixels, or a list with one for each level.
+        sampling_ratio: A bin has the square of this many samples, or with 0 about one for each pixel.
+        aligned: False gives the original RoIAlign: half a pixel off, and with no side under one pixel.
+        levels: (N,) integers, each box's place in the list of maps. None chooses the level whose scale is
+            canonical_scale · 2^−floor(log2(√area / canonical_size) + 1e-6), or the nearest.
+        canonical_size: The side of a box that belongs on the level of `canonical_scale`.
+        canonical_scale: The scale of that level.
+        layout: As in `roi_sample`.
+        deterministic: As in `roi_sample`.
+        fmt: The format of the boxes.
+
+    Returns:
+        (N, C, h, w) bins, or (B, N, C, h, w), in the type, layout and memory format of `features`.
+
+    Example:
+        >>> features = np.arange(16.0).reshape(1, 4, 4, 1)
+        >>> boxwise.roi_align(features, [[0, 0, 8, 8]], None, 2, scale=0.5)[0, :, :, 0]
+        array([[ 2.5,  4.5],
+               [10.5, 12.5]])
     """
     rule, ratio = choice("aligned", aligned, _ALIGNMENTS), whole("sampling_ratio", sampling_ratio)
     if ratio > _MAX_RATIO:
         raise ValueError(f"sampling_ratio must be at most {_MAX_RATIO}, or 0 for about one sample a pixel, got {ratio}")
-    size = _output_size(output_size, ratio or 1)
-    if isinstance(features, _LISTS) and all(getattr(each, "ndim", 0) == 4 for each in features):
-        named = {f"features[{level}]": each for level, each in enumerate(features)}
-    else:
-        named = {"features": features}
     scales = [positive("scale", each) for each in scale] if _has_items(scale) else [positive("scale", scale)]
-    if len(scales) != len(named) or not named:
-        raise ValueError(
-            f"features and scale must be lists of the same levels, at least one, got {len(named)} "
-            f"(a {type(features).__name__}) and {len(scales)}"
-        )
+    count = len(features) if isinstance(features, list) else 1
+    if len(scales) != count:
+        raise ValueError(f"features and scale must be lists of the same levels, got {count} and {len(scales)}")
     canonical = [positive("canonical_size", canonical_size), positive("canonical_scale", canonical_scale)]
-    return _pool(named, boxes, index, levels, (size, rule, ratio, scales, canonical), layout, deterministic, fmt, False)
+    grid = _Grid(_output_size(output_size, ratio or 1), rule, ratio, scales, canonical)
+    return _plan_pooling("features", features, boxes, index, levels, grid, layout, deterministic, fmt, False)
 
 
 def _has_items(value: Any) -> TypeGuard[Sequence[Any]]:
@@ -156,61 +203,72 @@ def _output_size(value: Any, ratio: int) -> list[int]:
     return [rows, columns]
 
 
-def _check_levels(names: Iterable[str], maps: list[Array], channels_last: bool) -> Sequence[int]:
-    """Turn each of `maps` into (B, C, H, W), and return the shape of the first."""
-    for level, name in enumerate(names):
-        each = maps[level]
-        if channels_last or each.ndim != 4:
-            each = maps[level] = as_planes(as_batch(name, each, channels_last), channels_last)
-        images, channels, height, width = shape = each.shape
+def _check_types(names: list[str], maps: list[Array], rule: int, channels_last: bool) -> None:
+    for name, level in zip(names, maps, strict=True):
+        as_batch(name, level, channels_last)
+        if level.dtype != maps[0].dtype:
+            raise ValueError(f"{name} must have the first level's type, {dtype_name(maps[0])}, got {dtype_name(level)}")
+    if rule > roi.NEAREST_ZERO and "float" not in dtype_name(maps[0]):
+        unless = "" if rule >= roi.ALIGNED else " unless interpolation is 'nearest'"
+        raise TypeError(f"{names[0]} must be floating-point{unless}, got {dtype_name(maps[0])}")
+
+
+def _check_sizes(names: list[str], maps: list[Array]) -> Sequence[int]:
+    """Return the shape of the first of some (B, C, H, W) maps."""
+    first = maps[0].shape
+    for level, each in enumerate(maps):
+        images, channels, height, width = each.shape if level else first
         if height > roi.MAX_SIDE or width > roi.MAX_SIDE:
-            raise ValueError(f"{name} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
-        if not level:
-            first = shape
-        elif images != first[0] or channels != first[1] or each.dtype != maps[0].dtype:
-            raise ValueError(
-                f"{name} must have the images, channels and type of the first level, {tuple(first[:2])} of "
-                f"{dtype_name(maps[0])}, got {(images, channels)} of {dtype_name(each)}"
-            )
+            raise ValueError(f"{names[level]} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
+        if level and (images != first[0] or channels != first[1]):
+            came = f"{tuple(first[:2])}, got {(images, channels)}"
+            raise ValueError(f"{names[level]} must have the images and channels of the first level, {came}")
     return first
 
 
-def _pool(
-    named: dict[str, Any], boxes: Any, index: Any, levels: Any, how: _How,
-    layout: str | None, deterministic: bool | None, fmt: str | None, return_mask: bool,
-) -> Any:  # fmt: skip
-    size, rule, ratio, scales, canonical = how
-    if type(boxes) is list and boxes and is_tensor(boxes[0]):
-        raise TypeError("boxes must be one array, got a list of tensors; concatenate them, and give their index")
-    arrays = as_arrays(**named, boxes=boxes, index=index, levels=levels)
-    maps, (given, index, levels) = arrays[:-3], arrays[-3:]  # PyTorch 2.11 cannot trace a starred target here
-    code, channels_last = format_of("boxes", given, fmt), is_channels_last(maps[0], layout)
+def _plan_pooling(
+    name: str, features: Any, boxes: Array, index: Array, levels: Array, grid: _Grid,
+    layout: str | None, deterministic: bool | None, fmt: str | None, masked: bool,
+) -> Plan[Any]:  # fmt: skip
+    listed = isinstance(features, list)
+    maps = features if listed else [features]
+    names = [f"{name}[{level}]" for level in range(len(maps))] if listed else [name]
+    code, channels_last = format_of("boxes", boxes, fmt), is_channels_last(maps[0], layout)
     if code == QUAD:
         raise ValueError("boxes must be upright or rotated rectangles, got quads; use convert(boxes, 'quad', 'obb')")
-    images, _, height, width = _check_levels(named, maps, channels_last)
-    dtype = dtype_name(maps[0])
-    if rule > roi.NEAREST_ZERO and "float" not in dtype:
-        if rule >= roi.ALIGNED:
-            raise TypeError(f"features must be floating-point, got {dtype}")
-        raise TypeError(f"images must be floating-point unless interpolation is 'nearest', got {dtype}")
-    boxes, index, _ = boxes_by_image(given, index, images, working_dtype(given))
-    if levels is not None:
-        if levels.shape != given.shape[:-1]:
-            raise ValueError(
-                f"levels must have shape {tuple(given.shape[:-1])}, one level a box, got {tuple(levels.shape)}"
-            )
-        levels = as_indices("levels", levels).reshape(-1)
+    _check_types(names, maps, grid.rule, channels_last)
+    size, rule, ratio, scales, canonical = grid
+    options, dtype, flat = [code, rule, ratio], dtype_name(maps[0]), boxes.ndim == 2
+    widened = dtype in HALVES and not (is_tensor(boxes) and runs_on_gpu(boxes.device))  # Numba has no half precision
+    deterministic = choice("deterministic", deterministic, _DETERMINISM)
+    prepare_boxes = dense_as(boxes, working_dtype(boxes))
+    prepare_index, prepare_levels = indices_as("index", index), indices_as("levels", levels)
+    pool_rois = kernel("roi.pool_rois", *maps, boxes)
+    mask_rois = kernel("roi.mask_rois", *maps, boxes, differentiable=False)
 
-    widened = dtype in HALVES and not runs_on_gpu(boxes)  # Numba has no half precision
-    values = call(
-        "roi.pool_rois", [cast(each, "float32") for each in maps] if widened else maps, boxes, index, levels,
-        scales, canonical, size, [code, rule, ratio], is_interleaved(maps[0], channels_last),
-        choice("deterministic", deterministic, _DETERMINISM),
-    )  # fmt: skip
-    values = from_planes(cast(values, dtype) if widened else values, channels_last)
-    if given.ndim != 2:
-        values = values.reshape(*given.shape[:-1], *values.shape[1:])
-    if not return_mask:
-        return values
-    mask = call("roi.mask_rois", detached(boxes), index, images, height, width, size, code)
-    return Crops(values, mask.reshape(*given.shape[:-1], *size))
+    def run(features: Any, given: Array, index: Array, levels: Array = None) -> Any:
+        maps = list(features) if listed else [features]
+        if channels_last:
+            maps = [as_planes(each, True) for each in maps]
+        images, _, height, width = _check_sizes(names, maps)
+        boxes_an_image(given, index, images)
+        if levels is not None and levels.shape != given.shape[:-1]:
+            came = f"{tuple(given.shape[:-1])}, one level a box, got {tuple(levels.shape)}"
+            raise ValueError(f"levels must have shape {came}")
+        boxes, index, levels = prepare_boxes(given), prepare_index(index), prepare_levels(levels)
+        if not flat:
+            boxes = boxes.reshape(math.prod(given.shape[:-1]), WIDTHS[code])
+            index, levels = (None if each is None else each.reshape(-1) for each in (index, levels))
+        interleaved = is_interleaved(maps[0], channels_last)
+        if widened:
+            maps = [cast(each, "float32") for each in maps]
+        values = pool_rois(maps, boxes, index, levels, scales, canonical, size, options, interleaved, deterministic)
+        values = from_planes(cast(values, dtype) if widened else values, channels_last)
+        if not flat:
+            values = values.reshape(*given.shape[:-1], *values.shape[1:])
+        if not masked:
+            return values
+        mask = mask_rois(detached(boxes), index, images, height, width, size, code)
+        return Crops(values, mask.reshape(*given.shape[:-1], *size))
+
+    return run

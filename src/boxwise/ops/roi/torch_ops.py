@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwise.core.strides import is_interleaved
-from boxwise.runtime.torch.library import differentiable, in_backward, operator, refuse_gradient
+from boxwise.runtime.torch.library import differentiable, in_backward, refuse_gradient, register
 
 
 def _new(like: Tensor, shape: tuple[int, int, int, int], interleaved: bool) -> Tensor:
@@ -15,7 +15,7 @@ def _new(like: Tensor, shape: tuple[int, int, int, int], interleaved: bool) -> T
     return like.new_empty(shape)
 
 
-@operator()
+@register()
 def pool_rois_backward(
     gradient: Tensor, boxes: Tensor, index: Tensor | None, levels: Tensor | None,
     scales: list[float], canonical: list[float], images: int, heights: list[int], widths: list[int],
@@ -25,7 +25,7 @@ def pool_rois_backward(
     return [_new(gradient, (images, gradient.shape[1], height, width), form) for height, width, form in levels_of]
 
 
-@operator()
+@register()
 def mask_rois(
     boxes: Tensor, index: Tensor | None, images: int, height: int, width: int, size: list[int], fmt: int
 ) -> Tensor:
@@ -48,7 +48,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return in_backward("roi.pool_rois_backward", gradient, *ctx.saved_tensors, *ctx.options, deterministic), *[None] * 9
 
 
-@operator()
+@register()
 def pool_rois(
     maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None,
     scales: list[float], canonical: list[float], size: list[int], options: list[int],

@@ -7,6 +7,5 @@ import torch
 
 
 @torch.compiler.assume_constant_result
-def outside_the_trace(look_up: Callable[[str], Any], name: str) -> Any:
-    """Return `look_up(name)`, which `torch.compile` runs once and does not follow."""
-    return look_up(name)
+def outside_the_trace(look_up: Callable[..., Any], *constants: Any) -> Any:
+    return look_up(*constants)

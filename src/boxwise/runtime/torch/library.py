@@ -8,19 +8,20 @@ import torch
 from torch.utils._pytree import _register_namedtuple
 
 from boxwise.core.results import RESULTS
-from boxwise.runtime.devices import is_plain, operator_of, run_on_tensors
+from boxwise.runtime.dispatch import operator_of, run_on_tensors
+from boxwise.runtime.torch.state import is_plain
 
 for _result in RESULTS:  # or `torch.export.save` would refuse a model that returns one
     _register_namedtuple(_result, serialized_type_name=f"boxwise.{_result.__name__}")
 
 
-def operator(part: str | None = None, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
+def register(part: str | None = None, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
     """Register the kernel that has the family and name of a fake, as `torch.ops.boxwise.<name>`.
 
     The fake gives the schema through its annotations, and returns empty results of the right shapes and strides.
     """
 
-    def register(fake: Callable[..., Any]) -> Any:
+    def decorate(fake: Callable[..., Any]) -> Any:
         name = ".".join(filter(None, [fake.__module__.split(".")[-2], part, fake.__name__]))
         registered = torch.library.custom_op(
             f"boxwise::{fake.__name__}",
@@ -31,7 +32,7 @@ def operator(part: str | None = None, mutates: Sequence[str] = ()) -> Callable[[
         registered.register_fake(fake)
         return registered
 
-    return register
+    return decorate
 
 
 def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

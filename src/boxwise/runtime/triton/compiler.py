@@ -5,12 +5,13 @@ on element types, on compile-time constants and on whether all pointers are alig
 """
 
 import ast
+import contextlib
 import functools
 import inspect
 import math
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -19,8 +20,10 @@ import triton
 import triton.language as tl
 from triton.compiler import ASTSource
 
+from boxwise.core.loading import LOADING
 from boxwise.runtime import primitives
 from boxwise.runtime.binding import Binder
+from boxwise.runtime.status import announce_compilation
 from boxwise.runtime.triton import primitives as gpu_primitives
 from boxwise.runtime.triton.launch import launcher
 
@@ -44,6 +47,7 @@ Block = Any
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
+_LOADING_SECONDS = 0.3  # a kernel comes from the cache in less
 _SCALARS = {"Int": "i64", "Int32": "i32", "Float": "fp64"}
 _TUPLES = {"Ints": "i64", "Floats": "fp64"}
 _ELEMENTS = {
@@ -51,7 +55,10 @@ _ELEMENTS = {
     torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64",
     torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32", torch.float64: "fp64",
 }  # fmt: skip
-_compiling = threading.RLock()
+
+
+class DriverError(RuntimeError):
+    """Triton cannot build the C code through which it reaches any card."""
 
 
 class _NaN(float):
@@ -91,6 +98,18 @@ def _binder(substitutes: tuple[tuple[Any, Any], ...], interpreted: bool) -> Bind
     return Binder(lambda function: function, lambda value: value, chosen | interpreter.SUBSTITUTES)
 
 
+@contextlib.contextmanager
+def _announced(module: str) -> Iterator[None]:
+    """Triton does not say beforehand whether its cache has a kernel, so the clock tells."""
+    timer = threading.Timer(_LOADING_SECONDS, announce_compilation, ("GPU", module))
+    if ".runtime." not in module:  # the first kernel of a process also pays for Triton's start
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 class Kernel:
     """One function with its substitutes, and the way to compile each of its specialisations."""
 
@@ -100,7 +119,7 @@ class Kernel:
         self._loaded: list[Any] = []
         self.parameters = dict(zip(inspect.signature(function).parameters, _annotations(function), strict=True))
 
-    def _kinds(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def kinds_of(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Triton's name for the type of each run-time argument."""
         kinds: list[Any] = []
         for annotation, value in zip(self.parameters.values(), args, strict=False):
@@ -129,7 +148,7 @@ class Kernel:
         for place, kind in enumerate(kinds):
             items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
             hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
-        with _compiling:
+        with LOADING:
             function = _jit(_binder(self._substitutes, False).copy(self._function))
             source = ASTSource(function, signature, fixed, hints if aligned else {})
             # Only an explicit `fma` fuses, and denormals are kept, as on the CPU.
@@ -137,20 +156,21 @@ class Kernel:
             options["maxnreg"] = constants.get("REGISTERS")
             return triton.compile(source, target, options)
 
-    def load(self, args: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
-        """Return the handle of a specialisation on the current device."""
-        try:
-            target = triton.runtime.driver.active.get_current_target()  # builds Triton's C driver at first use
-        except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
-            raise RuntimeError(
-                "Triton could not build its driver, which CUDA tensors need. Install a C compiler and Python's "
-                "headers (on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler."
-            ) from error
-        kernel = self.compile(self._kinds(args), constants, warps, aligned, target)
-        with _compiling:
-            run = kernel.run
-        self._loaded.append(kernel)  # the handle is valid only while this lives
-        return run, kernel.function, kernel.packed_metadata
+    def load(self, kinds: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool) -> Any:
+        """Return a specialisation, loaded on the current device."""
+        with LOADING:
+            try:
+                target = triton.runtime.driver.active.get_current_target()  # builds Triton's C driver at first use
+            except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
+                raise DriverError(
+                    "Triton could not build its driver. Install a C compiler and Python's headers "
+                    "(on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler"
+                ) from error
+            with _announced(self._function.__module__):
+                kernel = self.compile(kinds, constants, warps, aligned, target)
+            kernel[1, 1, 1]  # loads it, and launches nothing
+        self._loaded.append(kernel)  # its handle is valid only while this lives
+        return kernel
 
     def interpret(self, grid: int | tuple[int, ...], *args: Any, warps: int = 4, **constants: Any) -> None:
         sides = (grid,) if isinstance(grid, int) else grid
@@ -160,9 +180,9 @@ class Kernel:
     def _interpret(self, grid: tuple[int, ...], args: tuple[Any, ...], warps: int, constants: dict[str, Any]) -> None:
         from boxwise.runtime.triton import interpreter
 
-        with _compiling:  # the interpreter patches Triton's globals while it runs
+        with LOADING:  # the interpreter patches Triton's globals while it runs
             function = _binder(self._substitutes, True).copy(self._function)
-            interpreter.run(function, grid, args, self._kinds(args), constants)
+            interpreter.run(function, grid, args, self.kinds_of(args), constants)
 
 
 @functools.cache
@@ -175,7 +195,7 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Callable[..., None
     the registers of a thread, for a kernel where the assembler's own choice is poor.
     """
     kernel = Kernel(function, substitutes)
-    return kernel.interpret if INTERPRETED else launcher(kernel.parameters, kernel.load)
+    return kernel.interpret if INTERPRETED else launcher(kernel)
 
 
 def blocks(count: int, size: int) -> int:

@@ -3,10 +3,13 @@
 A small call is all overhead, and straight-line code takes less than half the time of a loop over the arguments.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from boxwise.runtime.status import DIRECT_LAUNCH, GIVEN_UP, give_up
 
 # Locals end in an underscore, so that no parameter of a kernel hides one.
 _SOURCE = """
@@ -21,19 +24,57 @@ def launch(grid_, {arguments}, *, warps=4, {constants}):
     {addresses}
     aligned_ = not ({address_bits}) & 15
     key_ = device_, warps, aligned_, {dtypes}, {constants}
-    handle_ = handles_.get(key_)
-    if handle_ is None:
-        handle_ = handles_[key_] = load_(({arguments},), dict({keywords}), warps, aligned_)
-    run_, function_, metadata_ = handle_
-    run_(x_, y_, z_, stream_(device_), function_, metadata_, None, None, None, {values}, {constants})
+    try:
+        run_, middle_ = handles_[key_]
+    except KeyError:
+        loaded_ = kernel_.load(kernel_.kinds_of(({arguments},)), dict({keywords}), warps, aligned_)
+        handles_[key_] = first_launch_(loaded_, x_, y_, z_, stream_(device_), {values}, {constants})
+    else:
+        run_(x_, y_, z_, stream_(device_), *middle_, {values}, {constants})
 """
 
+Handle = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A function of the grid, the stream, then these fixed arguments, and then the kernel's own."""
 
-def launcher(parameters: dict[str, str], load: Callable[..., Any]) -> Callable[..., None]:
-    """Return `launch(grid, *arguments, warps=4, **constants)` for a kernel with these annotated parameters.
 
-    `load(arguments, constants, warps, aligned)` gives the handle of a specialisation, when that is first needed.
-    """
+def _direct(loaded: Any) -> Handle:
+    """Triton's own launcher, less its hooks for profilers and their metadata."""
+    return loaded.run, (loaded.function, loaded.packed_metadata, None, None, None)
+
+
+def _public(loaded: Any, x: int, y: int, z: int, stream: int, *values: Any) -> None:
+    loaded[x, y, z](*values, stream=stream)
+
+
+def _first_launch(loaded: Any, x: int, y: int, z: int, stream: int, *values: Any) -> Handle:
+    """Launch in the quickest way that works, and return that way. Arguments are refused before anything runs."""
+    if DIRECT_LAUNCH not in GIVEN_UP:
+        try:
+            run, middle = _direct(loaded)
+            run(x, y, z, stream, *middle, *values)
+            return run, middle
+        except (AttributeError, TypeError) as error:
+            give_up(DIRECT_LAUNCH, error)
+    _public(loaded, x, y, z, stream, *values)
+    return functools.partial(_public, loaded), ()
+
+
+def _public_stream(device: int) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
+
+
+def _device_and_stream() -> tuple[Callable[[], int], Callable[[int], int]]:
+    """The ways to the current device, and to a device's current stream."""
+    try:
+        return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+    except AttributeError as error:
+        give_up(DIRECT_LAUNCH, error)
+        return torch.cuda.current_device, _public_stream
+
+
+def launcher(kernel: Any) -> Callable[..., None]:
+    """Return `launch(grid, *arguments, warps=4, **constants)` for a `Kernel`."""
+    parameters = kernel.parameters
     constants = [name for name, kind in parameters.items() if kind == "tl.constexpr"]
     arguments = [name for name in parameters if name not in constants]
     addresses, address_bits, dtypes = [], [], []
@@ -58,12 +99,7 @@ def launcher(parameters: dict[str, str], load: Callable[..., Any]) -> Callable[.
         dtypes=", ".join(dtypes),
         values=", ".join(f"{name}_at_" if parameters[name].startswith("Pointer") else name for name in arguments),
     )
-    scope: dict[str, Any] = {
-        "handles_": {},
-        "load_": load,
-        "current_device_": torch._C._cuda_getDevice,
-        "on_device_": torch.cuda.device,
-        "stream_": torch._C._cuda_getCurrentRawStream,
-    }
+    scope: dict[str, Any] = {"handles_": {}, "kernel_": kernel, "first_launch_": _first_launch}
+    scope["on_device_"], (scope["current_device_"], scope["stream_"]) = torch.cuda.device, _device_and_stream()
     exec(source, scope)
     return scope["launch"]

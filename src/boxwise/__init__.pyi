@@ -1,0 +1,16 @@
+"""The public names. Each is imported from here at its first use."""
+
+# ruff: noqa: I001
+from .core.threads import get_num_threads as get_num_threads, set_num_threads as set_num_threads
+from .ops.assign.api import assign as assign
+from .ops.boxes.api import area as area, clip as clip, convert as convert, normalize_angle as normalize_angle
+from .ops.boxes.api_coding import decode as decode, encode as encode
+from .ops.draw.api import draw as draw
+from .ops.flip.api import flip as flip, random_flip as random_flip
+from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss
+from .ops.nms.api import nms as nms, nms_padded as nms_padded, soft_nms as soft_nms
+from .ops.pairs.api import overlapping_pairs as overlapping_pairs
+from .ops.proposals.api import propose as propose
+from .ops.roi.api import roi_align as roi_align, roi_sample as roi_sample
+
+__version__: str
