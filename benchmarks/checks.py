@@ -6,7 +6,6 @@ import torch
 import boxwise
 from benchmarks.harness.rows import get
 from tests.boxes import reference as coding
-from tests.draw import reference as drawing
 from tests.iou import reference as overlap
 from tests.references.boxes import frame
 from tests.roi import reference as sampling
@@ -73,13 +72,3 @@ def roi_align(maps, box, scale, pooled):
     """The last channel of the last box, which is `obb`, from (1, C, H, W) maps at a sampling ratio of 2."""
     weights = sampling.align_matrix(box, pooled.shape[-2:], *maps.shape[-2:], scale, 2)
     np.testing.assert_allclose(get(pooled[-1, -1]), np.einsum("ijyx,yx", weights, get(maps[0, -1])), atol=1e-3)
-
-
-def draw(boxes, ink):
-    """`ink` marks the pixels that outlines of `obb` boxes changed: not too many, and a corner of the last box."""
-    assert ink.sum() <= 3 * (boxes[:, 2:4].sum() + 2 * len(boxes))
-    corners = drawing.corners(boxes[-1])
-    left, top = origin = (corners[0] - 16).clip(0, np.subtract(ink.shape[::-1], 32)).astype(int)
-    outline, near = drawing.rectangle_outline(corners - origin, 32, 32, 1), ink[top : top + 32, left : left + 32]
-    near = near | np.roll(near, 1, 1) | np.roll(near, -1, 1)  # a centre that lies on a side may fall either way
-    assert (outline & ~near).sum() <= 2

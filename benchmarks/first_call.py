@@ -4,7 +4,8 @@ import sys
 import time
 
 import boxwise
-from benchmarks.calls import CALLS, Given, given
+from tests.calls import RECORDS
+from tests.records import Scene, scene
 
 COUNT = 1000
 # These would otherwise flip boxes alone, and compile less than most callers do.
@@ -16,14 +17,14 @@ WITH_IMAGES = {
 
 def main(function, device):
     """The time includes importing Numba or Triton, and leaves out importing PyTorch and starting CUDA."""
-    x, wait = given(COUNT), lambda: None
+    x, wait = scene(COUNT), lambda: None
     if device == "cuda":
         import torch
 
-        x, wait = Given(*(torch.from_numpy(array).cuda() for array in x)), torch.cuda.synchronize
+        x, wait = Scene(*(torch.from_numpy(array).cuda() for array in x)), torch.cuda.synchronize
     wait()
     started = time.perf_counter()
-    (CALLS | WITH_IMAGES)[function](x)
+    WITH_IMAGES.get(function, RECORDS[function].plain)(x)
     wait()
     print(time.perf_counter() - started)
 

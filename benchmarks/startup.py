@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.calls import CALLS
+from tests.calls import RECORDS
 
 IMPORT = "import time, numpy; started = time.perf_counter(); import boxwise; print(time.perf_counter() - started)"
 IMPORT_TARGETS, CALL_TARGETS = {"later": 0.05}, {"ever": 5, "later": 1.2}  # seconds
@@ -63,5 +63,5 @@ def _first_call(function, device, seconds):
 
 def rows(device):
     yield Start("import boxwise, after NumPy", _import)
-    for function in CALLS:
+    for function in RECORDS:
         yield Start(f"first call of {function}()", functools.partial(_first_call, function))

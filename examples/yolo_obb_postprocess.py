@@ -8,7 +8,7 @@ End-to-end heads, whose output is (B, K, 7), need no suppression.
 
 Ultralytics estimates the overlap from Gaussians (ProbIoU), lets a box that is itself suppressed suppress others, and
 loops over the images. `postprocess` runs greedy NMS on the true IoU, for the whole batch, and never waits for the GPU.
-So the two may keep different boxes at the same threshold.
+Between two detections of one object ProbIoU is the higher, so Ultralytics' threshold of 0.7 is about 0.5 here.
 """
 
 import argparse
@@ -31,7 +31,7 @@ class Detections(NamedTuple):
 
 
 def postprocess(
-    raw: Tensor, *, min_score: float = 0.25, iou_threshold: float = 0.7, max_keep: int = 300, agnostic: bool = False
+    raw: Tensor, *, min_score: float = 0.25, iou_threshold: float = 0.5, max_keep: int = 300, agnostic: bool = False
 ) -> Detections:
     """Give each candidate its best class, and suppress within each class, or across them if `agnostic`."""
     if raw.ndim != 3 or raw.shape[1] < 6 or raw.shape[2] == 0:

@@ -18,6 +18,7 @@ if not HAS_GPU:
 
 from boxwise import set_num_threads  # noqa: E402
 from boxwise.cli import main  # noqa: E402
+from boxwise.core import container  # noqa: E402
 from boxwise.runtime import devices  # noqa: E402
 from boxwise.runtime.declare import forget_plans  # noqa: E402
 from tests import sm90  # noqa: E402
@@ -105,6 +106,25 @@ def set_threads():
     """`boxwise.set_num_threads`, undone after the test."""
     yield set_num_threads
     set_num_threads(None)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Write the files through which Linux tells a process its limits."""
+
+    def forget():
+        container.host_bytes.cache_clear()
+        container.cpu_quota.cache_clear()
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+        forget()
+
+    monkeypatch.setattr(container, "_ROOT", tmp_path)
+    yield write
+    forget()
 
 
 @pytest.fixture

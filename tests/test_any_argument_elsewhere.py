@@ -7,8 +7,8 @@ from PIL import Image
 
 from boxwise import labels, nn, scenes
 from boxwise.compat import caffe2, detectron2, mmcv, nnapi, rrpn, seamseg, ssd, tensorflow, torchvision
-from tests.calls import inputs
 from tests.generic.arguments import BAD_INDICES, contents, each, is_data, named, spoiled, unclear_errors, wrong_values
+from tests.records import inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

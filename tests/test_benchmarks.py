@@ -10,12 +10,12 @@ import pytest
 import boxwise
 from benchmarks import checks, inputs, report, small
 from benchmarks.__main__ import FAMILIES, main
-from benchmarks.calls import CALLS
 from benchmarks.harness import cliffs, tables, timing
 from benchmarks.harness.rows import Row, Target, deferred
 from benchmarks.sweep import layouts
 from benchmarks.sweep import series as sweep
 from benchmarks.sweep.cases import Case
+from tests.calls import CALLS
 
 
 def point(count, micros, **peers):

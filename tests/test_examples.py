@@ -101,3 +101,11 @@ def test_yolo_command_finds_each_made_up_object_once(capsys):
     counts = re.findall(r"(\d+) objects, (\d+) detections", capsys.readouterr().out)
     assert len(counts) == 4
     assert all(objects == detections for objects, detections in counts)
+
+
+def test_the_default_threshold_merges_what_ultralytics_would():
+    """Two boxes of exact IoU 0.6, whose ProbIoU is above Ultralytics' 0.7."""
+    width, shift = 40, 10
+    assert 1 - math.sqrt(1 - math.exp(-(shift**2) / (8 * width**2 / 12))) > 0.7
+    raw = torch.tensor([[50, 50, width, 20, 0.9, 0], [50 + shift, 50, width, 20, 0.8, 0]]).T[None]
+    assert yolo_obb_postprocess.postprocess(raw).counts.tolist() == [1]

@@ -75,3 +75,10 @@ def test_random_flip_takes_sizes_and_a_generator():
     found = nn.RandomFlip()(None, boxes, sizes=(4, 9), generator=torch.Generator().manual_seed(0))
     assert torch.equal(found.which, torch.rand(32, generator=torch.Generator().manual_seed(0)) < 0.5)
     assert torch.equal(found.boxes[:, 0, 0], 8.0 * found.which)
+
+
+def test_random_flip_draws_no_number_in_eval_mode():
+    module, images, generator = nn.RandomFlip().eval(), torch.ones(4, 1, 2, 2), torch.Generator()
+    before = torch.get_rng_state(), generator.get_state()
+    assert module(images).which.tolist() == module(images, generator=generator).which.tolist() == [False] * 4
+    assert_close((torch.get_rng_state(), generator.get_state()), before, rtol=0, atol=0)

@@ -78,6 +78,23 @@ def test_old_pickles_work(name):
         np.testing.assert_equal(behaviour(old), behaviour(new[type(old)]), type(old).__name__)
 
 
+def test_old_pickles_of_the_functions_work():
+    functions = pickle.loads((FOLDER / "0.1.0/functions.pkl").read_bytes())
+    assert len(functions) == 22
+    assert functions == {name: getattr(boxwise, name) for name in functions}
+    assert b"boxwise.ops" not in pickle.dumps(functions)
+
+
+def test_an_old_exported_program_gives_its_stored_results():
+    if torch.__version__ < (2, 14):
+        pytest.skip("the program was saved by PyTorch 2.14")
+    program, stored = torch.export.load(FOLDER / "0.1.0/program.pt2"), np.load(FOLDER / "0.1.0/program.npz")
+    found = program.module()(*(torch.from_numpy(stored[name]) for name in sorted(stored) if name.startswith("in")))
+    expected = [stored[name] for name in sorted(stored) if name.startswith("out")]
+    for part, wanted in zip(torch.utils._pytree.tree_leaves(found), expected, strict=True):
+        torch.testing.assert_close(part, torch.from_numpy(wanted))
+
+
 if __name__ == "__main__":
     stored = pickle.dumps(examples(), protocol=4)
     with (FOLDER / f"{boxwise.__version__}.pickle").open("xb") as file:

@@ -14,6 +14,7 @@ from benchmarks import checks, inputs, peers
 from benchmarks.harness.rows import get, put
 from benchmarks.inputs import RED, THRESHOLD
 from benchmarks.sweep import layouts
+from tests.draw.reference import check_outlines
 
 SIDE, STRIDE = 1024, 8
 
@@ -126,7 +127,7 @@ def draw(layout, count, device):
     image, boxes = put(np.ones(shape, np.uint8), device), put(frames, device)
     return Case(
         partial(boxwise.draw, image, boxes, colors=RED, fmt="obb"),
-        lambda picture: checks.draw(frames, get(picture[..., 0] if device == "cpu" else picture[0]) == RED[0]),
+        lambda picture: check_outlines(frames, get(picture[..., 0] if device == "cpu" else picture[0]) == RED[0]),
         peers.draw(image, boxes, RED),
         lambda picture: count,
     )

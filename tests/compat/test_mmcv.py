@@ -203,7 +203,6 @@ def test_rotated_roi_align_turns_counter_clockwise_by_default():
         (lambda z: mmcv.soft_nms(z(1, 4), z(1), method="matrix"), "method must be one of"),
         (lambda z: mmcv.nms_rotated(z(2, 5), z(2), 0.5, z(3)), r"labels must have shape \(2,\)"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"type": "nms_match"}), "'type'.* must be one of"),
-        (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"type": print}), "'type'.* must be one of"),
         (lambda z: mmcv.batched_nms(z(3, 4), z(2), z(3), None), r"scores must have shape \(3,\)"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {}), "need iou_threshold; got nothing"),
         (lambda z: mmcv.batched_nms(z(1, 4), z(1), z(1), {"iou_threshold": 0.5, "sigma": 1}), "takes .* got .*sigma"),
@@ -217,3 +216,26 @@ def test_options_not_offered_and_bad_arguments(call, message):
 def test_an_old_name_cannot_come_with_the_new():
     with pytest.raises(TypeError, match="either iou_threshold or its old name iou_thr"):
         mmcv.nms(torch.zeros(1, 4), torch.zeros(1), iou_threshold=0.5, iou_thr=0.5)
+
+
+@pytest.mark.parametrize(("function", "fmt"), [(mmcv.box_iou_rotated, "obb"), (mmcv.box_iou_quadri, "quad")])
+def test_overlaps_ignore_a_column_of_scores_and_take_no_boxes(tensors, rng, function, fmt):
+    boxes, scores, _, overlaps = scene(rng, fmt, count=6)
+    scored, plain = tensors.put(np.column_stack([boxes, scores])), tensors.put(boxes)
+    for a, b in (scored, plain), (plain, scored):
+        assert_allclose(tensors.get(function(a, b)), overlaps, atol=1e-5)
+    none = tensors.put([])
+    assert (function(none, scored).shape, function(plain, none).shape) == ((0, 6), (6, 0))
+
+
+@pytest.mark.parametrize("agnostic", [False, True])
+@pytest.mark.parametrize("kind", ["nms", "soft_nms", "nms_rotated"])
+def test_batched_nms_takes_any_callable(rng, kind, agnostic):
+    def own(boxes, scores, strictness):
+        return getattr(mmcv, kind)(boxes, scores, strictness)
+
+    given = [torch.from_numpy(part) for part in scene(rng, "obb" if kind == "nms_rotated" else "xyxy")[:3]]
+    expected = mmcv.batched_nms(*given, {"type": kind, "iou_threshold": 0.2, "max_num": 7}, agnostic)
+    config = {"type": own, "strictness": 0.2, "max_num": 7, "split_thr": 5}
+    torch.testing.assert_close(mmcv.batched_nms(*given, config, agnostic), expected)
+    assert len(mmcv.batched_nms(*(part[:0] for part in given), config)[1]) == 0

@@ -72,3 +72,13 @@ def draw_bounding_boxes(images, boxes, colors):
             within = (r0 <= r) & (r <= r1) & (c0 <= c) & (c <= c1)
             image[within & ((r == r0) | (r == r1) | (c == c0) | (c == c1))] = colors[k % len(colors)][:channels]
     return images
+
+
+def check_outlines(boxes, painted):
+    """`painted` marks the pixels that outlines of `obb` boxes changed: not too many, and a corner of the last box."""
+    assert painted.sum() <= 3 * (boxes[:, 2:4].sum() + 2 * len(boxes))
+    points = corners(boxes[-1])
+    left, top = origin = (points[0] - 16).clip(0, np.subtract(painted.shape[::-1], 32)).astype(int)
+    outline, near = rectangle_outline(points - origin, 32, 32, 1), painted[top : top + 32, left : left + 32]
+    near = near | np.roll(near, 1, 1) | np.roll(near, -1, 1)  # a centre that lies on a side may fall either way
+    assert (outline & ~near).sum() <= 2

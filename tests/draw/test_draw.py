@@ -435,3 +435,26 @@ def test_a_cuda_graph_can_hold_it(cuda, rng):
     boxes[:, :2] += 5
     graph.replay()
     assert torch.equal(result, draw(images, boxes, index, fmt="obb"))
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint16, 65535), (np.int16, 32767)])
+def test_names_and_defaults_are_scaled_to_16_bits_and_numbers_are_not(backend, dtype, white):
+    def corner(channels, **options):
+        image, box = np.zeros((4, 4, channels), dtype), np.float32([[0, 0, 4, 4]])
+        return backend.run(draw, image, box, **options, **LAST)[0, 0].tolist()
+
+    assert corner(1) == [white]
+    assert corner(4) == [white, round(56 * white / 255), round(56 * white / 255), white]
+    assert corner(3, colors="yellow") == corner(3, colors=["#ff0"]) == [white, white, 0]
+    assert (
+        corner(4, colors=(255, 0, 30_000)) == corner(4, colors=np.array([[255, 0, 30_000]])) == [255, 0, 30_000, white]
+    )
+    with pytest.raises(ValueError, match=rf"colors must lie in \[0, {white}\]"):
+        corner(3, colors=(white + 1, 0, 0))
+
+
+def test_a_label_shows_on_16_bits_as_on_8():
+    options = {"colors": ["navy", "yellow"], "labels": ["a", "b"]}
+    boxes = [[2, 20, 20, 30], [30, 20, 50, 30]]
+    deep, usual = (draw(np.zeros((32, 64, 3), dtype), boxes, **options) for dtype in (np.uint16, np.uint8))
+    np.testing.assert_allclose(deep / 257, usual, atol=0.51)

@@ -23,6 +23,8 @@ def _across(box, fmt, width):
         return [width - (box[0] + box[2]), *box[1:]]
     if fmt == "quad":
         return [value for k in (1, 0, 3, 2) for value in (width - box[2 * k], box[2 * k + 1])]
+    if fmt == "box3d":
+        return [width - box[0], *box[1:-1], np.pi - float(box[-1])]
     return [width - box[0], *box[1:-1], box[-1] if fmt == "cxcywh" else -box[-1]]
 
 
@@ -44,8 +46,8 @@ def flip_boxes(boxes, index, sizes, fmt="xyxy", direction="horizontal", which=No
     for box, n in zip(result, index, strict=True):
         if 0 <= n < len(sizes) and (which is None or which[n]):
             height, width = np.asarray(sizes[n], boxes.dtype)
-            if direction != "vertical":
-                box[:] = _across(box, fmt, width)
             if direction != "horizontal":
                 box[:] = _down(box, fmt, height)
+            if direction != "vertical":
+                box[:] = _across(box, fmt, width)
     return result

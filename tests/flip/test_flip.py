@@ -347,3 +347,34 @@ def test_one_image_of_more_than_two_gigabytes(roomy):
     result = flip(image, direction="both", **LAST).images
     for top in range(0, 27_001, 9_000):
         assert torch.equal(result[top : top + 9_000], image[max(18_001 - top, 0) : 27_001 - top].flip(0, 1))
+
+
+@pytest.mark.parametrize(("direction", "yaw"), [("horizontal", np.pi - 0.3), ("vertical", -0.3), ("both", np.pi + 0.3)])
+def test_an_object_in_space_keeps_its_front(backend, direction, yaw):
+    box = np.float32([[10, 20, 1, 4, 2, 1.5, 0.3]])
+    found = backend.run(flip, None, box, sizes=(100, 50), direction=direction, fmt="box3d")[1][0]
+    assert found[6] == pytest.approx(yaw)
+    nose = np.array([[10 + 2 * np.cos(0.3), 20 + 2 * np.sin(0.3), 0, 0]])
+    mirrored = flip(None, nose, sizes=(100, 50), direction=direction, fmt="cxcywh").boxes[0, :2]
+    np.testing.assert_allclose(found[:2] + 2 * np.array([np.cos(found[6]), np.sin(found[6])]), mirrored, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("box", "dtype", "fmt"),
+    [([10, 10, 50, 50], np.uint8, "xyxy"), ([9, 9, 0, 4, 2, 1, 1], np.int64, "box3d")],
+)
+def test_an_integer_out_that_cannot_hold_a_box_is_refused_untouched(backend, rng, box, dtype, fmt):
+    pixels, stored = noise(rng, 2, 400), np.array([box]).astype(dtype)
+    image, boxes = backend.put(pixels), backend.put(stored)
+    with pytest.raises(ValueError, match=rf"out\[1\] is {dtype.__name__}, which cannot hold"):
+        flip(image, boxes, out=(image, boxes), fmt=fmt)
+    np.testing.assert_array_equal(backend.get(image), pixels)
+    np.testing.assert_array_equal(backend.get(boxes), stored)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+def test_an_integer_out_takes_what_it_can_hold(backend, rng, dtype):
+    boxes = backend.put([[10, 10, 50, 50]], dtype)
+    assert flip(backend.put(noise(rng, 2, 400)), boxes, out=(None, boxes)).boxes.tolist() == [[350, 10, 390, 50]]
+    with pytest.raises(ValueError, match=r"cannot hold the flipped coordinate 10\.5"):
+        flip(None, boxes, sizes=(9, 400.5), out=(None, boxes))

@@ -11,7 +11,8 @@ import torch
 
 import boxwise
 from boxwise.labels import FileError
-from tests.calls import CALLS, inputs, parts
+from tests.calls import CALLS, parts
+from tests.records import inputs
 
 ODD_OPTIONS = [
     None, True, "", "x", b"x", 1j, object(), {}, [], [None], (1,), (1, 2, 3), ("x", "x"), (None, None), [[1, 2], [3]],

@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 import boxwise
-from tests.calls import CALLS, DIFFERENTIABLE, inputs, parts
+from tests.calls import CALLS, DIFFERENTIABLE, parts
 from tests.generic.arguments import (
     ODD_OPTIONS,
     as_numpy,
@@ -17,6 +17,7 @@ from tests.generic.arguments import (
     typical,
     unclear_errors,
 )
+from tests.records import inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

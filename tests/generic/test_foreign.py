@@ -10,7 +10,8 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as transforms
 
 import boxwise
-from tests.calls import CALLS, inputs, parts
+from tests.calls import CALLS, parts
+from tests.records import inputs
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

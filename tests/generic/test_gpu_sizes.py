@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import boxwise
-from tests.calls import assert_same, inputs, parts
+from tests.calls import assert_same, parts
+from tests.records import inputs
 
 ELEMENTS = 2**31 + 2**22
 MANY = 70_000

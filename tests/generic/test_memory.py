@@ -23,21 +23,6 @@ def real(backend):
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """Write the files through which Linux tells a process its limits."""
-
-    def write(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(f"{text}\n")
-        memory.host_bytes.cache_clear()
-
-    monkeypatch.setattr(memory, "_ROOT", tmp_path)
-    yield write
-    memory.host_bytes.cache_clear()
-
-
-@pytest.fixture
 def small_machine(machine):
     machine({"proc/self/cgroup": "0::/", "sys/fs/cgroup/memory.max": 2**24})
 

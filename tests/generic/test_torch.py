@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import boxwise
 import boxwise.nn
 from tests.backends import Backend
-from tests.calls import CALLS, DIFFERENTIABLE, NEVER_WAIT, Inputs, assert_same, inputs, parts
+from tests.calls import CALLS, DIFFERENTIABLE, NEVER_WAIT, assert_same, parts
+from tests.records import Inputs, inputs
 
 # Tracing never runs a kernel, so the interpreter would add nothing here.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -14,7 +14,8 @@ import torch
 import boxwise
 from boxwise.core import threads
 from boxwise.core.threads import parallel
-from tests.calls import CALLS, assert_same, inputs
+from tests.calls import CALLS, assert_same
+from tests.records import inputs
 from tests.references.boxes import random_boxes
 
 MANY = random_boxes(np.random.default_rng(0), 1500, span=900)

@@ -1,5 +1,6 @@
 """The `boxwise` command."""
 
+import logging
 import signal
 import sys
 from typing import Annotated
@@ -7,9 +8,10 @@ from typing import Annotated
 import typer
 
 import boxwise
-from boxwise.cli import convert, demo, draw, eval, info, merge, tile
+from boxwise.cli import convert, demo, draw, eval, info, merge, tile, warmup
 from boxwise.cli.messages import say
 from boxwise.labels.files import FileError
+from boxwise.runtime.status import LOGGER
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -18,6 +20,7 @@ app.command()(convert.convert)
 app.command()(tile.tile)
 app.command()(merge.merge)
 app.command()(eval.eval)
+app.command()(warmup.warmup)
 app.command()(info.info)
 
 
@@ -36,10 +39,18 @@ def _options(
     """Exact, fast box operators for object detection: upright and rotated, on CPU and GPU."""
 
 
+class _Aside(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), aside=True)
+
+
 def main() -> None:
     """Run the command line. A file that cannot be read or written ends it with a message and status 1."""
     # Leaving by an exception, as Ctrl-C does, removes a file that is half written.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    handler, level = _Aside(), LOGGER.level
+    LOGGER.addHandler(handler)  # a command always says when it is compiling
+    LOGGER.setLevel(logging.INFO)
     try:
         app(prog_name="boxwise")
     except (FileError, OSError) as error:
@@ -50,3 +61,5 @@ def main() -> None:
         sys.exit(1)
     finally:
         signal.signal(signal.SIGTERM, before)
+        LOGGER.removeHandler(handler)
+        LOGGER.setLevel(level)

@@ -1,14 +1,22 @@
-"""`boxwise info`: versions, threads and which back ends work."""
+"""`boxwise info`: versions, threads, which back ends work, and which shortcuts are on."""
 
+import contextlib
 import importlib.metadata
+import math
 import platform
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 import boxwise
+from boxwise.runtime import status
+from boxwise.runtime.devices import gpu_obstacle
+from boxwise.runtime.torch.state import is_plain
 
 _PACKAGES = ("numpy", "numba", "pillow", "torch", "triton")
-_BOXES = [[0.0, 0.0, 2.0, 2.0], [1.0, 0.0, 2.0, 2.0]]
+_BOXES = [[0.0, 0.0, 2.0, 2.0, 0.0], [0.0, 0.0, 2.0, 2.0, math.pi / 4]]  # turned, as the most demanding kernel needs
+_OVERLAP = 0.5**0.5
 
 
 def _version(package: str) -> str:
@@ -27,7 +35,7 @@ def _processor() -> str:
 
 
 def _try_cpu() -> tuple[float, str]:
-    return float(boxwise.iou(_BOXES, _BOXES)[0, 1]), _processor()
+    return float(boxwise.iou(np.float32(_BOXES), np.float32(_BOXES), fmt="obb")[0, 1]), _processor()
 
 
 def _try_gpu() -> tuple[float, str]:
@@ -38,7 +46,9 @@ def _try_gpu() -> tuple[float, str]:
     if not torch.cuda.is_available():
         raise RuntimeError("PyTorch sees no CUDA device")
     boxes = torch.tensor(_BOXES, device="cuda")
-    return float(boxwise.iou(boxes, boxes)[0, 1]), torch.cuda.get_device_name()
+    if obstacle := gpu_obstacle(str(boxes.device)):
+        raise RuntimeError(f"its tensors are computed on the CPU, since {obstacle}")
+    return float(boxwise.iou(boxes, boxes, fmt="obb")[0, 1]), torch.cuda.get_device_name()
 
 
 def _status(attempt: Callable[[], tuple[float, str]]) -> str:
@@ -46,7 +56,12 @@ def _status(attempt: Callable[[], tuple[float, str]]) -> str:
         overlap, hardware = attempt()
     except Exception as error:  # whatever stops a back end is what this command is for
         return f"unavailable ({error})"
-    return f"works on {hardware}" if overlap == 0.5 else f"gives wrong results on {hardware}"
+    return f"works on {hardware}" if abs(overlap - _OVERLAP) < 1e-6 else f"gives wrong results on {hardware}"
+
+
+def gpu_status() -> str:
+    """Whether the GPU back end works, or why not."""
+    return _status(_try_gpu)
 
 
 def describe() -> dict[str, str]:
@@ -57,11 +72,26 @@ def describe() -> dict[str, str]:
         **{package: _version(package) for package in _PACKAGES},
         "threads": str(boxwise.get_num_threads()),
         "cpu back end": _status(_try_cpu),
-        "gpu back end": _status(_try_gpu),
+        "gpu back end": gpu_status(),
     }
 
 
 def info() -> None:
-    """Print versions, threads and which back ends work."""
-    for name, value in describe().items():
+    """Print versions, threads, which back ends work, and which shortcuts are on."""
+    setup = describe()
+    for name, value in setup.items():
         print(f"{name:<14}{value}")
+    used = {status.NUMBA_COMPILER: True, status.PORTABLE_CACHE: True}
+    used[status.EAGER_CALLS] = setup["torch"] != "not installed" and _tries_eager_call()
+    used[status.DIRECT_LAUNCH] = setup["gpu back end"].startswith("works")
+    for shortcut, tried in used.items():
+        state = f"off ({status.GIVEN_UP[shortcut]})" if shortcut in status.GIVEN_UP else "on" if tried else "not used"
+        print(f"{'shortcut':<14}{shortcut}: {state}")
+
+
+def _tries_eager_call() -> bool:
+    with contextlib.suppress(ImportError):
+        import torch
+
+        return is_plain(torch.zeros(1))
+    return False

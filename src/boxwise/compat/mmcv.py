@@ -12,6 +12,7 @@ from boxwise.compat._common import categories, grown, one_each, pair, pooled, ro
 from boxwise.core.arrays import (
     Array,
     Kind,
+    as_array,
     as_arrays,
     as_stored,
     cast,
@@ -155,9 +156,11 @@ def batched_nms(
     options = _renamed(nms_cfg)
     kind = options.pop("type", "nms")
     kind = next((name for name, (public, _) in _TYPES.items() if kind is public), kind)
-    suppress, defaults = choice("nms_cfg['type']", kind, _TYPES)[1], _DEFAULTS[kind]
     groups = None if options.pop("class_agnostic", class_agnostic) else categories("idxs", idxs, boxes)
     options.pop("split_thr", None)
+    if callable(kind):
+        return _by_callable(kind, boxes, scores, groups, options)
+    suppress, defaults = choice("nms_cfg['type']", kind, _TYPES)[1], _DEFAULTS[kind]
     options = defaults | options
     if len(options) > len(defaults) or options["iou_threshold"] is inspect.Parameter.empty:
         raise ValueError(
@@ -252,8 +255,16 @@ def _direction(clockwise: bool) -> str:
     return "obb" if clockwise else "obb_ccw"
 
 
+def _without_scores(name: str, boxes: Any, width: int) -> Array:
+    """Return (N, `width`) boxes of those that may end in a column of scores, or have the shape (0,)."""
+    boxes = detached(as_array(name, boxes))
+    if boxes.shape == (0,):
+        return boxes.reshape(0, width)
+    return rows(name, boxes[:, :width] if boxes.ndim == 2 and boxes.shape[1] == width + 1 else boxes, width)
+
+
 def _overlap(bboxes1: Tensor, bboxes2: Tensor, width: int, mode: str, aligned: bool, fmt: str) -> Tensor:
-    a, b = detached(rows("bboxes1", bboxes1, width)), detached(rows("bboxes2", bboxes2, width))
+    a, b = _without_scores("bboxes1", bboxes1, width), _without_scores("bboxes2", bboxes2, width)
     return as_stored(boxwise.iou(a, b, mode=choice("mode", mode, _MODES), paired=aligned, fmt=fmt), a, b)
 
 
@@ -280,6 +291,24 @@ def _by_score(boxes: Array, scores: Array) -> tuple[Array, Array]:
         raise ValueError(f"boxes must have shape (N, D), got {tuple(boxes.shape)}")
     order = (-cast(one_each("scores", scores, boxes), working_dtype(scores))).argsort(stable=True)
     return _detections(boxes, order, scores[order])
+
+
+def _by_callable(
+    suppress: Callable[..., Any], boxes: Array, scores: Array, groups: Array, options: dict[str, Any]
+) -> tuple[Array, Array]:
+    """Run a function like `nms` on each category, and put all that it keeps in the order of their new scores."""
+    xp, limit = namespace(boxes), _limit(options.pop("max_num", -1))
+    if not len(one_each("scores", scores, boxes)):
+        return _by_score(boxes, scores)
+    everyone, kept, kept_scores = xp.arange(len(boxes), device=boxes.device), [], []
+    for members in [everyone] if groups is None else [everyone[groups == group] for group in xp.unique(groups)]:
+        dets, keep = suppress(boxes[members], scores[members], **options)
+        kept.append(members[keep])
+        kept_scores.append(dets[:, -1])
+    keep, final = xp.concatenate(kept), xp.concatenate(kept_scores)
+    by_index = keep.argsort()
+    order = by_index[(-final[by_index]).argsort(stable=True)][:limit]
+    return _detections(boxes, keep[order], final[order])
 
 
 def _nms(

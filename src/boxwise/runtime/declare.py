@@ -3,7 +3,8 @@
 An operator is written as a function that *plans*. It checks and settles all that follows from the kind, type, device,
 rank and width of its arrays and from its named options. It returns the plan: a function of the arguments that have a
 role, in their order, which checks sizes and runs the kernels. Planning must not depend on a size or a value, and a
-plan must keep none of the arrays that it was made from.
+plan must keep none of the arrays that it was made from. Its module postpones annotations, since `torch.compile`
+would evaluate those of the plan.
 """
 
 import functools
@@ -134,8 +135,8 @@ def operator(*, returns: Sequence[Role] = (), **declared: Role) -> Callable[[Cal
             return plan(*arguments)
 
         function = _front(make_plan.__name__, signature, roles, {"plans_": plans, "unplanned_": unplanned})
-        result = typing.get_args(signature.return_annotation)[-1]
-        function.__annotations__ = make_plan.__annotations__ | {"return": result}
+        annotations = inspect.get_annotations(make_plan, eval_str=True)
+        function.__annotations__ = annotations | {"return": typing.get_args(annotations["return"])[-1]}
         function.__defaults__, function.__kwdefaults__ = make_plan.__defaults__, make_plan.__kwdefaults__
         function.__doc__, function.__module__ = make_plan.__doc__, "boxwise"  # a pickle holds the public path
         return function

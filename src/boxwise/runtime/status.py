@@ -13,6 +13,9 @@ DIRECT_LAUNCH = "direct Triton launch"
 GIVEN_UP: dict[str, str] = {}
 """Each shortcut leans on a private API. For those that met a changed one: the error that showed it."""
 
+UNWRITABLE: set[str] = set()
+"""The folders in which a compiled kernel could not be kept, for want of any other."""
+
 _announced: set[tuple[str, str]] = set()
 
 

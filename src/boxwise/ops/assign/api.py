@@ -1,5 +1,7 @@
 """Anchors to truths by their IoU, with no matrix."""
 
+from __future__ import annotations
+
 from boxwise.core.arrays import (
     Array,
     Kind,

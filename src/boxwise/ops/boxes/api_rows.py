@@ -1,5 +1,7 @@
 """Plans that bring boxes, anchors and image sizes to the form that the row kernel takes."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from boxwise.core.arrays import Array, broadcast_shapes, dense_as, spread, working_dtype

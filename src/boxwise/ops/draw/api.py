@@ -1,5 +1,7 @@
 """Draw boxes on images."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Flip images together with their boxes."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Bring images of any strides and pixel type to the contiguous batch that the flip kernels take."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

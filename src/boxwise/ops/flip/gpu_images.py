@@ -98,7 +98,8 @@ def _flip_tiles(
     HUGE: tl.constexpr, DIRECTION: tl.constexpr, PADDED: tl.constexpr, SPLIT: tl.constexpr, PLANES: tl.constexpr,
     IN_PLACE: tl.constexpr,
 ) -> None:  # fmt: skip
-    UNIT: tl.constexpr = tl.core.get_int_dtype(8 * UNIT_BYTES, False)
+    NARROW: tl.constexpr = tl.uint8 if UNIT_BYTES == 1 else tl.uint16
+    UNIT: tl.constexpr = NARROW if UNIT_BYTES < 4 else tl.uint32 if UNIT_BYTES == 4 else tl.uint64
     INDEX: tl.constexpr = tl.int64 if HUGE else tl.int32
     image = (tl.program_id(0) // tiles).to(tl.int64)
     origin = image * image_units

@@ -1,5 +1,7 @@
 """How much boxes overlap."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from boxwise.core.arrays import (

@@ -1,5 +1,7 @@
 """Non-maximum suppression."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np

@@ -16,9 +16,11 @@ from boxwise.geometry import shape
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.nms import gpu_small
 from boxwise.ops.nms.gpu_ranking import ranked
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
+from boxwise.runtime.triton.readback import read_count
 from boxwise.spatial.gpu.table import envelope_at, figure_at
 from boxwise.spatial.gpu.tree import Arguments, build, search
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
@@ -190,6 +192,11 @@ def nms_padded(
     count, options = min(total, top_k), (fmt, shape_code, wide, threshold, min_score, max_keep, True)
     if not (batch and count and max_keep):
         return boxes.new_full((batch, max_keep), -1, dtype=torch.int64), boxes.new_zeros(batch, dtype=torch.int64)
+    if gpu_small.is_small(batch, total):
+        kept, counts = boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
+        limits = threshold, min_score, top_k, max_keep, max_keep
+        gpu_small.suppress(counts, kept, boxes, scores, groups, batch, total, fmt, shape_code, wide, *limits)
+        return kept, counts
     if batch == 1 or min(count, max_keep) <= _TREE_FROM:
         return _greedy(boxes, scores, groups, batch, count, *options)
     images = zip(boxes, scores, [None] * batch if groups is None else groups, strict=True)
@@ -202,9 +209,14 @@ def nms(
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.nms.cpu.nms`."""
-    count = min(boxes.shape[0], top_k)
+    total = boxes.shape[0]
+    count = min(total, top_k)
     if not (count and max_keep):
         return boxes.new_empty(0, dtype=torch.int64)
+    if gpu_small.is_small(1, total):
+        kept = boxes.new_empty(max_keep, dtype=torch.int64)
+        options = fmt, shape_code, wide, threshold, min_score, top_k, max_keep, 0
+        return kept[: read_count(boxes, gpu_small.suppress, kept, boxes, scores, groups, 1, total, *options)]
     kept, counts = _greedy(
         boxes, scores, groups, 1, count, fmt, shape_code, wide, threshold, min_score, max_keep, False
     )

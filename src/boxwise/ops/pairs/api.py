@@ -1,5 +1,7 @@
 """The pairs that overlap, with no matrix."""
 
+from __future__ import annotations
+
 from boxwise.core.arrays import Array, Kind, cast, dense_as, result_dtype, working_dtype
 from boxwise.core.checks import real
 from boxwise.core.formats import Formats

@@ -1,5 +1,7 @@
 """From a region proposal network's raw output to proposals."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,5 +1,7 @@
 """Crop boxes out of images and feature maps."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypedDict, TypeGuard, Unpack, overload

@@ -20,7 +20,7 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import AppDirs
 
 from boxwise.runtime.numba import target
-from boxwise.runtime.status import PORTABLE_CACHE, announce_compilation, give_up
+from boxwise.runtime.status import PORTABLE_CACHE, UNWRITABLE, announce_compilation, give_up
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -79,6 +79,7 @@ class KernelCache(NullCache):
             with suppress(OSError):  # it may be read-only, or full
                 self._write(folder / name, _checksum(name, payload) + payload)
                 return
+        UNWRITABLE.add(str(self._folders[-1].parent))
 
     def _write(self, path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
