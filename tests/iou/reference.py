@@ -72,6 +72,28 @@ def shared_area(a, b):
     return abs(total)
 
 
+def hull_area(points):
+    """Andrew's monotone chain."""
+    outline = []
+    for order in sorted(set(points)), sorted(set(points), reverse=True):
+        chain = []
+        for point in order:
+            while len(chain) > 1 and _side(chain[-2], chain[-1], point) <= 0:
+                chain.pop()
+            chain.append(point)
+        outline += chain[:-1]
+    return area(outline)
+
+
+def _area_along(box, fmt, points, exact):
+    """The area of the least rectangle around `points` that has the axes of `box`."""
+    angle, in_degrees = float(frame(box, fmt)[4]), "deg" in fmt
+    turn = math.radians(angle) if in_degrees else angle
+    cos, sin = _exact_heading(angle, in_degrees) if exact else (math.cos(turn), math.sin(turn))
+    along, beside = [x * cos + y * sin for x, y in points], [y * cos - x * sin for x, y in points]
+    return (max(along) - min(along)) * (max(beside) - min(beside))
+
+
 def _aspect(box, fmt, points):
     if fmt != "quad":
         return math.atan2(*frame(box, fmt)[2:4])
@@ -93,7 +115,12 @@ def overlap(a, b, fmt, mode="iou", solid=False, exact=True):
     value = float(shared / (size_a if mode == "iof" else union)) if shared else 0.0
     sides = [max(u + v) - min(u + v) for u, v in axes]
     if mode == "giou":
-        value -= float(1 - union / math.prod(sides))
+        if "quad" in (a_fmt, b_fmt):
+            enclosure = hull_area(p + q)
+        else:
+            enclosure = min(_area_along(a, a_fmt, p + q, exact), _area_along(b, b_fmt, p + q, exact))
+        enclosure *= sides[2] if solid else 1
+        value -= float(1 - union / enclosure) if enclosure else 0
     if mode in ("diou", "ciou"):
         unlike = 4 / math.pi**2 * (_aspect(a, a_fmt, p) - _aspect(b, b_fmt, q)) ** 2
         if mode == "ciou" and unlike:

@@ -48,6 +48,10 @@ def zero_row(like: Real) -> Row:
     return zero, zero, zero, zero, zero, zero, zero, zero
 
 
+def row_sum(a: Row, b: Row) -> Row:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7]
+
+
 def is_finite(row: Row) -> Flag:
     first = row[0] * 0.0 + row[1] * 0.0 + row[2] * 0.0 + row[3] * 0.0
     return first + row[4] * 0.0 + row[5] * 0.0 + row[6] * 0.0 + row[7] * 0.0 == 0.0
@@ -202,13 +206,25 @@ def signed_area(quad: Row) -> Real:
     return 0.5 * ((x2 - x0) * (y3 - y1) - (y2 - y0) * (x3 - x1))
 
 
-def crossings(quad: Row) -> tuple[Flag, Flag]:
-    """Whether edge 01 crosses edge 23, and whether edge 12 crosses edge 30."""
+def corner_turns(quad: Row) -> tuple[Real, Real, Real, Real]:
+    """At each corner, the cross product of the edges that meet there: positive where the outline turns clockwise."""
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
     at0 = (x0 - x3) * (y1 - y0) - (y0 - y3) * (x1 - x0)
     at1 = (x1 - x0) * (y2 - y1) - (y1 - y0) * (x2 - x1)
     at2 = (x2 - x1) * (y3 - y2) - (y2 - y1) * (x3 - x2)
     at3 = (x3 - x2) * (y0 - y3) - (y3 - y2) * (x0 - x3)
+    return at0, at1, at2, at3
+
+
+def is_convex(quad: Row) -> Flag:
+    at0, at1, at2, at3 = corner_turns(quad)
+    least, most = minimum(minimum(at0, at1), minimum(at2, at3)), maximum(maximum(at0, at1), maximum(at2, at3))
+    return (least >= 0.0) | (most <= 0.0)
+
+
+def crossings(quad: Row) -> tuple[Flag, Flag]:
+    """Whether edge 01 crosses edge 23, and whether edge 12 crosses edge 30."""
+    at0, at1, at2, at3 = corner_turns(quad)
     # An edge is crossed where the outline turns opposite ways at its two ends.
     return (at0 * at1 < 0.0) & (at2 * at3 < 0.0) & (at1 * at2 > 0.0), (
         (at1 * at2 < 0.0) & (at3 * at0 < 0.0) & (at0 * at1 > 0.0)

@@ -1,4 +1,8 @@
-"""Pieces of the chain rule that all shapes share."""
+"""Pieces of the chain rule that all shapes use.
+
+`grad_x` is the derivative of the final value by x. A function named `f_vjp` (vector-Jacobian product) takes such
+derivatives by the results of `f`, and returns those by its inputs.
+"""
 
 from boxwise.core.formats import OBB, XYWH, XYXY, YXYX
 from boxwise.geometry.boxes import Frame, Row, change_unit, frame_row, zero_row
@@ -25,9 +29,9 @@ def aspect_vjp(grad_aspect: Real, w: Real, h: Real) -> tuple[Real, Real]:
     return scale * h, -scale * w
 
 
-def frame_vjp(row_grads: Frame, fmt: Option) -> Row:
-    """From a frame, with its angle in radians, to the numbers of a format."""
-    x, y, w, h, angle = row_grads
+def frame_vjp(frame_grads: Frame, fmt: Option) -> Row:
+    """From a frame, with its angle in radians, to the stored numbers of a format."""
+    x, y, w, h, angle = frame_grads
     zero = cast(0.0, x)
     if fmt == XYXY:
         row = (0.5 * x - w, 0.5 * y - h, 0.5 * x + w, 0.5 * y + h, zero, zero, zero, zero)

@@ -5,7 +5,8 @@ import math
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.shape import Figure, Triple
-from boxwise.runtime.primitives import Flag, Option, Real, arctan2, cast, divide, fma, maximum, minimum, where
+from boxwise.geometry.spans import joint_length
+from boxwise.runtime.primitives import Flag, Option, Real, arctan2, cast, divide, fma, minimum, where
 
 IOU, IOF, GIOU, DIOU, CIOU = range(5)
 MODES = {"iou": IOU, "iof": IOF, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
@@ -15,7 +16,9 @@ ASPECT_SCALE = 4 / math.pi**2
 
 def apart(a: Extent, b: Extent) -> Flag:
     """Whether two envelopes do not meet. False if one is NaN, so that such a pair goes on to give NaN."""
-    return (a[0] > b[2]) | (b[0] > a[2]) | (a[1] > b[3]) | (b[1] > a[3])
+    a_left, a_top, a_right, a_bottom = a
+    b_left, b_top, b_right, b_bottom = b
+    return (a_left > b_right) | (b_left > a_right) | (a_top > b_bottom) | (b_top > a_bottom)
 
 
 def quotient(part: Real, whole: Real) -> Real:
@@ -37,24 +40,16 @@ def exceeds(iou: Real, threshold: Real, like: Real) -> Flag:
     return cast(iou, like) > cast(threshold, like)
 
 
-def enclosure(a: Figure, b: Figure) -> Triple:
+def joint_sides(a: Figure, b: Figure) -> Triple:
     """The sides of the upright box around both figures."""
     dx, dy, dz = shape.offset(a, b)
     a_low, a_high = shape.reach(a)
     b_low, b_high = shape.reach(b)
     return (
-        maximum(a_high[0], dx + b_high[0]) - minimum(a_low[0], dx + b_low[0]),
-        maximum(a_high[1], dy + b_high[1]) - minimum(a_low[1], dy + b_low[1]),
-        maximum(a_high[2], dz + b_high[2]) - minimum(a_low[2], dz + b_low[2]),
+        joint_length(dx, a_low[0], a_high[0], b_low[0], b_high[0]),
+        joint_length(dy, a_low[1], a_high[1], b_low[1], b_high[1]),
+        joint_length(dz, a_low[2], a_high[2], b_low[2], b_high[2]),
     )
-
-
-def content(sides: Triple) -> Real:
-    """The area, or for solids the volume, of an upright box."""
-    value = sides[0] * sides[1]
-    if shape.SOLID:
-        value = value * sides[2]
-    return value
 
 
 def square(vector: Triple) -> Real:
@@ -78,17 +73,29 @@ def union(iou: Real, a: Figure, b: Figure) -> Real:
     return divide(shape.size(a) + shape.size(b), 1.0 + iou)
 
 
+def giou(iou: Real, a: Figure, b: Figure, _mode: Option) -> Real:
+    """The IoU less the share of the enclosure that neither figure covers."""
+    enclosure = shape.enclosure(a, b)
+    return iou - quotient(enclosure - union(iou, a, b), enclosure)
+
+
+def diou_or_ciou(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
+    """The IoU less a penalty for the distance of the centres and, for CIoU, another for unlike aspects."""
+    diagonal = joint_sides(a, b)
+    penalty = quotient(square(shape.offset(a, b)), square(diagonal))
+    if mode == CIOU:
+        unlike, weight = aspect_terms(iou, aspect_gap(a, b))
+        penalty += unlike * weight
+    return iou - penalty
+
+
 def penalized(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
     """GIoU, DIoU or CIoU, from the IoU."""
-    around = enclosure(a, b)
     if mode == GIOU:
-        penalty = quotient(content(around) - union(iou, a, b), content(around))
+        value = giou(iou, a, b, mode)
     else:
-        penalty = quotient(square(shape.offset(a, b)), square(around))
-        if mode == CIOU:
-            unlike, weight = aspect_terms(iou, aspect_gap(a, b))
-            penalty += unlike * weight
-    return iou - penalty
+        value = diou_or_ciou(iou, a, b, mode)
+    return value
 
 
 def overlap(a: Figure, b: Figure, mode: Option) -> Real:

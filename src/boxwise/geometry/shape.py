@@ -11,8 +11,8 @@ Triple = Any
 """A value for each of x, y and z."""
 
 Grads = Any
-"""The derivatives of a value by what it uses of one figure: the shared size, the figure's own size, the low and the
-high corner of its envelope, its centre, and arctan(width / height)."""
+"""The derivatives of a value by what it uses of one figure: the size of the intersection, the figure's own size, the
+low and the high corner of its envelope, its centre, and arctan(width / height)."""
 
 FIELDS: int = 8
 SOLID: bool = False
@@ -35,8 +35,13 @@ def intersection(a: Figure, b: Figure) -> Real:
     raise NotImplementedError
 
 
+def enclosure(a: Figure, b: Figure) -> Real:
+    """The size of what GIoU encloses both figures in: exactly `size` for equal ones that are convex."""
+    raise NotImplementedError
+
+
 def envelope(figure: Figure) -> Extent:
-    """An upright box around the figure; where two do not meet, the figures share nothing. NaN if the size is."""
+    """An upright box around the figure; where two do not meet, the figures are disjoint. NaN if the size is."""
     raise NotImplementedError
 
 
@@ -58,7 +63,14 @@ def sides(figure: Figure) -> tuple[Real, Real]:
 def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     """The chain rule from `grads` to the stored numbers `row` of figure `a`, when it is paired with `b`.
 
-    The shared size grows by length × outward speed, summed over the parts of a's outline that lie inside b.
+    The intersection grows by length × outward speed, summed over the parts of a's outline that lie inside b.
     A part on b's own outline counts half, which makes the gradient of equal figures exactly zero.
     """
+    raise NotImplementedError
+
+
+def giou_vjp(
+    row: Row, fmt: Option, a: Figure, b: Figure, grad_intersection: Real, grad_size: Real, grad_enclosure: Real
+) -> Row:
+    """As `vjp`, from the three sizes that GIoU uses. Where both figures bound the enclosure, each counts half."""
     raise NotImplementedError

@@ -1,7 +1,9 @@
 """Quadrilaterals that do not cross themselves, convex or not, as four corners. Always float64.
 
-Two simple polygons share the area −½ Σ sᵢ sⱼ ∫ |y₁ − y₂| dx, times both winding signs: the sum runs over pairs
+Two simple polygons intersect in the area −½ Σ sᵢ sⱼ ∫ |y₁ − y₂| dx, times both winding signs: the sum runs over pairs
 of edges, on their common range of x, and s is the direction of an edge along x.
+
+GIoU encloses a pair in its convex hull.
 """
 
 from typing import Any
@@ -17,13 +19,16 @@ from boxwise.geometry.boxes import (
     frame_of,
     frame_row,
     heading,
+    is_convex,
     is_finite,
     length,
     quad_extent,
+    row_sum,
     signed_area,
     untangled,
 )
 from boxwise.geometry.grads import aspect_vjp, frame_vjp, over, sign
+from boxwise.geometry.hull import hull_area, hull_vjp
 from boxwise.geometry.rounding import quick_clamp
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, fma, maximum, minimum, where
@@ -34,6 +39,10 @@ NOISE = 2.0**-50  # bounds the rounding of the sum, as a share of the region tha
 
 Edge = Any
 """From left to right: first x, last x, first y, slope; then the edge's own direction along x."""
+Pair = Any
+"""A value for each of x and y."""
+PerCorner = Any
+"""A value for each of the four corners."""
 
 
 def read(row: Row, fmt: Option) -> Figure:
@@ -63,14 +72,16 @@ def edge(x0: Real, y0: Real, x1: Real, y1: Real) -> Edge:
 
 def between(a: Edge, b: Edge) -> Real:
     """Twice the area between two edges, signed by their directions."""
-    start, stop = maximum(a[0], b[0]), minimum(a[1], b[1])
-    first = fma(start - a[0], a[3], a[2]) - fma(start - b[0], b[3], b[2])
-    last = fma(stop - a[0], a[3], a[2]) - fma(stop - b[0], b[3], b[2])
+    a_start, a_stop, a_y, a_slope, a_direction = a
+    b_start, b_stop, b_y, b_slope, b_direction = b
+    start, stop = maximum(a_start, b_start), minimum(a_stop, b_stop)
+    first = fma(start - a_start, a_slope, a_y) - fma(start - b_start, b_slope, b_y)
+    last = fma(stop - a_start, a_slope, a_y) - fma(stop - b_start, b_slope, b_y)
     gaps = absolute(first) + absolute(last)
     # Edges that cross enclose two triangles in place of a trapezium.
     crossed = first * last < 0.0
     gaps = where(crossed, divide(first * first + last * last, where(crossed, gaps, 1.0)), gaps)
-    return where(start < stop, a[4] * b[4] * (stop - start) * gaps, 0.0)
+    return where(start < stop, a_direction * b_direction * (stop - start) * gaps, 0.0)
 
 
 def against(a: Edge, b: Figure) -> Real:
@@ -100,6 +111,15 @@ def intersection(a: Figure, b: Figure) -> Real:
     down = maximum(a_bottom, b_bottom) - minimum(a_top, b_top)
     meet = (area > NOISE * across * down) & (a_top < b_bottom) & (b_top < a_bottom)
     return where(equal(a, b), size(a), where(meet, area, 0.0))
+
+
+def is_own_hull(a: Figure, b: Figure) -> Flag:
+    """Whether the two are one convex quad, which is then both their intersection and their hull."""
+    return equal(a, b) & is_convex(a)
+
+
+def enclosure(a: Figure, b: Figure) -> Real:
+    return where(is_own_hull(a, b), size(a), hull_area(moved(a, a[0], a[1]), moved(b, a[0], a[1])))
 
 
 def envelope(figure: Figure) -> Extent:
@@ -141,26 +161,41 @@ def crossing(u0: Real, t0: Real, u1: Real, t1: Real) -> tuple[Real, Real]:
     return half * (1.0 - t) * (1.0 - t), half * (1.0 - t * t)
 
 
-def edge_vjp(x0: Real, y0: Real, x1: Real, y1: Real, b: Figure, grad_intersection: Real, grad_size: Real) -> Extent:
-    """The derivatives by both ends of an edge of a quad that runs clockwise, as B does."""
+def edge_vjp(
+    x0: Real, y0: Real, x1: Real, y1: Real, b: Figure, grad_intersection: Real, grad_size: Real
+) -> tuple[Pair, Pair]:
+    """The derivatives by the start and by the end of an edge of a quad that runs clockwise, as B does."""
     dx, dy, q = x1 - x0, y1 - y0, moved(b, x0, y0)
     square = dx * dx + dy * dy
     u0, t0 = dx * q[1] - dy * q[0], over(dx * q[0] + dy * q[1], square)
     u1, t1 = dx * q[3] - dy * q[2], over(dx * q[2] + dy * q[3], square)
     u2, t2 = dx * q[5] - dy * q[4], over(dx * q[4] + dy * q[5], square)
     u3, t3 = dx * q[7] - dy * q[6], over(dx * q[6] + dy * q[7], square)
-    c0, c1, c2, c3 = (
-        crossing(u0, t0, u1, t1),
-        crossing(u1, t1, u2, t2),
-        crossing(u2, t2, u3, t3),
-        crossing(u3, t3, u0, t0),
-    )
-    first = grad_intersection * (c0[0] + c1[0] + c2[0] + c3[0]) + 0.5 * grad_size
-    last = grad_intersection * (c0[1] + c1[1] + c2[1] + c3[1]) + 0.5 * grad_size
-    return first * dy, -first * dx, last * dy, -last * dx
+    start0, end0 = crossing(u0, t0, u1, t1)
+    start1, end1 = crossing(u1, t1, u2, t2)
+    start2, end2 = crossing(u2, t2, u3, t3)
+    start3, end3 = crossing(u3, t3, u0, t0)
+    start = grad_intersection * (start0 + start1 + start2 + start3) + 0.5 * grad_size
+    end = grad_intersection * (end0 + end1 + end2 + end3) + 0.5 * grad_size
+    return (start * dy, -start * dx), (end * dy, -end * dx)
 
 
-def extreme_vjp(extreme: Real, grad_extreme: Real, values: Extent) -> Extent:
+def area_vjp(a: Figure, b: Figure, grad_intersection: Real, grad_size: Real) -> Row:
+    """From the intersection and A's own area to A's corners, each of which ends one edge and starts the next."""
+    x0, y0, x1, y1, x2, y2, x3, y3 = a
+    winding = sign(signed_area(a))
+    grad_intersection, grad_size = grad_intersection * winding * sign(signed_area(b)), grad_size * winding
+    from0, to1 = edge_vjp(x0, y0, x1, y1, b, grad_intersection, grad_size)
+    from1, to2 = edge_vjp(x1, y1, x2, y2, b, grad_intersection, grad_size)
+    from2, to3 = edge_vjp(x2, y2, x3, y3, b, grad_intersection, grad_size)
+    from3, to0 = edge_vjp(x3, y3, x0, y0, b, grad_intersection, grad_size)
+    return (
+        to0[0] + from0[0], to0[1] + from0[1], to1[0] + from1[0], to1[1] + from1[1],
+        to2[0] + from2[0], to2[1] + from2[1], to3[0] + from3[0], to3[1] + from3[1],
+    )  # fmt: skip
+
+
+def extreme_vjp(extreme: Real, grad_extreme: Real, values: PerCorner) -> PerCorner:
     """The corners that tie for an extreme share its derivative."""
     one = cast(1.0, extreme)
     a, b = where(values[0] == extreme, one, 0.0), where(values[1] == extreme, one, 0.0)
@@ -170,32 +205,43 @@ def extreme_vjp(extreme: Real, grad_extreme: Real, values: Extent) -> Extent:
 
 
 def axis_vjp(
-    values: Extent, low: Real, high: Real, grad_low: Real, grad_high: Real, grad_centre: Real, u: Real, v: Real
-) -> Extent:
+    values: PerCorner, low: Real, high: Real, grad_low: Real, grad_high: Real, grad_centre: Real, u: Real, v: Real
+) -> PerCorner:
     """Along one axis, from the envelope, the centre and the two midlines (u and v) to the four corners."""
-    a, b, each = extreme_vjp(low, grad_low, values), extreme_vjp(high, grad_high, values), 0.25 * grad_centre
+    low0, low1, low2, low3 = extreme_vjp(low, grad_low, values)
+    high0, high1, high2, high3 = extreme_vjp(high, grad_high, values)
+    each = 0.25 * grad_centre
     return (
-        a[0] + b[0] + each - u - v,
-        a[1] + b[1] + each + u - v,
-        a[2] + b[2] + each + u + v,
-        a[3] + b[3] + each - u + v,
+        low0 + high0 + each - u - v,
+        low1 + high1 + each + u - v,
+        low2 + high2 + each + u + v,
+        low3 + high3 + each - u + v,
     )
 
 
-def corner_grads(a: Figure, b: Figure, grads: Grads) -> Figure:
+def corners_vjp(row: Row, fmt: Option, corner_grads: Row) -> Row:
+    """From the corners of a figure to the stored numbers `row` that it was read from."""
+    if fmt == QUAD:
+        middle, last = crossings(row)
+        row_grads = exchange(corner_grads, middle, last)
+    else:
+        _, _, w, h, angle = frame_of(row, fmt)
+        w, h = maximum(w, 0.0), maximum(h, 0.0)
+        cos, sin = heading(angle, fmt)
+        ux, uy, vx, vy = midlines(corner_grads)
+        grad_x = corner_grads[0] + corner_grads[2] + corner_grads[4] + corner_grads[6]
+        grad_y = corner_grads[1] + corner_grads[3] + corner_grads[5] + corner_grads[7]
+        grad_w = where(w > 0.0, 0.5 * (ux * cos + uy * sin), 0.0)
+        grad_h = where(h > 0.0, 0.5 * (vy * cos - vx * sin), 0.0)
+        grad_angle = 0.5 * (w * (uy * cos - ux * sin) - h * (vx * cos + vy * sin))
+        row_grads = frame_vjp((grad_x, grad_y, grad_w, grad_h, grad_angle), fmt)
+    return row_grads
+
+
+def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     grad_intersection, grad_size, grad_low, grad_high, grad_centre, grad_aspect = grads
     x0, y0, x1, y1, x2, y2, x3, y3 = a
-    winding = sign(signed_area(a))
-    grad_intersection, grad_size = grad_intersection * winding * sign(signed_area(b)), grad_size * winding
-    e0, e1 = (
-        edge_vjp(x0, y0, x1, y1, b, grad_intersection, grad_size),
-        edge_vjp(x1, y1, x2, y2, b, grad_intersection, grad_size),
-    )
-    e2, e3 = (
-        edge_vjp(x2, y2, x3, y3, b, grad_intersection, grad_size),
-        edge_vjp(x3, y3, x0, y0, b, grad_intersection, grad_size),
-    )
-
+    of_areas = area_vjp(a, b, grad_intersection, grad_size)
     ux, uy, vx, vy = midlines(a)
     w, h = sides(a)
     grad_w, grad_h = aspect_vjp(grad_aspect, w, h)
@@ -203,30 +249,14 @@ def corner_grads(a: Figure, b: Figure, grads: Grads) -> Figure:
     left, top, right, bottom = quad_extent(a)
     x = axis_vjp((x0, x1, x2, x3), left, right, grad_low[0], grad_high[0], grad_centre[0], grad_w * ux, grad_h * vx)
     y = axis_vjp((y0, y1, y2, y3), top, bottom, grad_low[1], grad_high[1], grad_centre[1], grad_w * uy, grad_h * vy)
-    return (
-        e3[2] + e0[0] + x[0], e3[3] + e0[1] + y[0], e0[2] + e1[0] + x[1], e0[3] + e1[1] + y[1],
-        e1[2] + e2[0] + x[2], e1[3] + e2[1] + y[2], e2[2] + e3[0] + x[3], e2[3] + e3[1] + y[3],
-    )  # fmt: skip
+    return corners_vjp(row, fmt, row_sum(of_areas, (x[0], y[0], x[1], y[1], x[2], y[2], x[3], y[3])))
 
 
-def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
-    row_grads = corner_grads(a, b, grads)
-    if fmt == QUAD:
-        middle, last = crossings(row)
-        row_grads = exchange(row_grads, middle, last)
-    else:
-        frame = frame_of(row, fmt)
-        w, h = maximum(frame[2], 0.0), maximum(frame[3], 0.0)
-        cos, sin = heading(frame[4], fmt)
-        ux, uy, vx, vy = midlines(row_grads)
-        row_grads = frame_vjp(
-            (
-                row_grads[0] + row_grads[2] + row_grads[4] + row_grads[6],
-                row_grads[1] + row_grads[3] + row_grads[5] + row_grads[7],
-                where(w > 0.0, 0.5 * (ux * cos + uy * sin), 0.0),
-                where(h > 0.0, 0.5 * (vy * cos - vx * sin), 0.0),
-                0.5 * (w * (uy * cos - ux * sin) - h * (vx * cos + vy * sin)),
-            ),
-            fmt,
-        )
-    return row_grads
+def giou_vjp(
+    row: Row, fmt: Option, a: Figure, b: Figure, grad_intersection: Real, grad_size: Real, grad_enclosure: Real
+) -> Row:
+    # Where the hull is the intersection, one formula serves both, so that their derivatives cancel exactly.
+    same = is_own_hull(a, b)
+    of_areas = area_vjp(a, b, grad_intersection + where(same, grad_enclosure, 0.0), grad_size)
+    of_hull = hull_vjp(moved(a, a[0], a[1]), moved(b, a[0], a[1]), where(same, 0.0, grad_enclosure))
+    return corners_vjp(row, fmt, row_sum(of_areas, of_hull))

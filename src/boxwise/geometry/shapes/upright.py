@@ -5,11 +5,13 @@ The origin is whichever point the format stores, so that no side is rounded befo
 
 from boxwise.core.formats import CXCYWH, XYWH
 from boxwise.geometry.boxes import NAN, Extent, Row, extent_of, is_finite
-from boxwise.geometry.grads import aspect_vjp, frame_vjp, within
+from boxwise.geometry.grads import aspect_vjp, frame_vjp
 from boxwise.geometry.shape import Figure, Grads, Triple
-from boxwise.runtime.primitives import Option, Real, cast, maximum, minimum, where
+from boxwise.geometry.spans import common_length, joint_length, joint_length_vjp, span_vjp
+from boxwise.runtime.primitives import Option, Real, cast, maximum, where
 
 FIELDS, SOLID, WORTH_SKIPPING = 6, False, False
+X, Y, LEFT, TOP, RIGHT, BOTTOM = range(FIELDS)
 
 
 def read(row: Row, fmt: Option) -> Figure:
@@ -27,31 +29,27 @@ def read(row: Row, fmt: Option) -> Figure:
 
 
 def size(figure: Figure) -> Real:
-    return (figure[4] - figure[2]) * (figure[5] - figure[3])
-
-
-def common_length(shift: Real, a_low: Real, a_high: Real, b_low: Real, b_high: Real) -> Real:
-    """The length that two spans share, when the origin of the second lies `shift` further on."""
-    return maximum(minimum(a_high, shift + b_high) - maximum(a_low, shift + b_low), 0.0)
+    return (figure[RIGHT] - figure[LEFT]) * (figure[BOTTOM] - figure[TOP])
 
 
 def intersection(a: Figure, b: Figure) -> Real:
-    return common_length(b[0] - a[0], a[2], a[4], b[2], b[4]) * common_length(b[1] - a[1], a[3], a[5], b[3], b[5])
+    across = common_length(b[X] - a[X], a[LEFT], a[RIGHT], b[LEFT], b[RIGHT])
+    return across * common_length(b[Y] - a[Y], a[TOP], a[BOTTOM], b[TOP], b[BOTTOM])
 
 
 def envelope(figure: Figure) -> Extent:
-    x, y = figure[0], figure[1]
-    return x + figure[2], y + figure[3], x + figure[4], y + figure[5]
+    x, y, left, top, right, bottom, _, _ = figure
+    return x + left, y + top, x + right, y + bottom
 
 
 def offset(a: Figure, b: Figure) -> Triple:
-    dx = (b[0] - a[0]) + 0.5 * ((b[2] - a[2]) + (b[4] - a[4]))
-    dy = (b[1] - a[1]) + 0.5 * ((b[3] - a[3]) + (b[5] - a[5]))
+    dx = (b[X] - a[X]) + 0.5 * ((b[LEFT] - a[LEFT]) + (b[RIGHT] - a[RIGHT]))
+    dy = (b[Y] - a[Y]) + 0.5 * ((b[TOP] - a[TOP]) + (b[BOTTOM] - a[BOTTOM]))
     return dx, dy, cast(0.0, dx)
 
 
 def sides(figure: Figure) -> tuple[Real, Real]:
-    return figure[4] - figure[2], figure[5] - figure[3]
+    return figure[RIGHT] - figure[LEFT], figure[BOTTOM] - figure[TOP]
 
 
 def reach(figure: Figure) -> tuple[Triple, Triple]:
@@ -60,29 +58,47 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
     return (-0.5 * w, -0.5 * h, zero), (0.5 * w, 0.5 * h, zero)
 
 
-def span_vjp(
-    shift: Real, a_low: Real, a_high: Real, b_low: Real, b_high: Real,
-    grad_common: Real, grad_length: Real, grad_low: Real, grad_high: Real,
-) -> tuple[Real, Real]:  # fmt: skip
-    """The derivatives by the centre and the length of the first of two spans."""
-    high = grad_common * within(a_high, shift + b_low, shift + b_high) + grad_length + grad_high
-    low = grad_low - (grad_common * within(a_low, shift + b_low, shift + b_high) + grad_length)
-    return high + low, 0.5 * (high - low)
+def enclosure_sides(a: Figure, b: Figure) -> tuple[Real, Real]:
+    dx, dy, _ = offset(a, b)
+    a_low, a_high = reach(a)
+    b_low, b_high = reach(b)
+    across = joint_length(dx, a_low[0], a_high[0], b_low[0], b_high[0])
+    return across, joint_length(dy, a_low[1], a_high[1], b_low[1], b_high[1])
+
+
+def enclosure(a: Figure, b: Figure) -> Real:
+    across, down = enclosure_sides(a, b)
+    return across * down
 
 
 def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     grad_intersection, grad_size, grad_low, grad_high, grad_centre, grad_aspect = grads
     w, h = sides(a)
-    dx, dy = b[0] - a[0], b[1] - a[1]
-    across, down = common_length(dx, a[2], a[4], b[2], b[4]), common_length(dy, a[3], a[5], b[3], b[5])
+    dx, dy = b[X] - a[X], b[Y] - a[Y]
+    across = common_length(dx, a[LEFT], a[RIGHT], b[LEFT], b[RIGHT])
+    down = common_length(dy, a[TOP], a[BOTTOM], b[TOP], b[BOTTOM])
     grad_x, grad_w = span_vjp(
-        dx, a[2], a[4], b[2], b[4], grad_intersection * down, grad_size * h, grad_low[0], grad_high[0]
+        dx, a[LEFT], a[RIGHT], b[LEFT], b[RIGHT], grad_intersection * down, grad_size * h, grad_low[0], grad_high[0]
     )
     grad_y, grad_h = span_vjp(
-        dy, a[3], a[5], b[3], b[5], grad_intersection * across, grad_size * w, grad_low[1], grad_high[1]
+        dy, a[TOP], a[BOTTOM], b[TOP], b[BOTTOM], grad_intersection * across, grad_size * w, grad_low[1], grad_high[1]
     )
     grad_x, grad_y = grad_x + grad_centre[0], grad_y + grad_centre[1]
-    by_w, by_h = aspect_vjp(grad_aspect, w, h)
+    aspect_w, aspect_h = aspect_vjp(grad_aspect, w, h)
     # An empty box stands at its low side.
-    grad_w, grad_h = where(w > 0.0, grad_w + by_w, -0.5 * grad_x), where(h > 0.0, grad_h + by_h, -0.5 * grad_y)
+    grad_w = where(w > 0.0, grad_w + aspect_w, -0.5 * grad_x)
+    grad_h = where(h > 0.0, grad_h + aspect_h, -0.5 * grad_y)
     return frame_vjp((grad_x, grad_y, grad_w, grad_h, cast(0.0, grad_x)), fmt)
+
+
+def giou_vjp(
+    row: Row, fmt: Option, a: Figure, b: Figure, grad_intersection: Real, grad_size: Real, grad_enclosure: Real
+) -> Row:
+    dx, dy, zero = offset(a, b)
+    a_low, a_high = reach(a)
+    b_low, b_high = reach(b)
+    across, down = enclosure_sides(a, b)
+    grad_left, grad_right = joint_length_vjp(dx, a_low[0], a_high[0], b_low[0], b_high[0], down * grad_enclosure)
+    grad_top, grad_bottom = joint_length_vjp(dy, a_low[1], a_high[1], b_low[1], b_high[1], across * grad_enclosure)
+    grad_low, grad_high = (grad_left, grad_top, zero), (grad_right, grad_bottom, zero)
+    return vjp(row, fmt, a, b, (grad_intersection, grad_size, grad_low, grad_high, (zero, zero, zero), zero))

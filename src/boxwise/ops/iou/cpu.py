@@ -7,9 +7,10 @@ import numpy as np
 from boxwise.core.memory import NO_MATRIX, require
 from boxwise.core.threads import parallel
 from boxwise.geometry import shape
-from boxwise.geometry.overlap import CIOU, DIOU, GIOU, aspect_gap, overlap, penalized
+from boxwise.geometry.overlap import CIOU, DIOU, GIOU, aspect_gap, diou_or_ciou, giou, overlap, penalized
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.iou.formula import giou_gradient, gradient, gradient_unless_giou
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import Real, cast, maximum, minimum
 from boxwise.spatial.cpu.boxes import as_images, as_one_image
@@ -54,13 +55,13 @@ def _penalize(
     # A constant mode lets each loop vectorise.
     if mode == GIOU:
         for j in range(count):
-            row[j] = penalized(ious[j], figure, figure_at(tile, j), GIOU)
+            row[j] = giou(ious[j], figure, figure_at(tile, j), GIOU)
     elif mode == DIOU:
         for j in range(count):
-            row[j] = penalized(ious[j], figure, figure_at(tile, j), DIOU)
+            row[j] = diou_or_ciou(ious[j], figure, figure_at(tile, j), DIOU)
     else:
         for j in range(count):
-            row[j] = penalized(ious[j], figure, figure_at(tile, j), CIOU)
+            row[j] = diou_or_ciou(ious[j], figure, figure_at(tile, j), CIOU)
 
 
 def _write(*row_and_options: Any) -> None:
@@ -110,10 +111,17 @@ def _no_aspect(a: Figure, b: Figure) -> Real:
 
 
 def for_mode(kernel: Any, shape_code: int, mode: int) -> Any:
-    """Compile a loop over pairs. Only CIoU has an arctangent, which would keep it from vectorising."""
+    """Compile a loop over pairs, which takes `mode` at run time, without the costly parts that this mode does not use.
+
+    Only GIoU has an enclosure. Only CIoU has an arctangent, which would keep the loop from vectorising.
+    """
+    of_shape = (shape, SHAPES[shape_code])
+    if mode == GIOU:
+        return compiled(kernel, of_shape, (penalized, giou), (gradient, giou_gradient))
+    no_enclosure = (penalized, diou_or_ciou), (gradient, gradient_unless_giou)
     if mode == CIOU:
-        return compiled(kernel, (shape, SHAPES[shape_code]))
-    return compiled(kernel, (shape, SHAPES[shape_code]), (aspect_gap, _no_aspect))
+        return compiled(kernel, of_shape, *no_enclosure)
+    return compiled(kernel, of_shape, *no_enclosure, (aspect_gap, _no_aspect))
 
 
 def _paired(
