@@ -32,7 +32,7 @@ def _matrices(device):
     count = 8192 if gpu else 1000
     truths, anchors = scatter(200, 1024), inputs.anchors()
     sparse, dense = (scatter(count, 1024), scatter(count, 1024, 1)), (scatter(count, 50), scatter(count, 50, 1))
-    yield row("64 × 64", scatter(64, 200), scatter(64, 200, 1), Target(micros=40) if gpu else None)
+    yield row("64 × 64", scatter(64, 200), scatter(64, 200, 1), Target(micros=25) if gpu else None)
     yield row("200 × anchors", truths, anchors, Target(micros=110) if gpu else None)
     yield row(f"scatter({count}, 1024)²", *sparse, Target(micros=250) if gpu else Target(speedup=5))
     yield row(f"scatter({count}, 50)²", *dense, Target(micros=500) if gpu else Target(speedup=40))

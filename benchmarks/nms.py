@@ -11,6 +11,7 @@ from benchmarks.inputs import THRESHOLD
 
 PEER_BOXES = {"cpu": 10_000, "cuda": 100_000}  # beyond which the peers take too much time or memory
 TARGETS = {
+    ("cuda", "obb", 300): Target(micros=55),
     ("cuda", "obb", 2000): Target(micros=180),
     ("cuda", "obb", 10_000): Target(micros=450),
     ("cuda", "obb", 100_000): Target(micros=5000, megabytes=100),

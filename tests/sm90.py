@@ -36,7 +36,7 @@ def record(folder):
 
     def noting(self, grid, args, warps, constants):
         variant = (_name(self._function), tuple((_name(old), _name(new)) for old, new in self._substitutes))
-        launch = (variant, self._kinds(args), tuple(constants.items()), warps)
+        launch = (variant, self.kinds_of(args), tuple(constants.items()), warps)
         if launch not in seen:
             seen.add(launch)
             with Path(folder, f"{os.getpid()}.launches").open("ab") as file:

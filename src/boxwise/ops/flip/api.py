@@ -128,20 +128,18 @@ def _plan_flip(
         raise ValueError("index must be None when there are no boxes")
     axes, normalized = choice("direction", direction, DIRECTIONS), flag("normalized", normalized)
     channels_last = is_channels_last(boxes if images is None else images, layout)
+    if images is None and sizes is None and not normalized:
+        raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
+    flip_batch: Any = None
     if images is not None:
         flip_batch = plan_images(as_batch("images", images, channels_last, unbatched=True), channels_last, axes)
-    elif sizes is None and not normalized:
-        raise ValueError("without images, sizes must give their (height, width), unless boxes are normalized")
-    if boxes is not None:
-        code, dtype, stored = format_of("boxes", boxes, fmt), working_dtype(boxes), stored_dtype(boxes)
-        prepare_boxes, prepare_index = dense_as(boxes, dtype), indices_as("index", index)
-        flip_boxes = kernel("flip.flip_boxes", boxes)
+    flip_rows: Any = None if boxes is None else _plan_boxes(boxes, index, axes, images is not None or normalized, fmt)
 
     def run(
         images: Array, boxes: Array, index: Array, batch: int, which: Array, sizes: Any, out: Any
     ) -> tuple[Array, Array]:
         like = boxes if images is None else images
-        moving = _WHOLE_IMAGE if sizes is None else _true_sizes(sizes, like, batch)
+        extent = moving = _WHOLE_IMAGE if sizes is None else _true_sizes(sizes, like, batch)
         images_out, boxes_out = (None, None) if out is None else _as_outs(out, images, boxes)
         # On a GPU the images' kernel hides all that follows it. But `out` is written only once all else has passed.
         into = images_out is not None
@@ -152,22 +150,30 @@ def _plan_flip(
             _, _, height, width = in_plane_order(pixels.shape, channels_last, 1)
             if sizes is not None:
                 _check_within(sizes, (height, width))
-        if boxes is not None:
-            extent = _UNIT_SIZE if normalized else moving
-            if sizes is None and not normalized:
+            elif boxes is not None and not normalized:
                 extent = traceable(None, [1.0 * height, 1.0 * width], like, batch, "float64")
-            count = boxes_an_image(boxes, index, batch)
-            rows = flip_boxes(prepare_boxes(boxes), prepare_index(index), which, *extent, count, batch, axes, code)
-            if boxes_out is not None and "float" not in dtype_name(boxes_out):
-                _check_whole(rows, dtype_name(boxes_out), code != BOX3D and (images is not None or normalized))
+        if boxes is not None:
+            boxes = flip_rows(boxes, index, batch, which, _UNIT_SIZE if normalized else extent, boxes_out)
         if into:
             target = as_batch("out[0]", as_array("out[0]", images_out), channels_last, unbatched=True)
             flip_batch(pixels, target, which, *moving)
-        if boxes is None:
-            return images_out, None
-        if boxes_out is not None:
-            return images_out, store(boxes_out, rows)
-        return images_out, rows if stored == dtype else cast(rows, stored)
+        return images_out, boxes if boxes_out is None else store(boxes_out, boxes)
+
+    return run
+
+
+def _plan_boxes(boxes: Array, index: Array, axes: int, whole_sizes: bool, fmt: str | None) -> Plan[Array]:
+    """The plan gives new boxes. It only checks that `out`, if there is one, can hold them."""
+    code, dtype, stored = format_of("boxes", boxes, fmt), working_dtype(boxes), stored_dtype(boxes)
+    prepare_boxes, prepare_index = dense_as(boxes, dtype), indices_as("index", index)
+    flip_boxes = kernel("flip.flip_boxes", boxes)
+
+    def run(boxes: Array, index: Array, batch: int, which: Array, extent: Any, out: Array) -> Array:
+        count = boxes_an_image(boxes, index, batch)
+        rows = flip_boxes(prepare_boxes(boxes), prepare_index(index), which, *extent, count, batch, axes, code)
+        if out is not None and "float" not in dtype_name(out):
+            _check_whole(rows, dtype_name(out), whole_sizes and code != BOX3D)
+        return rows if stored == dtype else cast(rows, stored)
 
     return run
 
