@@ -130,11 +130,13 @@ def test_gradients_of_mixed_formats(tensors, rng, fmt):
 
 
 @pytest.mark.parametrize("fmt", [*TURNED, ("obb_deg", "quad")], ids=str)
-def test_gradcheck_of_a_matrix(tensors, rng, fmt):
+def test_values_and_gradcheck_of_a_matrix(tensors, rng, fmt):
     if tensors.interpreted:
         pytest.skip("dozens of launches are too slow for the interpreter")
     a, b = (random_boxes(rng, 2, name, 50, np.float64) for name in formats(fmt))
     matrix = functools.partial(overlap, fmt=fmt, mode="giou")
+    expected = reference.matrix(a, b, formats(fmt), mode="giou", solid=fmt == "solid")
+    np.testing.assert_allclose(tensors.run(matrix, a, b), expected, atol=1e-12, rtol=0)
     assert torch.autograd.gradcheck(matrix, leaves(tensors, a, b))
 
 

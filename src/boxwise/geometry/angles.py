@@ -41,9 +41,9 @@ def normalized(frame: Frame, fmt: Option, rule: Option, long_side_first: Option)
     swap = (w < h) & long_side_first
     shift = where(swap, quarter, zero)
     if rule == LE90:
-        angle = wrap(angle, shift, -quarter, 2.0 * quarter)[0]
+        angle, _ = wrap(angle, shift, -quarter, 2.0 * quarter)
     elif rule == LE135:
-        angle = wrap(angle, shift, -0.5 * quarter, 2.0 * quarter)[0]
+        angle, _ = wrap(angle, shift, -0.5 * quarter, 2.0 * quarter)
     elif rule == HALF_PI:
         angle, swap = wrap(angle, zero, zero, quarter)
     elif rule == OC:

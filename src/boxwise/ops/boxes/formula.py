@@ -32,6 +32,8 @@ Numbers = Any
 Fit = Any
 """A rectangle as its area, the direction of its width, its width and height, and its centre."""
 
+_AREA = 0
+
 # Within one degree, and the rounding of one degree to float32 radians.
 UPRIGHT_WITHIN = (1 + 1e-5) / 90
 
@@ -53,7 +55,7 @@ def fit_along(quad: Row, dx: Real, dy: Real) -> Fit:
 
 
 def smaller(a: Fit, b: Fit) -> Fit:
-    second = b[0] < a[0]
+    second = b[_AREA] < a[_AREA]
     return (
         where(second, b[0], a[0]), where(second, b[1], a[1]), where(second, b[2], a[2]), where(second, b[3], a[3]),
         where(second, b[4], a[4]), where(second, b[5], a[5]), where(second, b[6], a[6]),
@@ -66,8 +68,9 @@ def least_rectangle(quad: Row) -> Frame:
     best = smaller(fit_along(quad, x1 - x0, y1 - y0), fit_along(quad, x2 - x1, y2 - y1))
     best = smaller(best, smaller(fit_along(quad, x3 - x2, y3 - y2), fit_along(quad, x0 - x3, y0 - y3)))
     best = smaller(best, smaller(fit_along(quad, x2 - x0, y2 - y0), fit_along(quad, x3 - x1, y3 - y1)))
+    _, cos, sin, w, h, x, y = best
     spoilt = where(is_finite(quad), cast(0.0, x0), NAN)
-    return best[5] + spoilt, best[6] + spoilt, best[3] + spoilt, best[4] + spoilt, arctan2(best[2], best[1]) + spoilt
+    return x + spoilt, y + spoilt, w + spoilt, h + spoilt, arctan2(sin, cos) + spoilt
 
 
 def convert(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, src: Option, dst: Option) -> Row:
@@ -82,8 +85,8 @@ def convert(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, src: Option,
         x, y, w, h, angle = least_rectangle(box)
         x, y, w, h, angle = normalized((x, y, w, h, change_unit(angle, OBB, dst)), dst, LE90, True)
         # Rounding may carry the angle on to the open end of its range.
-        angle = wide(normalized((x, y, w, h, cast(angle, row[0])), dst, LE90, False)[4])
-        result = frame_row((x, y, w, h, angle), dst, box)
+        _, _, _, _, rounded = normalized((x, y, w, h, cast(angle, row[0])), dst, LE90, False)
+        result = frame_row((x, y, w, h, wide(rounded)), dst, box)
     else:
         x, y, w, h, angle = frame_of(box, src)
         result = frame_row((x, y, w, h, change_unit(angle, src, dst)), dst, box)
@@ -94,8 +97,8 @@ def area(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, fmt: Option) ->
     if fmt == QUAD:
         value = cast(absolute(signed_area(untangled(wide_row(row)))), row[0])
     else:
-        frame = frame_of(row, fmt)
-        value = where((frame[2] > 0.0) & (frame[3] > 0.0), frame[2] * frame[3], 0.0)
+        _, _, w, h, _ = frame_of(row, fmt)
+        value = where((w > 0.0) & (h > 0.0), w * h, 0.0)
     value = where(is_finite(row), value, NAN)
     return value, value, value, value, value, value, value, value
 
@@ -117,12 +120,13 @@ def clip(row: Row, _anchor: Row, size: Size, _numbers: Numbers, fmt: Option) -> 
     height, width = size
     if fmt < CXCYWH:
         left, top, right, bottom = extent_of(row, fmt)
-        extent = (confine(left, width), confine(top, height), confine(right, width), confine(bottom, height))
-        result = extent_row(extent, fmt)
-        if fmt == XYWH:
-            w = where((extent[0] == left) & (extent[2] == right), row[2], result[2])
-            h = where((extent[1] == top) & (extent[3] == bottom), row[3], result[3])
-            result = (result[0], result[1], w, h, result[4], result[5], result[6], result[7])
+        new_left, new_top = confine(left, width), confine(top, height)
+        new_right, new_bottom = confine(right, width), confine(bottom, height)
+        result = extent_row((new_left, new_top, new_right, new_bottom), fmt)
+        if fmt == XYWH:  # a side that was not cut keeps its very number
+            w = where((new_left == left) & (new_right == right), row[2], result[2])
+            h = where((new_top == top) & (new_bottom == bottom), row[3], result[3])
+            result = (new_left, new_top, w, h, result[4], result[5], result[6], result[7])
     else:
         x, y, w, h, angle = frame_of(row, fmt)
         quarter = quarter_turn(fmt, angle)

@@ -30,15 +30,14 @@ def turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule
         turn, swap = wrap(turn, 0.0 * quarter, -0.5 * quarter, quarter)
         w, h = where(swap, h, w), where(swap, w, h)
     elif (rule == LE90) | (rule == LE135):
-        turn = normalized((x, y, w, h, turn), fmt, rule, False)[4]
+        _, _, _, _, turn = normalized((x, y, w, h, turn), fmt, rule, False)
     return x, y, w, h, turn
 
 
 def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]:
     """The sides of the envelope, and where the top and the right corner lie along them, from their middles."""
-    upright = normalized(frame, fmt, OC, False)
-    w, h = upright[2], upright[3]
-    cos, sin = heading(upright[4], fmt)
+    _, _, w, h, angle = normalized(frame, fmt, OC, False)
+    cos, sin = heading(angle, fmt)
     across, down = half_reach(w, h, cos, sin)
     return across, down, divide(0.5 * (h * sin - w * cos), across), divide(0.5 * (w * sin - h * cos), down)
 
@@ -63,23 +62,25 @@ def encode(
 ) -> Row:  # fmt: skip
     anchor_x, anchor_y, anchor_w, anchor_h, anchor_angle = frame_of(anchor, anchor_fmt)
     frame = frame_of(row, fmt)
-    dx, dy, w, h = frame[0] - anchor_x, frame[1] - anchor_y, frame[2], frame[3]
+    x, y, w, h, _ = frame
+    dx, dy = x - anchor_x, y - anchor_y
     zero = cast(0.0, dx)
     fifth, sixth = zero, zero
     if coder == MIDPOINT:
         w, h, fifth, sixth = midpoint_offsets(frame, fmt)
     elif fmt >= OBB:
-        frame = turn_between(frame, change_unit(anchor_angle, anchor_fmt, fmt), fmt, edge_swap, rule)
-        w, h, fifth = frame[2], frame[3], change_unit(frame[4], fmt, OBB)
+        _, _, w, h, turn = turn_between(frame, change_unit(anchor_angle, anchor_fmt, fmt), fmt, edge_swap, rule)
+        fifth = change_unit(turn, fmt, OBB)
         if counter_clockwise(fmt):
             fifth = 0.0 - fifth
     if coder == LOCAL:
         cos, sin = heading(anchor_angle, anchor_fmt)
         dx, dy = dx * cos + dy * sin, dy * cos - dx * sin
+    x_weight, y_weight, w_weight, h_weight, fifth_weight, sixth_weight = weights
     return (
-        divide(dx, anchor_w) * cast(weights[0], zero), divide(dy, anchor_h) * cast(weights[1], zero),
-        log(divide(w, anchor_w)) * cast(weights[2], zero), log(divide(h, anchor_h)) * cast(weights[3], zero),
-        fifth * cast(weights[4], zero), sixth * cast(weights[5], zero), zero, zero,
+        divide(dx, anchor_w) * cast(x_weight, zero), divide(dy, anchor_h) * cast(y_weight, zero),
+        log(divide(w, anchor_w)) * cast(w_weight, zero), log(divide(h, anchor_h)) * cast(h_weight, zero),
+        fifth * cast(fifth_weight, zero), sixth * cast(sixth_weight, zero), zero, zero,
     )  # fmt: skip
 
 
@@ -88,17 +89,18 @@ def decode(
     fmt: Option, anchor_fmt: Option, coder: Option, edge_swap: Option, rule: Option, clipped: Option,
 ) -> Row:  # fmt: skip
     """`numbers` holds the six reciprocal weights, then the limit on growth."""
+    x_scale, y_scale, w_scale, h_scale, fifth_scale, sixth_scale, max_log_scale = numbers
     x, y, w, h, angle = frame_of(anchor, anchor_fmt)
-    dx, dy = deltas[0] * cast(numbers[0], x) * w, deltas[1] * cast(numbers[1], x) * h
+    dx, dy = deltas[0] * cast(x_scale, x) * w, deltas[1] * cast(y_scale, x) * h
     if coder == LOCAL:
         cos, sin = heading(angle, anchor_fmt)
         dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
-    limit = cast(numbers[6], x)
-    w = w * exp(at_most(deltas[2] * cast(numbers[2], x), limit))
-    h = h * exp(at_most(deltas[3] * cast(numbers[3], x), limit))
-    turn = deltas[4] * cast(numbers[4], x)
+    limit = cast(max_log_scale, x)
+    w = w * exp(at_most(deltas[2] * cast(w_scale, x), limit))
+    h = h * exp(at_most(deltas[3] * cast(h_scale, x), limit))
+    turn = deltas[4] * cast(fifth_scale, x)
     if coder == MIDPOINT:
-        w, h, turn = from_midpoints(w, h, turn, deltas[5] * cast(numbers[5], x))
+        w, h, turn = from_midpoints(w, h, turn, deltas[5] * cast(sixth_scale, x))
     elif counter_clockwise(fmt):
         turn = -turn
     frame = (x + dx, y + dy, w, h, change_unit(angle, anchor_fmt, fmt) + change_unit(turn, OBB, fmt))

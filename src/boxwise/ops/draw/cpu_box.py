@@ -9,7 +9,28 @@ from typing import Any
 import numpy as np
 
 from boxwise.geometry.boxes import Row
-from boxwise.ops.draw.formula import Stroke, Window, between_ends, crossing, in_order, reach_of, run_at, stroke_of
+from boxwise.ops.draw.formula import (
+    DEPTH,
+    END_U,
+    FIRST_U,
+    INTERCEPT,
+    SLOPE,
+    START,
+    START_LEAN,
+    STEEP,
+    STOP,
+    STOP_LEAN,
+    STROKE_FIELDS,
+    U_PER_V,
+    Stroke,
+    Window,
+    between_ends,
+    crossing,
+    in_order,
+    reach_of,
+    run_at,
+    stroke_of,
+)
 from boxwise.ops.draw.formula_pixels import Color, blended
 from boxwise.runtime.numba.memory import address_of, peek, poke
 from boxwise.runtime.numba.primitives import on_stack
@@ -21,8 +42,9 @@ Canvas = tuple[int, int, int, int, int]
 _BIAS = 1.5 * 2.0**52  # added to a whole number, it leaves that in the low bits of a float64
 _BIAS_BITS = int(np.float64(_BIAS).view(np.int64))
 _PATH, _PIECE, _UNROLLED = 1024, 256, 16
-_LOW, _HIGH, _X, _Y = range(11, 15)  # a column of `sides` holds a stroke, its range of v, and a corner
-_path, _sides = on_stack(_PATH + _PIECE), on_stack(15, 8)
+# A column of `sides` holds a stroke, its range of v, and a corner.
+_LOW, _HIGH, _X, _Y = range(STROKE_FIELDS, STROKE_FIELDS + 4)
+_path, _sides = on_stack(_PATH + _PIECE), on_stack(STROKE_FIELDS + 4, 8)
 
 
 def _place(path: np.ndarray, k: int) -> int:
@@ -31,22 +53,22 @@ def _place(path: np.ndarray, k: int) -> int:
 
 
 def _put(path: np.ndarray, length: int, canvas: Canvas, pixel_value: Color) -> None:
-    address, step, _, column_step, channels = canvas
-    if channels == 3 and step < column_step:
+    address, channel_step, _, column_step, channels = canvas
+    if channels == 3 and channel_step < column_step:
         for k in range(length):
             at = address + _place(path, k)
             poke(at, pixel_value[0])
-            poke(at + step, pixel_value[1])
-            poke(at + 2 * step, pixel_value[2])
+            poke(at + channel_step, pixel_value[1])
+            poke(at + 2 * channel_step, pixel_value[2])
     else:
         for channel in range(channels):
             level = pixel_value[channel]
             for k in range(length):
-                poke(address + channel * step + _place(path, k), level)
+                poke(address + channel * channel_step + _place(path, k), level)
 
 
 def _misses(stroke: Stroke, u: float, low: float, high: float) -> bool:
-    v = run_at(stroke, u)[0]
+    v, _ = run_at(stroke, u)
     return ~((v >= low) & (v < high) & between_ends(stroke, u, v))
 
 
@@ -60,11 +82,13 @@ def _trace(sides: np.ndarray, count: int, window: Window, line_width: float, fmt
         stroke = stroke_of(quad, line_width, fmt, units)
         first, low, last, high = reach_of(stroke, window)
         # Most hairlines lose a pixel at an end or none, which a branch would mispredict.
-        hairline = absolute(stroke[5]) == 1.0
+        hairline = absolute(stroke[DEPTH]) == 1.0
         first += where(hairline & _misses(stroke, first, low, high), 1.0, 0.0)
         last -= where(hairline & _misses(stroke, last - 1.0, low, high), 1.0, 0.0)
-        sides[0, k], sides[1, k], sides[2, k], sides[3, k], sides[4, k] = stroke[0], first, last, stroke[3], stroke[4]
-        sides[5, k], sides[6, k], sides[7, k], sides[8, k], sides[9, k], sides[10, k] = stroke[5:]
+        sides[STEEP, k], sides[FIRST_U, k], sides[END_U, k] = stroke[STEEP], first, last
+        sides[SLOPE, k], sides[INTERCEPT, k], sides[DEPTH, k] = stroke[SLOPE], stroke[INTERCEPT], stroke[DEPTH]
+        sides[START, k], sides[START_LEAN, k] = stroke[START], stroke[START_LEAN]
+        sides[STOP, k], sides[STOP_LEAN, k], sides[U_PER_V, k] = stroke[STOP], stroke[STOP_LEAN], stroke[U_PER_V]
         sides[_LOW, k], sides[_HIGH, k] = low, high
 
 
@@ -72,19 +96,21 @@ def paint_outline(
     canvas: Canvas, quad: Row, window: Window, pixel_value: Color, line_width: float, fmt: int, units: int
 ) -> None:
     """`pixel_value` has the type of the pixels."""
+    _address, _channel_step, row_step, column_step, channels = canvas
     sides, path = _sides(line_width), _path(line_width)
     length: Any = np.int64(0)  # a plain 0 would have Numba compile `_put` twice
     for k in range(8):
         sides[_X, k], sides[_Y, k] = quad[2 * k & 7], quad[2 * k + 1 & 7]
-    _trace(sides, minimum(4 * canvas[4], 4), window, line_width, fmt, units)
+    _trace(sides, minimum(4 * channels, 4), window, line_width, fmt, units)
     for k in range(4):
         stroke = (
-            sides[0, k], sides[1, k], sides[2, k], sides[3, k], sides[4, k],
-            sides[5, k], sides[6, k], sides[7, k], sides[8, k], sides[9, k], sides[10, k],
+            sides[STEEP, k], sides[FIRST_U, k], sides[END_U, k], sides[SLOPE, k], sides[INTERCEPT, k], sides[DEPTH, k],
+            sides[START, k], sides[START_LEAN, k], sides[STOP, k], sides[STOP_LEAN, k], sides[U_PER_V, k],
         )  # fmt: skip
-        steep, first, last, low, high = stroke[0] > 0.0, stroke[1], stroke[2], sides[_LOW, k], sides[_HIGH, k]
-        u_step, v_step = wide(where(steep, canvas[2], canvas[3])), wide(where(steep, canvas[3], canvas[2]))
-        hairline, v, going = absolute(stroke[5]) == 1.0, low, True
+        steep, first, last = stroke[STEEP] > 0.0, stroke[FIRST_U], stroke[END_U]
+        low, high = sides[_LOW, k], sides[_HIGH, k]
+        u_step, v_step = wide(where(steep, row_step, column_step)), wide(where(steep, column_step, row_step))
+        hairline, v, going = absolute(stroke[DEPTH]) == 1.0, low, True
         # The pixels of a hairline that show follow one another, so only its ends need a test.
         while hairline and first < last:
             if _misses(stroke, first, low, high):
@@ -98,7 +124,8 @@ def paint_outline(
                 steps = int(minimum(maximum(last - first, 0.0), wide(_PIECE)))
                 for j in range((steps + _UNROLLED - 1) & -_UNROLLED):
                     u = first + wide(np.int32(j))
-                    path[np.uint64(length + j)] = fma(run_at(stroke, u)[0], v_step, fma(u, u_step, _BIAS))
+                    start, _ = run_at(stroke, u)
+                    path[np.uint64(length + j)] = fma(start, v_step, fma(u, u_step, _BIAS))
                 first, length = first + _PIECE, length + steps
             else:
                 while first < last and length < _PATH:

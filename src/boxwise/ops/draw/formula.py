@@ -26,12 +26,14 @@ PIXELS, NORMALIZED, TENSORFLOW = range(3)
 """The units of boxes. TensorFlow's are normalised `yxyx` in float32, and name the first and last pixel."""
 
 Stroke = Any
-"""Steepness (1 if u is y, else 0), the range of u, the side's line, its depth in pixels (negative if it lies towards
-lesser v), the position and lean of each end, and the steps of u that one of v takes."""
+"""Steepness (1 if u is y, else 0); the first u and the one just after the last; the slope and intercept of the side's
+line; its depth in pixels (negative if it lies towards lesser v); the position and lean of each end; and the steps of u
+that one of v takes."""
 Window = Any
 """The first column and row of a block of pixels, and those just after it."""
 
 STROKE_FIELDS = 11
+STEEP, FIRST_U, END_U, SLOPE, INTERCEPT, DEPTH, START, START_LEAN, STOP, STOP_LEAN, U_PER_V = range(STROKE_FIELDS)
 
 _FAR = 2.0**40  # within this, no product overflows and a pixel is still many steps of float64
 _TINY = 2.0**-40
@@ -58,8 +60,8 @@ def _corners(row: Row, fmt: Option, scale_x: Real, scale_y: Real) -> tuple[Row, 
     if fmt < OBB:
         visible = visible & (x0 <= x2) & (y0 <= y2)
     elif fmt != QUAD:
-        frame = frame_of(row, fmt)
-        visible = visible & (frame[2] >= 0.0) & (frame[3] >= 0.0)
+        _, _, w, h, _ = frame_of(row, fmt)
+        visible = visible & (w >= 0.0) & (h >= 0.0)
     return (
         x0 * scale_x, y0 * scale_y, x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y, x3 * scale_x, y3 * scale_y,
     ), visible  # fmt: skip
@@ -162,26 +164,27 @@ def stroke_of(quad: Row, line_width: Real, fmt: Option, units: Option) -> Stroke
 def reach_of(stroke: Stroke, window: Window) -> Extent:
     """The part of `window` that a stroke may paint, as the first u and v and those just after."""
     left, top, right, bottom = window
-    steep = stroke[0] > 0.0
+    steep = stroke[STEEP] > 0.0
     low, high = where(steep, left, top), where(steep, right, bottom)
     # Where the side's line comes near enough for a run to touch the window.
-    one = (low - maximum(stroke[5], 0.0) - _SLACK - stroke[4]) * stroke[10]
-    other = (high - 1.0 - minimum(stroke[5], 0.0) + _SLACK - stroke[4]) * stroke[10]
-    first = maximum(maximum(stroke[1], where(steep, top, left)), ceil(minimum(one, other)))
-    last = minimum(minimum(stroke[2], where(steep, bottom, right)), ceil(maximum(one, other)))
+    one = (low - maximum(stroke[DEPTH], 0.0) - _SLACK - stroke[INTERCEPT]) * stroke[U_PER_V]
+    other = (high - 1.0 - minimum(stroke[DEPTH], 0.0) + _SLACK - stroke[INTERCEPT]) * stroke[U_PER_V]
+    first = maximum(maximum(stroke[FIRST_U], where(steep, top, left)), ceil(minimum(one, other)))
+    last = minimum(minimum(stroke[END_U], where(steep, bottom, right)), ceil(maximum(one, other)))
     return first, low, last, high
 
 
 def run_at(stroke: Stroke, u: Real) -> tuple[Real, Real]:
     """The first v of the run at step `u`, and the one just after it."""
-    side, depth = ceil(stroke[3] * u + stroke[4]), stroke[5]
+    side, depth = ceil(stroke[SLOPE] * u + stroke[INTERCEPT]), stroke[DEPTH]
     return side + minimum(depth, 0.0), side + maximum(depth, 0.0)
 
 
 def between_ends(stroke: Stroke, u: Real, v: Real) -> Flag:
     """Whether a pixel of the run at step `u` lies between the two ends of the stroke."""
-    along, deep = u + stroke[3] * v, absolute(v - (stroke[3] * u + stroke[4]))
-    return (along - stroke[7] * deep >= stroke[6]) & (along + stroke[9] * deep < stroke[8])
+    along, deep = u + stroke[SLOPE] * v, absolute(v - (stroke[SLOPE] * u + stroke[INTERCEPT]))
+    after_start = along - stroke[START_LEAN] * deep >= stroke[START]
+    return after_start & (along + stroke[STOP_LEAN] * deep < stroke[STOP])
 
 
 def crossing(x0: Real, y0: Real, x1: Real, y1: Real, y: Real) -> Real:

@@ -8,7 +8,7 @@ from boxwise.ops.draw.formula import TENSORFLOW
 from boxwise.runtime.primitives import Option, Real, absolute, bits_of, cast, divide, floor, from_bits, where
 
 INTEGER, FLOAT, FLOAT16, BFLOAT16 = range(4)
-"""The kinds of pixel."""
+"""The types of pixel."""
 
 Color = Any
 """Red, green, blue and alpha."""
@@ -17,7 +17,8 @@ _SIGN = 32768.0
 
 
 def luma(color: Color) -> Real:
-    return divide(299.0 * color[0] + 587.0 * color[1] + 114.0 * color[2], 1000.0)
+    red, green, blue, _ = color
+    return divide(299.0 * red + 587.0 * green + 114.0 * blue, 1000.0)
 
 
 def _level(value: Real, low: Real, high: Real, pixel_type: Option, units: Option) -> Real:

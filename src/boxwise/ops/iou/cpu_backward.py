@@ -43,7 +43,7 @@ def _paired(
     start: int, stop: int, weights: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray,
     a_fmt: int, b_fmt: int, mode: int, like: Real,
 ) -> None:  # fmt: skip
-    rows, firsts, seconds, shares = new_tile(like), new_tile(like), new_tile(like), new_run(like)
+    rows, firsts, seconds, own_weights = new_tile(like), new_tile(like), new_tile(like), new_run(like)
     for first in range(start, stop, TILE):
         count = minimum(TILE, stop - first)
         fill_tile(firsts, a, 0, first, count, a_fmt, like)
@@ -51,10 +51,10 @@ def _paired(
         for j in range(whole_vectors(count)):
             i = first + minimum(j, count - 1)
             put_row(rows, j, row_like(read_row(a, 0, i), like))
-            shares[j] = weights[i]
+            own_weights[j] = weights[i]
         for j in range(whole_vectors(count)):
             weight = where(
-                (mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, shares[np.uint64(j)]
+                (mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, own_weights[np.uint64(j)]
             )
             figure, other = figure_at(firsts, j), figure_at(seconds, j)
             put_row(rows, j, add_gradient(zero_row(like), weight, row_at(rows, j, 8), a_fmt, figure, other, mode))

@@ -22,11 +22,14 @@ MAX_SIDE = 2**22
 Grid = Any
 """The corner x, y; cosine, sine; height, width; samples down and across a bin; samples down and across in all."""
 Span = Any
-"""The samples of a grid in rows from the first number up to the second, and columns from the third up to the fourth."""
+"""A block of a grid's samples: its first row i and the row just after it, then the same for its columns j."""
 Taps = Any
 """Along one axis: a pixel, its weight, and the weight of the next pixel."""
 
 GRID_FIELDS = 10
+X, Y, COS, SIN, HEIGHT, WIDTH, BIN_DOWN, BIN_ACROSS, ALL_DOWN, ALL_ACROSS = range(GRID_FIELDS)
+FIRST_I, END_I, FIRST_J, END_J = range(4)
+
 _MOST_SAMPLES = float(MAX_SIDE)
 _FAR, _THIN = 2.0**100, 2.0**-100
 _ROUNDING = 2.0**-20  # bounds the error of a position, as a share of the numbers that made it
@@ -43,8 +46,8 @@ def pyramid(scales: tuple[float, ...], canonical_size: float, canonical_scale: f
 
 
 def in_band(row: Row, fmt: Option, low: Real, high: Real) -> Flag:
-    frame = frame_of(row, fmt)
-    area = clamp(wide(frame[2]) * wide(frame[3]), -_FAR, _FAR)
+    _, _, w, h, _ = frame_of(row, fmt)
+    area = clamp(wide(w) * wide(h), -_FAR, _FAR)
     return (area >= low) & (area < high)
 
 
@@ -83,15 +86,15 @@ def grid_of(row: Row, scale: Real, rows: Real, columns: Real, fmt: Option, rule:
 
 def share(grid: Grid, like: Real) -> Real:
     """The weight of one sample in its bin."""
-    return divide(1.0, maximum(cast(grid[6], like) * cast(grid[7], like), 1.0))
+    return divide(1.0, maximum(cast(grid[BIN_DOWN], like) * cast(grid[BIN_ACROSS], like), 1.0))
 
 
 def position(grid: Grid, i: Real, j: Real, fmt: Option) -> tuple[Real, Real]:
     """The y and x of a sample. Dividing last makes a position exact if it can be, as on the edge of a pixel."""
-    y, x = divide((i + 0.5) * grid[4], grid[8]), divide((j + 0.5) * grid[5], grid[9])
+    y, x = divide((i + 0.5) * grid[HEIGHT], grid[ALL_DOWN]), divide((j + 0.5) * grid[WIDTH], grid[ALL_ACROSS])
     if fmt >= OBB:
-        y, x = x * grid[3] + y * grid[2], x * grid[2] - y * grid[3]
-    return grid[1] + y, grid[0] + x
+        y, x = x * grid[SIN] + y * grid[COS], x * grid[COS] - y * grid[SIN]
+    return grid[Y] + y, grid[X] + x
 
 
 def within(at: Real, size: Real) -> Flag:
@@ -123,13 +126,13 @@ def taps(at: Real, size: Real, rule: Option, like: Real) -> Taps:
 
 
 def _rounding(grid: Grid) -> Real:
-    return _ROUNDING * (absolute(grid[0]) + absolute(grid[1]) + absolute(grid[4]) + absolute(grid[5]) + 1.0)
+    return _ROUNDING * (absolute(grid[X]) + absolute(grid[Y]) + absolute(grid[HEIGHT]) + absolute(grid[WIDTH]) + 1.0)
 
 
 def envelope(grid: Grid) -> Extent:
     """An upright box round all samples."""
-    x, y, cos, sin, half_h, half_w = grid[0], grid[1], grid[2], grid[3], 0.5 * grid[4], 0.5 * grid[5]
-    x, y = x + (half_w * cos - half_h * sin), y + (half_w * sin + half_h * cos)
+    cos, sin, half_h, half_w = grid[COS], grid[SIN], 0.5 * grid[HEIGHT], 0.5 * grid[WIDTH]
+    x, y = grid[X] + (half_w * cos - half_h * sin), grid[Y] + (half_w * sin + half_h * cos)
     reach_x, reach_y = half_reach(absolute(half_w), absolute(half_h), cos, sin)
     reach_x, reach_y = reach_x + _rounding(grid), reach_y + _rounding(grid)
     return x - reach_x, y - reach_y, x + reach_x, y + reach_y
@@ -156,10 +159,10 @@ def _samples_near(middle: Real, reach: Real, length: Real, count: Real) -> tuple
 
 def _samples_in(grid: Grid, window: Extent, margin: Real) -> Span:
     left, top, right, bottom = window
-    x, y, cos, sin = 0.5 * (left + right) - grid[0], 0.5 * (top + bottom) - grid[1], grid[2], grid[3]
+    x, y, cos, sin = 0.5 * (left + right) - grid[X], 0.5 * (top + bottom) - grid[Y], grid[COS], grid[SIN]
     reach_across, reach_down = half_reach(0.5 * (right - left), 0.5 * (bottom - top), cos, sin)
-    first_i, end_i = _samples_near(y * cos - x * sin, reach_down + margin, grid[4], grid[8])
-    first_j, end_j = _samples_near(x * cos + y * sin, reach_across + margin, grid[5], grid[9])
+    first_i, end_i = _samples_near(y * cos - x * sin, reach_down + margin, grid[HEIGHT], grid[ALL_DOWN])
+    first_j, end_j = _samples_near(x * cos + y * sin, reach_across + margin, grid[WIDTH], grid[ALL_ACROSS])
     return first_i, end_i, first_j, end_j
 
 
@@ -169,7 +172,7 @@ def span_of(grid: Grid, usable: Flag, height: Real, width: Real, ratio: Option) 
     Adaptive samples are over half a pixel apart, so leaving out those off the map bounds the work by the map's size.
     """
     zero = cast(0.0, height)
-    first_i, end_i, first_j, end_j = zero, grid[8], zero, grid[9]
+    first_i, end_i, first_j, end_j = zero, grid[ALL_DOWN], zero, grid[ALL_ACROSS]
     if ratio == 0:
         margin = minimum(_rounding(grid), height + width) + 2.0
         first_i, end_i, first_j, end_j = _samples_in(grid, (zero, zero, width, height), margin)
@@ -177,20 +180,29 @@ def span_of(grid: Grid, usable: Flag, height: Real, width: Real, ratio: Option) 
     return first_i, where(usable, end_i, first_i), first_j, where(usable, end_j, first_j)
 
 
+def _clipped(span: Span, first_i: Real, end_i: Real, first_j: Real, end_j: Real) -> Span:
+    return (
+        maximum(span[FIRST_I], first_i), minimum(span[END_I], end_i),
+        maximum(span[FIRST_J], first_j), minimum(span[END_J], end_j),
+    )  # fmt: skip
+
+
 def narrowed(span: Span, grid: Grid, window: Extent) -> Span:
     """A part of `span` that holds all its samples in `window`."""
     left, top, right, bottom = envelope(grid)
-    window = maximum(window[0], left), maximum(window[1], top), minimum(window[2], right), minimum(window[3], bottom)
-    first_i, end_i, first_j, end_j = _samples_in(grid, window, 2.0 * _rounding(grid))
-    return maximum(span[0], first_i), minimum(span[1], end_i), maximum(span[2], first_j), minimum(span[3], end_j)
+    window_left, window_top, window_right, window_bottom = window
+    left, top = maximum(window_left, left), maximum(window_top, top)
+    right, bottom = minimum(window_right, right), minimum(window_bottom, bottom)
+    first_i, end_i, first_j, end_j = _samples_in(grid, (left, top, right, bottom), 2.0 * _rounding(grid))
+    return _clipped(span, first_i, end_i, first_j, end_j)
 
 
 def in_bin(span: Span, grid: Grid, row: Real, column: Real) -> Span:
     """The part of `span` in one bin."""
-    i, j = row * grid[6], column * grid[7]
-    return maximum(span[0], i), minimum(span[1], i + grid[6]), maximum(span[2], j), minimum(span[3], j + grid[7])
+    i, j = row * grid[BIN_DOWN], column * grid[BIN_ACROSS]
+    return _clipped(span, i, i + grid[BIN_DOWN], j, j + grid[BIN_ACROSS])
 
 
 def bin_of(grid: Grid, i: Real, j: Real) -> tuple[Real, Real]:
     """The row and column of the bin that holds a sample."""
-    return floor(divide(i, grid[6])), floor(divide(j, grid[7]))
+    return floor(divide(i, grid[BIN_DOWN])), floor(divide(j, grid[BIN_ACROSS]))

@@ -11,7 +11,7 @@ from torch import Tensor
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import apart
 from boxwise.ops.roi import formula as roi
-from boxwise.ops.roi.formula import Grid, Span, Taps
+from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span, Taps
 from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of, zero_for
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.runtime.primitives import Real
@@ -45,7 +45,7 @@ def _tabulate(
     level, image, _, _, grid, span = plan_of(
         boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, RULE, RATIO
     )
-    owner = tl.where((k < counts[0]) & (span[0] < span[1]), image * LEVELS + level, -1).to(tl.int32)
+    owner = tl.where((k < counts[0]) & (span[FIRST_I] < span[END_I]), image * LEVELS + level, -1).to(tl.int32)
     tl.store(ledger + k, owner)
     tl.store(ledger + pitch + 2 * block, tl.min(tl.where(owner < 0, _NONE, owner)))
     tl.store(ledger + pitch + 2 * block + 1, tl.max(owner))
@@ -81,12 +81,14 @@ def _reaching(plans: Pointer, window: Extent) -> Block:
     reaching = tl.zeros((_BOXES // 4, 4), tl.int32)
     for quarter in tl.range(4, loop_unroll_factor=1):
         _, span = _samples_in(plans + (4 * tl.arange(0, _BOXES // 4)[:, None] + quarter) * _PLAN, window)
-        reaching |= ((span[0] < span[1]) & (span[2] < span[3]) & (tl.arange(0, 4)[None, :] == quarter)).to(tl.int32)
+        has_samples = (span[FIRST_I] < span[END_I]) & (span[FIRST_J] < span[END_J])
+        reaching |= (has_samples & (tl.arange(0, 4)[None, :] == quarter)).to(tl.int32)
     return tl.reshape(reaching, (_BOXES,)) != 0
 
 
 def _weight(taps: Taps, pixels: Block) -> Block:
-    return tl.where(pixels == taps[0], taps[1], tl.where(pixels - 1.0 == taps[0], taps[2], 0.0))
+    pixel, weight, next_weight = taps
+    return tl.where(pixels == pixel, weight, tl.where(pixels - 1.0 == pixel, next_weight, 0.0))
 
 
 def _row_sums(terms: Block) -> Block:
@@ -97,23 +99,24 @@ def _row_sums(terms: Block) -> Block:
 
 
 def _add_box(
-    sums: Block, work: Int32, gradient: Block, live: Block, steps: Ints, columns: Int32, grid: Grid, span: Span,
+    sums: Block, work: Int32, gradient: Block, live: Block, cell_step: Int, columns: Int32, grid: Grid, span: Span,
     ys: Block, xs: Block, height: Real, width: Real, zero: Real,
     FMT: tl.constexpr, RULE: tl.constexpr,
 ) -> tuple[Block, Int32]:  # fmt: skip
     """Weigh a warp's worth of samples against every pixel of the tile; then add each bin that has any weight."""
     lane, share = tl.arange(0, _DOWN * _ACROSS), roi.share(grid, zero)
-    for top in range(span[0].to(tl.int32), span[1].to(tl.int32), _DOWN):
-        for left in range(span[2].to(tl.int32), span[3].to(tl.int32), _ACROSS):
+    for top in range(span[FIRST_I].to(tl.int32), span[END_I].to(tl.int32), _DOWN):
+        for left in range(span[FIRST_J].to(tl.int32), span[END_J].to(tl.int32), _ACROSS):
             i, j = (top + lane // _ACROSS).to(ys.dtype), (left + lane % _ACROSS).to(ys.dtype)
             y, x = roi.position(grid, i[None, :], j[None, :], FMT)
             weights = _weight(roi.taps(y, height, RULE, zero), ys) * _weight(roi.taps(x, width, RULE, zero), xs)
             row, column = roi.bin_of(grid, i, j)
             row, column = row.to(tl.int32), column.to(tl.int32)
-            bins = tl.where((tl.max(weights, 0) > 0.0) & (i < span[1]) & (j < span[3]), row * columns + column, _NONE)
+            weighs = (tl.max(weights, 0) > 0.0) & (i < span[END_I]) & (j < span[END_J])
+            bins = tl.where(weighs, row * columns + column, _NONE)
             cell = tl.min(bins)
             while cell != _NONE:
-                values = tl.load(gradient + cell * steps[2], live, 0.0).to(zero.dtype)
+                values = tl.load(gradient + cell * cell_step, live, 0.0).to(zero.dtype)
                 weight = _row_sums(tl.where(bins[None, :] == cell, weights, 0.0))
                 weight, values = tl.broadcast(weight, values * share)
                 sums = tl.where(weight != 0.0, tl.fma(weight, values, sums), sums)
@@ -125,8 +128,8 @@ def _store_planes(target: Pointer, on_map: Block, sums: Block, first: Int32, cha
     """Store every fourth channel at a time: the addresses of all would not fit in the registers."""
     quarter: tl.constexpr = sums.shape[1] // 4
     even, odd = tl.split(tl.reshape(sums, (sums.shape[0], quarter, 2, 2)))
-    a, b = tl.split(even), tl.split(odd)
-    now, then, later, last = a[0], b[0], a[1], b[1]
+    now, later = tl.split(even)
+    then, last = tl.split(odd)
     for n in tl.range(4, loop_unroll_factor=1):
         c = first + n + 4 * tl.arange(0, quarter)[None, :]
         tl.store(target + c * area, now, on_map & (c < channels))
@@ -170,9 +173,9 @@ def _gather(
         corners = (left.to(real), top.to(real), (left + WIDE).to(real), (top + HIGH).to(real))
         window = roi.catchment(corners, height.to(real), width.to(real), RULE)
         if OUT_INTERLEAVED:
-            steps = (cells.to(tl.int64) * channels, 1, channels.to(tl.int64))
+            box_step, channel_step, cell_step = cells.to(tl.int64) * channels, 1, channels.to(tl.int64)
         else:
-            steps = (cells.to(tl.int64) * channels, cells.to(tl.int64), 1)
+            box_step, channel_step, cell_step = cells.to(tl.int64) * channels, cells.to(tl.int64), 1
         sums, lane, work = tl.zeros((HIGH * WIDE, CHANNELS), zero.dtype), tl.arange(0, _BOXES), job * 0
         block, last = _blocks_of(owner, ledger + pitch, box_blocks)
         while (block <= last) & (work <= budget):
@@ -185,8 +188,8 @@ def _gather(
             while (hit < _BOXES) & (work <= budget):
                 grid, span = _samples_in(table + 4 * pitch + (first + hit) * _PLAN, window)
                 sums, work = _add_box(
-                    sums, work + 1, gradient + (first + hit) * steps[0] + c * steps[1], c < channels, steps, columns,
-                    grid, span, y.to(real), x.to(real), height.to(real), width.to(real), zero, FMT, RULE,
+                    sums, work + 1, gradient + (first + hit) * box_step + c * channel_step, c < channels, cell_step,
+                    columns, grid, span, y.to(real), x.to(real), height.to(real), width.to(real), zero, FMT, RULE,
                 )  # fmt: skip
                 hit = tl.min(tl.where(near & (lane > hit), lane, _BOXES))
             block += 1
@@ -243,8 +246,8 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     groups, box_blocks = blocks(channels, block), blocks(max(count, 1), _BOXES)
 
     room, dtype = sum([each.nbytes for each in maps]), torch.promote_types(gradient.dtype, torch.float32)
-    woven = is_dense(gradient, True) or (channels >= MIN_CHANNELS and 8 * gradient.nbytes <= 7 * room)
-    given, gradient = gradient, in_format(gradient, woven)
+    out_interleaved = is_dense(gradient, True) or (channels >= MIN_CHANNELS and 8 * gradient.nbytes <= 7 * room)
+    given, gradient = gradient, in_format(gradient, out_interleaved)
     table = boxes.new_empty(_FIELDS * box_blocks * _BOXES)
     ledger = boxes.new_empty(box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups, dtype=torch.int32)
     compiled(_tabulate)(
@@ -262,6 +265,6 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
         compiled(_gather)(
             programs, table, ledger, partial, gradient, tuple(maps), heights, widths, tuple(starts), box_blocks, tiles,
             channels // vector, rows * columns, columns, allowed, warps=1,
-            FMT=fmt, RULE=rule, INTERLEAVED=interleaved, OUT_INTERLEAVED=woven,
+            FMT=fmt, RULE=rule, INTERLEAVED=interleaved, OUT_INTERLEAVED=out_interleaved,
             VECTOR=vector, CHANNELS=block, HIGH=high, WIDE=wide, QUEUED=queued,
         )  # fmt: skip
