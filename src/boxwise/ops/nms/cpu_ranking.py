@@ -26,7 +26,7 @@ def _sort(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarray
     keys = keys[: compiled(_score_keys)(boxes, scores, min_score, keys)]
     keys.sort()
     keys &= 0xFFFFFFFF
-    return keys if scores.itemsize == 4 else keys[np.argsort(-scores[keys], shape_code="stable")]
+    return keys if scores.itemsize == 4 else keys[np.argsort(-scores[keys], kind="stable")]
 
 
 def ranked(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarray:
