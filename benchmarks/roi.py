@@ -164,6 +164,17 @@ def one_image_rows(device, count):
         yield Row(name, our_call, near(their_call), {"torchvision": their_call})
 
 
+def few_rotated_row(device, count, micros):
+    maps, boxes, _ = workload(device)
+    maps, boxes, index = maps[:1], boxes[:count], torch.zeros(count, dtype=torch.int64, device=device)
+    return Row(
+        f"rotated RoIAlign forward, {count} boxes",
+        lambda: boxwise.roi_align(maps, boxes, index, 7, sampling_ratio=2, fmt="obb"),
+        near(lambda: rotated_reference(maps, boxes)),
+        target=Target(micros=micros) if device == "cuda" else None,
+    )
+
+
 def pyramid_rows(device, images, count, target=None, suffix=""):
     """A Faster R-CNN's second stage on images of 800 × 1216, with sides from 16 to 600."""
     maps = [noise((images, 256, 800 // stride, 1216 // stride), device, stride) for stride in STRIDES]
@@ -199,5 +210,6 @@ def rows(device):
         yield from determinism_rows(device)
     yield from pyramid_rows(device, *((2, 1000) if device == "cuda" else (1, 512)), Target(speedup=4))
     yield from pyramid_rows(device, 1, 100, suffix=", 100 boxes")
-    for count in (10, 100):
+    for count, micros in (10, 30), (100, 60):
         yield from one_image_rows(device, count)
+        yield few_rotated_row(device, count, micros)

@@ -175,3 +175,10 @@ def test_sine_and_cosine_are_within_one_unit_in_the_last_place(rng):
         for angle, corner in zip(boxes[:, 4], boxwise.convert(boxes, "obb", "quad")[:, 2:4], strict=True):
             for value, exact in zip(corner, mpmath.cos_sin(angle), strict=True):
                 assert abs(mpmath.mpf(value) - exact) < np.spacing(abs(value))
+
+
+@pytest.mark.parametrize("fmt", [fmt for fmt in FORMATS if fmt != "quad"])
+def test_an_empty_box_stays_empty_as_a_quad(backend, fmt):
+    boxes = stored([[9, 9, -4, 6, 0], [9, 9, 4, -6, 0], [9, 9, -4, -6, 0], [9, 9, -1, 6, 0.7]], fmt)
+    np.testing.assert_allclose(boxwise.area(backend.run(boxwise.convert, boxes, fmt, "quad")), 0, atol=1e-5)
+    assert not boxwise.area(backend.run(boxwise.convert, boxes[:3], fmt, "xyxy")).any()

@@ -18,6 +18,11 @@ def at_most(a: Real, limit: Real) -> Real:
     return where(a > limit, limit, a)
 
 
+def at_least(a: Real, limit: Real) -> Real:
+    """The greater of the two. NaN stays NaN."""
+    return where(a < limit, limit, a)
+
+
 def ceil(a: Real) -> Real:
     return -floor(-a)
 

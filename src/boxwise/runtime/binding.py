@@ -1,7 +1,7 @@
 """Rebuild a plain Python function, and all that it calls, for one back end.
 
 Formulas import one another in the ordinary way. Binding copies each function with new globals, in which
-Boxwise's functions are compiled and interface modules (`formulas.primitives`, for one) are replaced.
+Boxwise's functions are compiled and interface modules (`runtime.primitives`, for one) are replaced.
 """
 
 import dis

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxwise.core.formats import CXCYWH, OBB, QUAD, XYWH
+from boxwise.core.formats import BOX3D, CXCYWH, OBB, QUAD, XYWH
 from boxwise.geometry.angles import LE90, normalized, quarter_turn, wrap
 from boxwise.geometry.boxes import (
     NAN,
@@ -22,7 +22,7 @@ from boxwise.geometry.boxes import (
     untangled,
     wide_row,
 )
-from boxwise.geometry.rounding import at_most
+from boxwise.geometry.rounding import at_least, at_most
 from boxwise.runtime.primitives import Option, Real, absolute, arctan2, cast, divide, where, wide
 
 Size = Any
@@ -73,13 +73,28 @@ def least_rectangle(quad: Row) -> Frame:
     return x + spoilt, y + spoilt, w + spoilt, h + spoilt, arctan2(sin, cos) + spoilt
 
 
+def without_negative_sides(row: Row, fmt: Option) -> Row:
+    """An empty rectangle with a side of zero instead, since corners in the wrong order would still enclose an area."""
+    a, b, c, d, e, f, g, h = row
+    zero = cast(0.0, a)
+    if fmt < XYWH:
+        c, d = at_least(c, a), at_least(d, b)
+    elif fmt == BOX3D:
+        d, e = at_least(d, zero), at_least(e, zero)
+    else:
+        c, d = at_least(c, zero), at_least(d, zero)
+    return a, b, c, d, e, f, g, h
+
+
 def convert(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, src: Option, dst: Option) -> Row:
     box = wide_row(row)
     if src == dst:
         result = box
     elif dst == QUAD:
-        result = corners_of(box, src)
+        result = corners_of(without_negative_sides(box, src), src)
     elif (dst < OBB) & ((src >= OBB) | (dst < XYWH) | (src < XYWH)):
+        if (src >= OBB) & (src != QUAD):  # an upright box stays inverted, and so empty
+            box = without_negative_sides(box, src)
         result = extent_row(extent_of(box, src), dst)
     elif src == QUAD:
         x, y, w, h, angle = least_rectangle(box)

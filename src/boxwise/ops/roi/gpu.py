@@ -1,4 +1,4 @@
-"""Sample RoIs, and scatter their gradients unless `roi_gather` is to gather them.
+"""Sample RoIs, and scatter their gradients unless `gpu_gather` is to gather them.
 
 A program has one box and a block of its bins and channels. All boxes take their turn at the first channels before any
 goes on to the next, so that the part of the maps in use stays in the cache.
