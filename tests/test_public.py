@@ -14,21 +14,23 @@ import typer
 
 import boxwise
 from boxwise.cli import app
+from boxwise.ops.boxes.rows import FORMULAS
 from tests.references.signatures import MODULES, written
 
 # `torch.export` stores calls of the operators, with options as these numbers.
+# Each set keeps the label under which it was pinned, wherever its module moves.
 CODES = {
-    "core.formats": ["CODES"],
-    "formulas.angles": ["RULES", "ANY_ANGLE"],
-    "formulas.coding": ["CODERS"],
-    "formulas.draw": ["PIXELS", "NORMALIZED", "TENSORFLOW"],
-    "formulas.flip": ["DIRECTIONS"],
-    "formulas.gradient": ["IOF_OF_OTHER"],
-    "formulas.ink": ["INTEGER", "FLOAT", "FLOAT16", "BFLOAT16"],
-    "formulas.overlap": ["MODES"],
-    "formulas.roi": ["NEAREST_BORDER", "NEAREST_ZERO", "BILINEAR_BORDER", "BILINEAR_ZERO", "ALIGNED", "UNALIGNED"],
-    "formulas.shapes": ["UPRIGHT", "RECTANGLES", "QUADS", "SOLIDS"],
-    "formulas.suppress": ["METHODS"],
+    "core.formats": ("core.formats", "CODES"),
+    "formulas.angles": ("geometry.angles", "RULES ANY_ANGLE"),
+    "formulas.coding": ("ops.boxes.formula_coding", "CODERS"),
+    "formulas.draw": ("ops.draw.formula", "PIXELS NORMALIZED TENSORFLOW"),
+    "formulas.flip": ("ops.flip.formula", "DIRECTIONS"),
+    "formulas.gradient": ("ops.iou.formula", "IOF_OF_OTHER"),
+    "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),
+    "formulas.overlap": ("geometry.overlap", "MODES"),
+    "formulas.roi": ("ops.roi.formula", "NEAREST_BORDER NEAREST_ZERO BILINEAR_BORDER BILINEAR_ZERO ALIGNED UNALIGNED"),
+    "formulas.shapes": ("geometry.shapes", "UPRIGHT RECTANGLES QUADS SOLIDS"),
+    "formulas.suppress": ("ops.nms.formula", "METHODS"),
 }
 
 
@@ -73,9 +75,11 @@ def stored():
     for name in sorted(torch._C._dispatch_get_all_op_names()):
         if name.startswith("boxwise::"):
             yield str(getattr(torch.ops.boxwise, name.partition("::")[2]).default._schema)
-    for module, constants in CODES.items():
-        for name in constants:
-            yield f"{module}.{name} = {getattr(importlib.import_module(f'boxwise.{module}'), name)}"
+    for label, (module, constants) in CODES.items():
+        for name in constants.split():
+            yield f"{label}.{name} = {getattr(importlib.import_module(f'boxwise.{module}'), name)}"
+    for name, formula in FORMULAS.items():  # `map_rows` stores the name, and the options in this order
+        yield f"map_rows {name}({', '.join(list(inspect.signature(formula).parameters)[4:])})"
 
 
 def surface():

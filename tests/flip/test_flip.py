@@ -364,7 +364,7 @@ def test_an_object_in_space_keeps_its_front(backend, direction, yaw):
     [([10, 10, 50, 50], np.uint8, "xyxy"), ([9, 9, 0, 4, 2, 1, 1], np.int64, "box3d")],
 )
 def test_an_integer_out_that_cannot_hold_a_box_is_refused_untouched(backend, rng, box, dtype, fmt):
-    pixels, stored = noise(rng, 2, 400), np.array([box]).astype(dtype)
+    pixels, stored = noise(rng, 2, 400)[0, :, :, 0], np.array([box]).astype(dtype)
     image, boxes = backend.put(pixels), backend.put(stored)
     with pytest.raises(ValueError, match=rf"out\[1\] is {dtype.__name__}, which cannot hold"):
         flip(image, boxes, out=(image, boxes), fmt=fmt)
@@ -375,6 +375,7 @@ def test_an_integer_out_that_cannot_hold_a_box_is_refused_untouched(backend, rng
 @pytest.mark.parametrize("dtype", [np.int16, np.int64])
 def test_an_integer_out_takes_what_it_can_hold(backend, rng, dtype):
     boxes = backend.put([[10, 10, 50, 50]], dtype)
-    assert flip(backend.put(noise(rng, 2, 400)), boxes, out=(None, boxes)).boxes.tolist() == [[350, 10, 390, 50]]
+    image = backend.put(noise(rng, 2, 400)[0, :, :, 0])
+    assert flip(image, boxes, out=(None, boxes)).boxes.tolist() == [[350, 10, 390, 50]]
     with pytest.raises(ValueError, match=r"cannot hold the flipped coordinate 10\.5"):
         flip(None, boxes, sizes=(9, 400.5), out=(None, boxes))

@@ -48,5 +48,8 @@ def both_ways(backend, function, maps, boxes, index, gradient, **options):
 def as_if_large(backend, monkeypatch):
     """Let a tiny input take the ways that a GPU keeps for large ones: transposed maps, and long runs of bins."""
     if backend.name == "triton":
+        from boxwise.ops.roi import gpu
+
         for name, value in {"_LAUNCH_COST": 0, "_FILLS_THE_CARD": 0, "_READ_COSTS": (2, 2), "_ADD_COST": 16}.items():
-            monkeypatch.setattr(f"boxwise.ops.roi.gpu.{name}", value)
+            monkeypatch.setattr(gpu, name, value)
+        monkeypatch.setattr(gpu, "_tiling", gpu._tiling.__wrapped__)

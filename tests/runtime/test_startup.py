@@ -123,10 +123,11 @@ def test_a_warm_cache_serves_a_copy_on_another_host_and_an_edit_recompiles_one_f
     assert compiled_in(second) == ["flip"]
 
 
-def test_a_kernel_depends_on_no_other_family_and_on_all_that_it_uses():
+def test_a_kernel_depends_on_all_that_it_uses_and_on_no_other_family():
     for family in families():
+        borrowed = {"boxwise.ops.iou"} if family.endswith(".pairs") else set()  # few pairs come from the matrix
         used = sources.sources_of([f"{family}.cpu", compiler.__name__])
-        assert {".".join(module.split(".")[:3]) for module in used if ".ops." in module} == {family}
+        assert {".".join(module.split(".")[:3]) for module in used if ".ops." in module} - borrowed == {family}
         assert {"boxwise.core.formats", "boxwise.geometry.boxes", "boxwise.runtime.numba.trigonometry"} <= set(used)
 
 

@@ -124,7 +124,7 @@ def dense_as(like: Array, dtype: str, *, detach: bool = False) -> Callable[[Arra
     if type(like) is not np.ndarray and like.requires_grad and detach:
         return lambda array: dense(array.detach(), dtype)
     if type(like) is not np.ndarray and dtype_name(like) == dtype:
-        return lambda array: array.contiguous()
+        return (lambda array: array.contiguous()) if is_compiling() else type(like).contiguous
     return lambda array: dense(array, dtype)
 
 

@@ -71,7 +71,7 @@ def boxes_an_image(boxes: Array, index: Array | None, batch: int) -> int:
     if rank < 2:
         raise ValueError(f"boxes must have shape (N, D) or (B, N, D), got {tuple(shape)}")
     if index is not None:
-        if index.shape != shape[:-1]:
+        if index.shape != ((shape[0],) if rank == 2 else shape[:-1]):  # to slice a tensor's shape is slow
             raise ValueError(f"index must have shape {tuple(shape[:-1])}, one image a box, got {tuple(index.shape)}")
         return 1
     if (rank == 2 and (batch == 1 or shape[0] == 0)) or (rank == 3 and shape[0] == batch):

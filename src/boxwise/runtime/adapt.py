@@ -19,8 +19,8 @@ _DATA, _OUT = Data(), Out()
 
 def is_foreign(value: Any) -> bool:
     """Tell whether another library's adapter must take this argument. A list is judged by its first two items."""
-    if type(value) in (list, tuple):
-        return any(type(item) not in (list, tuple) and is_foreign(item) for item in value[:2])
+    if isinstance(value, (list, tuple)):
+        return any(not isinstance(item, (list, tuple)) and is_foreign(item) for item in value[:2])
     kind = type(value)
     if kind in _FAMILIAR:
         return False

@@ -22,7 +22,7 @@ from boxwise.core.roles import Arguments, Boxes, Data, Role
 from boxwise.runtime.adapt import call_adapted, check_arrays, is_foreign, take_foreign
 from boxwise.runtime.devices import has_kernels, warn_of_copies
 from boxwise.runtime.dispatch import on_device
-from boxwise.runtime.torch.state import eager_state, has_data
+from boxwise.runtime.torch.state import eager_state
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,23 +53,26 @@ def {name}({parameters}):
 
 
 def _form(array: Any, with_width: bool) -> Any:
-    """What a plan may know of an array, or of a list of levels. This raises for anything else."""
-    if type(array) in (list, tuple):
+    """What a plan may know of any array, or of a list of levels. This raises for anything else."""
+    kind = type(array)
+    if kind is list or kind is tuple:
         return tuple([_form(level, with_width) for level in array])
+    if kind is np.ndarray:
+        return array.dtype, array.ndim, with_width and array.shape[-1]
     width = with_width and array.shape[-1]
-    if type(array) is np.ndarray:
-        return array.dtype, array.ndim, width
-    return type(array), array.dtype, array.ndim, width, array.requires_grad, array.device, has_data(array)
+    return kind, array.dtype, array.ndim, width, array.requires_grad, array.device, array.layout
 
 
 def _frozen(option: Any) -> Any:
     """A named option as part of a key, in which 1, 1.0 and True differ. This raises for one that may change."""
     kind = type(option)
+    if kind in _SCALARS:
+        return kind, option
     if kind is tuple or kind is list:
         items = tuple(option)
         kinds = tuple(map(type, items))
         return (kind, kinds, items) if _SCALARS.issuperset(kinds) else (kind, *map(_frozen, items))
-    if kind in _SCALARS or kind is str or option is None or isinstance(option, np.number):
+    if kind is str or option is None or isinstance(option, np.number):
         return kind, option
     raise TypeError
 

@@ -44,9 +44,13 @@ def _vjp(forward: Any, gradient: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         return torch.autograd.grad(forward(*leaves), leaves, gradient, materialize_grads=True)
 
 
+def _fits_a_rectangle(src: int, dst: int) -> bool:
+    return src == QUAD and OBB <= dst < QUAD
+
+
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     rows, anchors, sizes, name, row_width, width, size, numbers, options = kept_inputs(ctx)
-    if name == "convert" and options[0] == QUAD and OBB <= options[1] < QUAD:
+    if name == "convert" and _fits_a_rectangle(*options):
         raise RuntimeError("convert has no gradient from 'quad' to a rotated format; detach the boxes")
     limits = tuple(size) if sizes is None else sizes[:, None].unbind(-1)
     shape, (batch, count, repeats) = rows.shape, row_counts(rows.shape, row_width)

@@ -89,14 +89,14 @@ def write_labels(
     for k, (text, row, image) in enumerate(zip(texts, rows.tolist(), owners, strict=True)):
         if not (text and 0 <= image < batch and all(map(math.isfinite, row))):
             continue
-        quad, window = outline_of(row, float(height), float(width), fmt, units)
-        if window[0] >= window[2] or window[1] >= window[3]:
+        quad, (left, top, right, bottom) = outline_of(row, float(height), float(width), fmt, units)
+        if left >= right or top >= bottom:
             continue
         color = rgba([min(level, white) if level > 0 else 0.0 for level in table[k % period % len(table)]], white)
         plate = _ramp(color, channels, low, high, pixel_type, units)[:, _coverage(text, size)[:height, :width]]
         _, x = min(zip(quad[1::2], quad[::2], strict=True))
-        left = int(min(max(math.ceil(x), window[0]), window[2] - 1, width - plate.shape[2]))
-        top = max(int(window[1]) - plate.shape[1], 0)
+        left = int(min(max(math.ceil(x), left), right - 1, width - plate.shape[2]))
+        top = max(int(top) - plate.shape[1], 0)
         if is_tensor(planes):
             plate = beside(planes, plate, dtype_name(planes))
         planes[image, :, top : top + plate.shape[1], left : left + plate.shape[2]] = plate

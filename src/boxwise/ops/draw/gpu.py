@@ -9,15 +9,15 @@ from torch import Tensor
 
 from boxwise.core.formats import WIDTHS
 from boxwise.core.images import in_plane_order
-from boxwise.ops.draw.formula import Window
 from boxwise.ops.draw.formula_pixels import stored
 from boxwise.ops.draw.gpu_box import paint_interior, paint_outline, window_of
 from boxwise.ops.draw.gpu_table import CELL, HEAD_BYTES, LAST_CELL, PIXEL_VALUE, RECORD, make_table, parts
 from boxwise.ops.draw.gpu_unordered import paint_unordered
-from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Ints, Pointer, blocks, compiled
 
 # Rows, and bytes of each channel. Fills do best in small tiles, and ragged rows with few ends.
 _TILE, _FILLED_TILE, _RAGGED_TILE = (16, 128), (8, 128), (4, 512)
+_CHANNEL, _ROW = range(2)  # of the steps
 _CANDIDATES = 128
 _VECTOR_BYTES = 16
 # Painting as a crowd costs as much as so many boxes on one tile, and one more for each so many pixels.
@@ -25,19 +25,19 @@ _UNORDERED_BOXES, _UNORDERED_PIXELS = 512, 2**15
 
 
 def _line(
-    origin: Int, steps: Window, columns: Int32, part: Int32,
+    origin: Int, steps: Ints, columns: Int32, part: Int32,
     CHANNELS: tl.constexpr, COLUMNS: tl.constexpr, PLANAR: tl.constexpr,
 ) -> tuple[Int, Int32]:  # fmt: skip
     """The start and length of one of the CHANNELS lines that make up a tile's first row, in either layout."""
     if PLANAR:
-        line = origin + part * steps[0], columns
+        line = origin + part * steps[_CHANNEL], columns
     else:
         line = origin + part * COLUMNS, tl.minimum(columns * CHANNELS - part * COLUMNS, COLUMNS)
     return line
 
 
 def _copy_tile(
-    out: Pointer, source: Pointer, origin: Int, steps: Window, rows: Int32, columns: Int32,
+    out: Pointer, source: Pointer, origin: Int, steps: Ints, rows: Int32, columns: Int32,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PLANAR: tl.constexpr, RAGGED: tl.constexpr,
 ) -> None:  # fmt: skip
     """Copy in aligned vectors. RAGGED lines have ends that are none, and those go element by element."""
@@ -47,20 +47,21 @@ def _copy_tile(
     for part in tl.static_range(CHANNELS):
         start, length = _line(origin, steps, columns, part, CHANNELS, COLUMNS, PLANAR)
         if RAGGED:
-            start += y * steps[1]
+            start += y * steps[_ROW]
             head = -start.to(tl.int32) & (VECTOR - 1)
             at, length = (start + head) // VECTOR * VECTOR + x, length - head
         else:  # rounding what is already a multiple of VECTOR lets the compiler see that it is
-            at = start // VECTOR * VECTOR + y * (steps[1] // VECTOR * VECTOR) + x
+            at = start // VECTOR * VECTOR + y * (steps[_ROW] // VECTOR * VECTOR) + x
         mask = (y < rows) & (x < length // VECTOR * VECTOR)
         lines += ((at, mask, tl.load(source + at, mask)),)
     for part in tl.static_range(CHANNELS):
-        tl.store(out + lines[part][0], lines[part][2], lines[part][1])
+        places, wanted, values = lines[part]
+        tl.store(out + places, values, wanted)
     if RAGGED:
         lane = tl.arange(0, ROWS * VECTOR)
         for turn in range(tl.where(columns < COLUMNS, 2, 1) * CHANNELS):  # the ends of a whole line make one vector
             first, count = _line(origin, steps, columns, turn % CHANNELS, CHANNELS, COLUMNS, PLANAR)
-            line = first + lane // VECTOR * steps[1]
+            line = first + lane // VECTOR * steps[_ROW]
             skip, k = -line.to(tl.int32) & (VECTOR - 1), lane % VECTOR + turn // CHANNELS * VECTOR
             k = tl.where(k < skip, k, k + (tl.maximum(count - skip, 0) & -VECTOR))
             inside = (lane // VECTOR < rows) & (k < count)
@@ -101,10 +102,10 @@ def _paint(
         box = tl.min(waiting)
         while box < _CANDIDATES:
             record = table + (at + box) * RECORD
-            window = window_of(record)
+            box_left, box_top, box_right, box_bottom = window_of(record)
             window = (
-                tl.maximum(window[0], x), tl.maximum(window[1], y),
-                tl.minimum(window[2], x + COLUMNS), tl.minimum(window[3], y + ROWS),
+                tl.maximum(box_left, x), tl.maximum(box_top, y),
+                tl.minimum(box_right, x + COLUMNS), tl.minimum(box_bottom, y + ROWS),
             )  # fmt: skip
             tl.debug_barrier()  # what lies beneath is written first
             if FILL:
@@ -126,12 +127,8 @@ def paint(
     strides, shape = out.stride(), in_plane_order(out.shape, channels_last, 1)
     steps = in_plane_order(strides, channels_last, 0)
     (batch, channels, height, width), (image_step, channel_step, row_step, column_step) = shape, steps
-    total, pixels, opacity, pixel_type = (
-        boxes.numel() // WIDTHS[options[0]],
-        batch * height * width,
-        numbers[1],
-        options[2],
-    )
+    (_, opacity, _, _), (fmt, _, pixel_type) = numbers, options
+    total, pixels = boxes.numel() // WIDTHS[fmt], batch * height * width
     if not pixels:
         return
     unordered = total > batch * (_UNORDERED_BOXES + pixels // _UNORDERED_PIXELS) and not opacity

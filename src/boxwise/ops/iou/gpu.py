@@ -57,7 +57,7 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, shape_code: int, wi
     """See `boxwise.ops.iou.cpu.iou_matrix`."""
     (*lead, rows, a_width), (*_, columns, b_width) = a.shape, b.shape
     try:
-        out, kernel = a.new_empty((*lead, rows, columns)), compiled(_matrix, (shape, SHAPES[shape_code]))
+        out, kernel = a.new_empty(*lead, rows, columns), compiled(_matrix, (shape, SHAPES[shape_code]))
     except torch.OutOfMemoryError as error:
         raise torch.OutOfMemoryError(f"No room for the IoU matrix. {NO_MATRIX} {error}") from None
     # As many columns a thread as its registers hold.

@@ -20,7 +20,7 @@ from boxwise.spatial.gpu.table import read_figure
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
 _MOST_BOXES, _MOST_PAIRS = 1024, 1 << 21
-_PROGRAMS = 256  # about as many as run at once
+_PROGRAMS = 128  # about one for each multiprocessor
 _HEADER = 4  # int32 of an image's workspace, of which the first two count its programs
 _COUNTING = 0x5BD1E9955A3C << 16  # the high bits of a counter that is in use
 

@@ -180,7 +180,8 @@ def roi_align(
     scales = [positive("scale", each) for each in scale] if _has_items(scale) else [positive("scale", scale)]
     count = len(features) if isinstance(features, list) else 1
     if len(scales) != count:
-        raise ValueError(f"features and scale must be lists of the same levels, got {count} and {len(scales)}")
+        came = f"{count} and {len(scales)}"
+        raise ValueError(f"features and scale must be lists of the same levels, at least one, got {came}")
     canonical = [positive("canonical_size", canonical_size), positive("canonical_scale", canonical_scale)]
     grid = _Grid(_output_size(output_size, ratio or 1), rule, ratio, scales, canonical)
     return _plan_pooling("features", features, boxes, index, levels, grid, layout, deterministic, fmt, False)
@@ -215,17 +216,22 @@ def _check_types(names: list[str], maps: list[Array], rule: int, channels_last: 
         raise TypeError(f"{names[0]} must be floating-point{unless}, got {dtype_name(maps[0])}")
 
 
-def _check_sizes(names: list[str], maps: list[Array]) -> Sequence[int]:
-    """Return the shape of the first of some (B, C, H, W) maps."""
-    first = maps[0].shape
-    for level, each in enumerate(maps):
-        images, channels, height, width = each.shape if level else first
+def _check_sizes(names: list[str], maps: list[Array], first: tuple[int, int]) -> None:
+    """Check (B, C, H, W) maps against the B and C of the first."""
+    for name, level in zip(names, maps, strict=True):
+        images, channels, height, width = level.shape
         if height > roi.MAX_SIDE or width > roi.MAX_SIDE:
-            raise ValueError(f"{names[level]} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
-        if level and (images != first[0] or channels != first[1]):
-            came = f"{tuple(first[:2])}, got {(images, channels)}"
-            raise ValueError(f"{names[level]} must have the images and channels of the first level, {came}")
-    return first
+            raise ValueError(f"{name} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
+        if (images, channels) != first:
+            came = f"{first}, got {(images, channels)}"
+            raise ValueError(f"{name} must have the images and channels of the first level, {came}")
+
+
+def _one_per_box(levels: Array, boxes: Array) -> Array:
+    if levels.shape != boxes.shape[:-1]:
+        came = f"{tuple(boxes.shape[:-1])}, one level a box, got {tuple(levels.shape)}"
+        raise ValueError(f"levels must have shape {came}")
+    return levels
 
 
 def _plan_pooling(
@@ -252,12 +258,13 @@ def _plan_pooling(
         maps = list(features) if listed else [features]
         if channels_last:
             maps = [as_planes(each, True) for each in maps]
-        images, _, height, width = _check_sizes(names, maps)
+        images, channels, height, width = maps[0].shape
+        if listed or height > roi.MAX_SIDE or width > roi.MAX_SIDE:
+            _check_sizes(names, maps, (images, channels))
         boxes_an_image(given, index, images)
-        if levels is not None and levels.shape != given.shape[:-1]:
-            came = f"{tuple(given.shape[:-1])}, one level a box, got {tuple(levels.shape)}"
-            raise ValueError(f"levels must have shape {came}")
-        boxes, index, levels = prepare_boxes(given), prepare_index(index), prepare_levels(levels)
+        if levels is not None:
+            levels = prepare_levels(_one_per_box(levels, given))
+        boxes, index = prepare_boxes(given), prepare_index(index)
         if not flat:
             boxes = boxes.reshape(math.prod(given.shape[:-1]), WIDTHS[code])
             index, levels = (None if each is None else each.reshape(-1) for each in (index, levels))
@@ -265,7 +272,8 @@ def _plan_pooling(
         if widened:
             maps = [cast(each, "float32") for each in maps]
         values = pool_rois(maps, boxes, index, levels, scales, canonical, size, options, interleaved, deterministic)
-        values = from_planes(cast(values, dtype) if widened else values, channels_last)
+        if widened or channels_last:
+            values = from_planes(cast(values, dtype), channels_last)
         if not flat:
             values = values.reshape(*given.shape[:-1], *values.shape[1:])
         if not masked:

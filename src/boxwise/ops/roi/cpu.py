@@ -12,8 +12,18 @@ import numpy as np
 from boxwise.core.threads import get_num_threads, parallel
 from boxwise.geometry.overlap import apart
 from boxwise.ops.roi import formula as roi
-from boxwise.ops.roi.cpu_channels import VECTOR, collect, scatter
-from boxwise.ops.roi.cpu_grids import Options, make_plans, order_of, planned_grid, planned_span, sample_counts
+from boxwise.ops.roi.cpu_channels import BIN, PIXEL, VECTOR, collect, scatter
+from boxwise.ops.roi.cpu_grids import (
+    FMT,
+    RATIO,
+    RULE,
+    Options,
+    make_plans,
+    order_of,
+    planned_grid,
+    planned_span,
+    sample_counts,
+)
 from boxwise.ops.roi.cpu_maps import Shape, map_strides, memory_of, new_maps, reformatted
 from boxwise.ops.roi.cpu_transpose import turn
 from boxwise.ops.roi.formula import Grid, Span
@@ -24,6 +34,7 @@ from boxwise.runtime.primitives import Real, cast, maximum, minimum, where
 Cursor = Any
 """A bin, as a count and as a row and column, and the row and column of the sample within it that comes next."""
 
+_CELL = 0
 _CHANNELS, _BINS, _SAMPLES = 256, 32, 32  # at a time
 _READ_COST = 4  # of a sample on planes, in pixels transposed
 _MAX_BAND = 64  # rows of pixels
@@ -40,7 +51,7 @@ def _cursor(cell: int, columns: int, like: Real) -> Cursor:
 def _list(
     samples: np.ndarray, taps: np.ndarray, grid: Grid, span: Span, cursor: Cursor, end: int, columns: int
 ) -> tuple[int, Cursor]:
-    """List a batch of samples, short of bin `end`, and their bins in `taps[0]`. Returns the count and the cursor."""
+    """List a batch of samples, short of bin `end`, and their bins in `taps[BIN]`. Returns the count and the cursor."""
     cell, row, column, i, j = cursor
     count, zero = 0, cast(0.0, i)
     while cell < end and count < _SAMPLES:
@@ -48,7 +59,7 @@ def _list(
         i, j = maximum(i, first_i) if first_j < end_j else end_i, maximum(j, first_j)
         while i < end_i and count < _SAMPLES:
             at = np.uint64(count)
-            samples[0, at], samples[1, at], taps[0, at] = i, j, cell
+            samples[0, at], samples[1, at], taps[BIN, at] = i, j, cell
             count, j = count + 1, j + 1.0
             if j >= end_j:
                 i, j = i + 1.0, first_j
@@ -66,12 +77,12 @@ def _weigh(
     """Find each sample's first pixel and its four weights, keeping only pixels in rows from `top` up to `bottom`."""
     height, width, like = cast(shape[2], top), cast(shape[3], top), cast(0.0, weights[0, 0])
     for s in range(_SAMPLES):
-        y, x = roi.position(grid, samples[0, s], samples[1, s], options[0])
-        row, upper, lower = roi.taps(y, height, options[1], like)
-        column, left, right = roi.taps(x, width, options[1], like)
+        y, x = roi.position(grid, samples[0, s], samples[1, s], options[FMT])
+        row, upper, lower = roi.taps(y, height, options[RULE], like)
+        column, left, right = roi.taps(x, width, options[RULE], like)
         upper = where((row >= top) & (row < bottom), upper, like)
         lower = where((row + 1.0 >= top) & (row + 1.0 < bottom), lower, like)
-        taps[1, s] = np.int64(np.int32(row)) * shape[3] + np.int32(column)
+        taps[PIXEL, s] = np.int64(np.int32(row)) * shape[3] + np.int32(column)
         weights[0, s], weights[1, s] = upper * left, upper * right
         weights[2, s], weights[3, s] = lower * left, lower * right
 
@@ -79,7 +90,7 @@ def _weigh(
 def _locate(taps: np.ndarray, first: int, channels: int, image: int, step: int) -> None:
     """Turn each sample's bin and pixel into offsets."""
     for s in range(_SAMPLES):
-        taps[0, s], taps[1, s] = (taps[0, s] - first) * channels, image + taps[1, s] * step
+        taps[BIN, s], taps[PIXEL, s] = (taps[BIN, s] - first) * channels, image + taps[PIXEL, s] * step
 
 
 def _pool(
@@ -103,7 +114,7 @@ def _pool(
             for at in range(bins * block):
                 sums[at] = zero
             cursor = _cursor(first, out_shape[3], like)
-            while cursor[0] < first + bins:
+            while cursor[_CELL] < first + bins:
                 count, cursor = _list(samples, taps, grid, span, cursor, first + bins, out_shape[3])
                 _weigh(samples, taps, weights, grid, shape, cast(0.0, like), cast(shape[2], like), options)
                 _locate(taps, first, block, image, step)
@@ -133,12 +144,12 @@ def _pick(
     for item in range(start, stop):
         k, first = order[item // runs] if len(order) else item // runs, item % runs * _BINS
         grid, cursor, end = planned_grid(plans[k]), _cursor(first, out_shape[3], like), minimum(first + _BINS, cells)
-        while cursor[0] < end:
+        while cursor[_CELL] < end:
             count, cursor = _list(samples, taps, grid, planned_span(plans[k]), cursor, end, out_shape[3])
             _weigh(samples, taps, weights, grid, shape, cast(0.0, like), cast(shape[2], like), options)
             for s in range(count):
-                pixel = plans[k].image * image_step + taps[1, s] * step
-                at = k * roi_step + taps[0, s] * bin_step
+                pixel = plans[k].image * image_step + taps[PIXEL, s] * step
+                at = k * roi_step + taps[BIN, s] * bin_step
                 for c in range(shape[1] if weights[0, s] != 0.0 else 0):
                     out[np.uint64(at + c * out_channel_step)] = source[np.uint64(pixel + c * channel_step)]
 
@@ -148,8 +159,10 @@ def _mark(start: int, stop: int, plans: np.ndarray, mask: np.ndarray, height: in
         k, row = item // mask.shape[1], item % mask.shape[1]
         grid, span = planned_grid(plans[k]), planned_span(plans[k])
         for column in range(mask.shape[2]):
-            y, x = roi.position(grid, cast(row, span[0]), cast(column, span[0]), fmt)
-            mask[k, row, column] = (span[0] < span[1]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+            y, x = roi.position(grid, cast(row, span[roi.FIRST_I]), cast(column, span[roi.FIRST_I]), fmt)
+            mask[k, row, column] = (
+                (span[roi.FIRST_I] < span[roi.END_I]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+            )
 
 
 def _spread(
@@ -171,13 +184,19 @@ def _spread(
             continue
         grid, window = (
             planned_grid(plan),
-            roi.catchment((cast(0.0, like), top, width, bottom), height, width, options[1]),
+            roi.catchment((cast(0.0, like), top, width, bottom), height, width, options[RULE]),
         )
         span = roi.narrowed(planned_span(plan), grid, window)
-        if apart(roi.envelope(grid), window) or span[0] >= span[1] or span[2] >= span[3]:
+        if (
+            apart(roi.envelope(grid), window)
+            or span[roi.FIRST_I] >= span[roi.END_I]
+            or span[roi.FIRST_J] >= span[roi.END_J]
+        ):
             continue
-        share, end = roi.share(grid, zero), (int(roi.bin_of(grid, span[1] - 1.0, span[2])[0]) + 1) * columns
-        for first in range(int(roi.bin_of(grid, span[0], span[2])[0]) * columns, end, _BINS):
+        first_row, _ = roi.bin_of(grid, span[roi.FIRST_I], span[roi.FIRST_J])
+        last_row, _ = roi.bin_of(grid, span[roi.END_I] - 1.0, span[roi.FIRST_J])
+        share, end = roi.share(grid, zero), (int(last_row) + 1) * columns
+        for first in range(int(first_row) * columns, end, _BINS):
             bins = minimum(end - first, _BINS)
             for channel in range(0, channels, _CHANNELS):
                 block, image = minimum(channels - channel, _CHANNELS), plan.image * image_step + channel * channel_step
@@ -190,7 +209,7 @@ def _spread(
                     at = (k * channels + channel) * cells + first
                     turn(gradient, at, cells, values, cast(0, block), block, block, bins)
                 cursor = _cursor(first, columns, like)
-                while cursor[0] < first + bins:
+                while cursor[_CELL] < first + bins:
                     count, cursor = _list(samples, taps, grid, span, cursor, first + bins, columns)
                     _weigh(samples, taps, weights, grid, shape, top, bottom, options)
                     _locate(taps, first, block, image, step)
@@ -214,13 +233,13 @@ def pool_rois(
     how: Any = tuple(options)
     shapes, (rows, columns), count = tuple(map(_SHAPE, maps)), size, len(boxes)
     plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
-    shape, nearest = (count, shapes[0][1], rows, columns), how[1] <= roi.NEAREST_ZERO
+    shape, nearest = (count, shapes[0][1], rows, columns), how[RULE] <= roi.NEAREST_ZERO
     out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not (count and shape[1]):
         return out
     items, memory, order = count * -(-rows * columns // _BINS), out.ravel("K"), order_of(plans, maps[0])
     kernel = compiled(_pick if nearest else _pool)
-    for level, samples in enumerate(sample_counts(plans, len(maps), rows * columns, how[2])):
+    for level, samples in enumerate(sample_counts(plans, len(maps), rows * columns, how[RATIO])):
         source, own = maps[level], shapes[level]
         source, woven = memory_of(reformatted(source, True) if _repays_interleaving(own, samples) else source)
         cost = (samples / items + 1) * (_SAMPLE_NS + _CHANNEL_NS * shape[1])
@@ -239,7 +258,7 @@ def pool_rois_backward(
     shapes = tuple((images, channels, height, width) for height, width in zip(heights, widths, strict=True))
     plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
     (stored, woven), results = memory_of(gradient), []
-    for level, samples in enumerate(sample_counts(plans, len(shapes), rows * columns, how[2])):
+    for level, samples in enumerate(sample_counts(plans, len(shapes), rows * columns, how[RATIO])):
         shape = shapes[level]
         along_channels = interleaved[level] or _repays_interleaving(shape, samples)
         sums = new_maps(np.zeros, shape, gradient.dtype, along_channels)

@@ -20,9 +20,12 @@ Steps = tuple[int, int, int]
 """From a value of a map to the next channel, the next column and the next row."""
 Four = Any
 
+BIN, PIXEL = range(2)
+_CHANNEL, _COLUMN, _ROW = range(3)
+
 
 def _corner(pixel: int, steps: Steps, tap: int) -> int:
-    return pixel + (tap & 1) * steps[1] + (tap >> 1) * steps[2]
+    return pixel + (tap & 1) * steps[_COLUMN] + (tap >> 1) * steps[_ROW]
 
 
 def _add_run(target: np.ndarray, place: int, weight: Real, source: np.ndarray, at: int, channels: int) -> None:
@@ -54,15 +57,15 @@ def _added(weight: Real, a: Four, b: Four) -> Four:
 def _fetch_next_planes(maps: np.ndarray, pixel: int, steps: Steps, s: int) -> None:
     """Samples take turns to ask for their upper and their lower row."""
     for c in range(4, 8):
-        prefetch_element(maps, pixel + c * steps[0] + (s & 1) * steps[2])
+        prefetch_element(maps, pixel + c * steps[_CHANNEL] + (s & 1) * steps[_ROW])
 
 
 def collect(sums: np.ndarray, channels: int, source: np.ndarray, steps: Steps, batch: Batch) -> None:
     """Add each sample to its bin."""
     count, places, weights = batch
-    if steps[0] == 1 and channels >= VECTOR:
+    if steps[_CHANNEL] == 1 and channels >= VECTOR:
         for s in range(count):
-            at, pixel, right, below = places[0, s], places[1, s], steps[1], steps[2]
+            at, pixel, right, below = places[BIN, s], places[PIXEL, s], steps[_COLUMN], steps[_ROW]
             first, second, third, fourth = weights[0, s], weights[1, s], weights[2, s], weights[3, s]
             if (first == 0.0) | (second == 0.0) | (third == 0.0) | (fourth == 0.0):
                 for tap in range(4):
@@ -75,9 +78,9 @@ def collect(sums: np.ndarray, channels: int, source: np.ndarray, steps: Steps, b
                 sums[np.uint64(at + c)] = fma(fourth, source[np.uint64(pixel + below + right + c)], total)
         return
     for c in range(0, channels, 4):
-        of_bin, of_pixel = _lanes(channels - c, cast(1, c)), _lanes(channels - c, steps[0])
+        of_bin, of_pixel = _lanes(channels - c, cast(1, c)), _lanes(channels - c, steps[_CHANNEL])
         for s in range(count):
-            at, pixel = places[0, s] + c, places[1, s] + c * steps[0]
+            at, pixel = places[BIN, s] + c, places[PIXEL, s] + c * steps[_CHANNEL]
             if c + 4 < channels:
                 _fetch_next_planes(source, pixel, steps, s)
             four = _get(sums, at, of_bin)
@@ -90,15 +93,17 @@ def collect(sums: np.ndarray, channels: int, source: np.ndarray, steps: Steps, b
 def scatter(values: np.ndarray, share: Real, channels: int, target: np.ndarray, steps: Steps, batch: Batch) -> None:
     """Add a `share` of each sample's bin to its pixels."""
     count, places, weights = batch
-    if steps[0] == 1 and channels >= VECTOR:
+    if steps[_CHANNEL] == 1 and channels >= VECTOR:
         for item in range(4 * count):
             s, tap = item >> 2, item & 3
-            _add_run(target, _corner(places[1, s], steps, tap), weights[tap, s] * share, values, places[0, s], channels)
+            _add_run(
+                target, _corner(places[PIXEL, s], steps, tap), weights[tap, s] * share, values, places[BIN, s], channels
+            )
         return
     for c in range(0, channels, 4):
-        of_bin, of_pixel = _lanes(channels - c, cast(1, c)), _lanes(channels - c, steps[0])
+        of_bin, of_pixel = _lanes(channels - c, cast(1, c)), _lanes(channels - c, steps[_CHANNEL])
         for s in range(count):
-            four, pixel = _get(values, places[0, s] + c, of_bin), places[1, s] + c * steps[0]
+            four, pixel = _get(values, places[BIN, s] + c, of_bin), places[PIXEL, s] + c * steps[_CHANNEL]
             if c + 4 < channels:
                 _fetch_next_planes(target, pixel, steps, s)
             for tap in range(4):

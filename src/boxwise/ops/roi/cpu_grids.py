@@ -18,6 +18,9 @@ from boxwise.spatial.cpu.boxes import read_row
 Options = tuple[int, int, int]
 """The format of the boxes, the rule of sampling and the sampling ratio."""
 
+FMT, RULE, RATIO = range(3)
+
+_SCALE, _LEAST_AREA, _END_AREA, _HEIGHT, _WIDTH = range(5)  # the columns of a pyramid
 _BAND = 32.0  # rows of pixels
 _CACHED = 2**20  # a map of so many bytes stays in the cache, in whatever order it is read
 _PLAN_NS = 50
@@ -38,18 +41,18 @@ def _plan(
             level = levels[k]
         else:
             for other in range(1, len(pyramid)):
-                if roi.in_band(row, fmt, pyramid[other, 1], pyramid[other, 2]):
+                if roi.in_band(row, fmt, pyramid[other, _LEAST_AREA], pyramid[other, _END_AREA]):
                     level = other
         usable = is_finite(row) and 0 <= image < images and 0 <= level < len(pyramid)
         level = level if usable else 0
-        scale = cast(pyramid[level, 0], like)
+        scale = cast(pyramid[level, _SCALE], like)
         grid = roi.grid_of(row, scale, cast(rows, like), cast(columns, like), fmt, rule, ratio)
-        span = roi.span_of(grid, usable, cast(pyramid[level, 3], like), cast(pyramid[level, 4], like), ratio)
+        span = roi.span_of(grid, usable, cast(pyramid[level, _HEIGHT], like), cast(pyramid[level, _WIDTH], like), ratio)
         plan = plans[k]
         plan.level, plan.image = level, image if usable else 0
-        plan.samples = wide(span[1] - span[0]) * wide(span[3] - span[2])
-        y, x = roi.position(grid, 0.5 * grid[8], 0.5 * grid[9], fmt)
-        plan.place = (plan.image * pyramid[level, 3] + floor(y / _BAND)) * pyramid[level, 4] + x
+        plan.samples = wide(span[roi.END_I] - span[roi.FIRST_I]) * wide(span[roi.END_J] - span[roi.FIRST_J])
+        y, x = roi.position(grid, 0.5 * grid[roi.ALL_DOWN], 0.5 * grid[roi.ALL_ACROSS], fmt)
+        plan.place = (plan.image * pyramid[level, _HEIGHT] + floor(y / _BAND)) * pyramid[level, _WIDTH] + x
         for field in range(roi.GRID_FIELDS):
             plan.grid[field] = grid[field]
         for field in range(4):

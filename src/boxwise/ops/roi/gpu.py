@@ -4,7 +4,9 @@ A program has one box and a block of its bins and channels. All boxes take their
 goes on to the next, so that the part of the maps in use stays in the cache.
 """
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,7 +36,7 @@ def _axis(at: Block, size: Int32, step: Int32, zero: Real, RULE: tl.constexpr) -
     far = tl.minimum(near + 1, size - 1)
     if RULE == roi.BILINEAR_ZERO:
         near = tl.minimum(tl.maximum(near, 0), size - 1)
-    return near * step, far * step, first, second
+    return (near * step, far * step), (first, second)
 
 
 def _visit(
@@ -45,10 +47,12 @@ def _visit(
 
     To read a pixel and not use it takes fewer instructions than to mask the read.
     """
-    down, across = _axis(point[0], height, width * step, zero, RULE), _axis(point[1], width, step, zero, RULE)
+    y, x = point
+    rows, row_weights = _axis(y, height, width * step, zero, RULE)
+    columns, column_weights = _axis(x, width, step, zero, RULE)
     for tap in tl.static_range(1 if RULE <= roi.NEAREST_ZERO else 4):
-        weight = down[2 + tap // 2] * across[2 + tap % 2]
-        pixel, used = image + (down[tap // 2] + across[tap % 2]), counts & (weight != 0.0)
+        weight = row_weights[tap // 2] * column_weights[tap % 2]
+        pixel, used = image + (rows[tap // 2] + columns[tap % 2]), counts & (weight != 0.0)
         if BACKWARD:
             tl.atomic_add(pixel, values * weight, used & in_range, sem="relaxed")
         elif RULE <= roi.NEAREST_ZERO:
@@ -101,19 +105,25 @@ def _pool(
         else:
             values = tl.zeros((BINS, CHANNELS, GROUPS), zero.dtype)
         if RATIO == 1 or RATIO == 2:
-            if span[0] < span[1]:
+            if span[roi.FIRST_I] < span[roi.END_I]:
                 points = ()  # type: Block
                 for n in tl.static_range(RATIO * RATIO):  # first, since a division branches, and no read passes that
-                    points += (roi.position(grid, part[0] + n // RATIO, part[2] + n % RATIO, FMT),)
+                    points += (roi.position(grid, part[roi.FIRST_I] + n // RATIO, part[roi.FIRST_J] + n % RATIO, FMT),)
                 for n in tl.static_range(RATIO * RATIO):
                     values = _visit(image, in_range, values, points[n], live, height, width, step, zero, RULE, BACKWARD)
         else:
-            down, across = (part[1] - part[0]).to(tl.int32), (part[3] - part[2]).to(tl.int32)
+            down, across = (
+                (part[roi.END_I] - part[roi.FIRST_I]).to(tl.int32),
+                (part[roi.END_J] - part[roi.FIRST_J]).to(tl.int32),
+            )
             live_down = tl.where(live & (across > 0), down, 0)
             most_across = tl.max(tl.where(live_down > 0, across, 0))
             for i in range(tl.max(live_down)):
                 for j in range(most_across):
-                    point, inside = roi.position(grid, part[0] + i, part[2] + j, FMT), (i < live_down) & (j < across)
+                    point, inside = (
+                        roi.position(grid, part[roi.FIRST_I] + i, part[roi.FIRST_J] + j, FMT),
+                        (i < live_down) & (j < across),
+                    )
                     values = _visit(image, in_range, values, point, inside, height, width, step, zero, RULE, BACKWARD)
         if not BACKWARD:
             if RATIO != 1:
@@ -132,8 +142,8 @@ def _mark(
         boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, roi.NEAREST_ZERO, 1
     )
     part = span_in_bins(span, grid, bins, columns)
-    y, x = roi.position(grid, part[0], part[2], FMT)
-    inside = (part[0] < part[1]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+    y, x = roi.position(grid, part[roi.FIRST_I], part[roi.FIRST_J], FMT)
+    inside = (part[roi.FIRST_I] < part[roi.END_I]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
     tl.store(mask + k * cells + bins, inside, bins < cells)
 
 
@@ -144,29 +154,38 @@ def _repays(shape: Any, pixels: int, ratio: int, pixels_a_sample: float) -> bool
     return channels >= MIN_CHANNELS and (pixels_a_sample * samples - pixels) * channels > _LAUNCH_COST
 
 
-def _launch(
-    rois: Rois, maps: list[Tensor], area: int, interleaved: bool, out: Tensor, shape: Any, out_interleaved: bool,
-    options: list[int], backward: bool,
-) -> None:  # fmt: skip
-    """`area` is that of all levels of one image, and `shape` that of `out`."""
-    (count, channels, rows, columns), (fmt, rule, ratio) = shape, options
-    boxes, index, levels, counts, heights, widths, pyramid = rois
+@functools.lru_cache(256)
+def _tiling(
+    shape: tuple[int, int, int, int], area: int, interleaved: bool, out_interleaved: bool, narrow: bool,
+    fmt: int, rule: int, ratio: int, backward: bool,
+) -> Callable[..., None]:  # fmt: skip
+    """Return `_pool` as a function of the RoIs, the maps and `out`, which has `shape`.
+
+    `area` is that of all levels of one image, and `narrow` says that boxes and maps are float32.
+    """
+    count, channels, rows, columns = shape
     bins, block, groups, warps, registers = 64, 1, 4, 2, None
     if interleaved and channels >= MIN_CHANNELS:
         bins, block, groups, warps = 16, 32, 1 if backward or channels <= 32 else 2, 4
-        if ratio == 2 and groups == 2 and out.dtype is boxes.dtype is torch.float32:
+        if ratio == 2 and groups == 2 and narrow:
             registers = 64 if out_interleaved else 96  # more warps at once; or, between barriers, more reads a warp
     wide, cells = block * groups, rows * columns
     # Long runs share a box's plan and its cached pixels; short ones spread few or uneven boxes over the card.
     run = _RUN if ratio and count * cells * channels > _FILLS_THE_CARD else bins
     vector = wide if channels % wide == 0 else 8 if channels % 8 == 0 and (interleaved or out_interleaved) else 1
-    compiled(_pool)(
-        count * blocks(cells, run) * blocks(channels, wide), boxes, index, levels, counts, heights, widths, pyramid,
-        tuple(maps), out, channels // vector, rows, columns, run, warps=warps,
-        WIDTH=WIDTHS[fmt], FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved, OUT_INTERLEAVED=out_interleaved,
-        BACKWARD=backward, HUGE=channels * (area + cells) >= 2**31,
-        VECTOR=vector, BINS=bins, CHANNELS=block, GROUPS=groups, REGISTERS=registers,
-    )  # fmt: skip
+    programs, huge = count * blocks(cells, run) * blocks(channels, wide), channels * (area + cells) >= 2**31
+    vectors, width = channels // vector, WIDTHS[fmt]
+
+    def launch(rois: Rois, maps: tuple[Tensor, ...], out: Tensor) -> None:
+        boxes, index, levels, counts, heights, widths, pyramid = rois
+        compiled(_pool)(
+            programs, boxes, index, levels, counts, heights, widths, pyramid, maps, out, vectors, rows, columns, run,
+            warps=warps, WIDTH=width, FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved,
+            OUT_INTERLEAVED=out_interleaved, BACKWARD=backward, HUGE=huge, VECTOR=vector, BINS=bins, CHANNELS=block,
+            GROUPS=groups, REGISTERS=registers,
+        )  # fmt: skip
+
+    return launch
 
 
 def pool_rois(
@@ -175,21 +194,22 @@ def pool_rois(
     interleaved: bool, deterministic: bool | None,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.roi.cpu.pool_rois`."""
-    heights, widths, area = [], [], 0
+    heights: tuple[int, ...] = ()
+    widths, area, (fmt, rule, ratio), (rows, columns) = heights, 0, options, size
     for each in maps:
         images, channels, height, width = each.shape
-        heights.append(height)
-        widths.append(width)
-        area += height * width
-    shape = (boxes.shape[0], channels, size[0], size[1])
-    along_channels = interleaved or _repays(shape, images * area, options[2], _READ_COSTS[options[0] >= OBB])
-    maps = [in_format(each, along_channels) for each in maps]
-    out = target = new_maps(maps[0], shape, interleaved)
-    if options[1] <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
+        heights, widths, area = (*heights, height), (*widths, width), area + height * width
+    count = boxes.shape[0]
+    shape = count, channels, rows, columns
+    along_channels = interleaved or _repays(shape, images * area, ratio, _READ_COSTS[fmt >= OBB])
+    sources = tuple([in_format(each, along_channels) for each in maps])
+    out = target = new_maps(each, shape, interleaved)
+    if rule <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
         bits = _BITS[out.element_size()]
-        maps, target = [each.view(bits) for each in maps], out.view(bits)
-    rois = describe(boxes, index, levels, scales, canonical, images, heights, widths)
-    _launch(rois, maps, area, along_channels, target, shape, interleaved, options, False)
+        sources, target = tuple([each.view(bits) for each in sources]), out.view(bits)
+    narrow = target.dtype is boxes.dtype is torch.float32
+    launch = _tiling(shape, area, along_channels, interleaved, narrow, fmt, rule, ratio, False)
+    launch(describe(boxes, index, levels, scales, canonical, count, images, heights, widths), sources, target)
     return out
 
 
@@ -199,10 +219,10 @@ def pool_rois_backward(
     options: list[int], interleaved: list[bool], deterministic: bool,
 ) -> list[Tensor]:  # fmt: skip
     """See `boxwise.ops.roi.cpu.pool_rois_backward`."""
-    rois = describe(boxes, index, levels, scales, canonical, images, heights, widths)
-    shape, area = gradient.shape, sum(map(operator.mul, heights, widths))
+    rois = describe(boxes, index, levels, scales, canonical, len(boxes), images, tuple(heights), tuple(widths))
+    shape, area = tuple(gradient.shape), sum(map(operator.mul, heights, widths))
     shapes = [(images, shape[1], height, width) for height, width in zip(heights, widths, strict=True)]
-    pixels, ratio = images * area, options[2]
+    pixels, (fmt, rule, ratio) = images * area, options
     # To gather takes more launches than to add, but it needs no zeros and no transposed maps, and no atomics.
     if deterministic or (
         _repays(shape, pixels, ratio, 1 if interleaved[0] else _ADD_COST) and gathers_quickly(gradient, pixels, ratio)
@@ -214,7 +234,9 @@ def pool_rois_backward(
         dtype = torch.promote_types(gradient.dtype, torch.float32)
         sums = [new_maps(gradient, each, along_channels, dtype).zero_() for each in shapes]
         woven = is_interleaved(gradient, interleaved[0])
-        _launch(rois, sums, area, along_channels, in_format(gradient, woven), shape, woven, options, True)
+        narrow = gradient.dtype is boxes.dtype is torch.float32
+        launch = _tiling(shape, area, along_channels, woven, narrow, fmt, rule, ratio, True)
+        launch(rois, tuple(sums), in_format(gradient, woven))
     return [in_format(each, form, gradient.dtype) for each, form in zip(sums, interleaved, strict=True)]
 
 
@@ -222,7 +244,7 @@ def mask_rois(
     boxes: Tensor, index: Tensor | None, images: int, height: int, width: int, size: list[int], fmt: int
 ) -> Tensor:
     """See `boxwise.ops.roi.cpu.mask_rois`."""
-    rois = describe(boxes, index, None, [1.0], [1.0, 1.0], images, [height], [width])
+    rois = describe(boxes, index, None, [1.0], [1.0, 1.0], len(boxes), images, (height,), (width,))
     mask = boxes.new_empty((boxes.shape[0], *size), dtype=torch.bool)
     programs = boxes.shape[0] * blocks(size[0] * size[1], _RUN)
     compiled(_mark)(programs, *rois, mask, *size, WIDTH=boxes.shape[1], FMT=fmt)

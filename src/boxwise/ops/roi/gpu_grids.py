@@ -67,12 +67,12 @@ def span_in_bins(span: Span, grid: Grid, bins: Block, columns: Int32) -> Span:
     """The part of `span` in each of a block of bins, which are counted row by row. Those past the end get none."""
     row = bins.to(tl.uint32) // columns.to(tl.uint32)
     column = bins - row.to(tl.int32) * columns
-    return roi.in_bin(span, grid, row.to(span[0].dtype), column.to(span[0].dtype))
+    return roi.in_bin(span, grid, row.to(span[roi.FIRST_I].dtype), column.to(span[roi.FIRST_I].dtype))
 
 
 def describe(
     boxes: Tensor, index: Tensor | None, levels: Tensor | None, scales: list[float], canonical: list[float],
-    images: int, heights: list[int], widths: list[int],
+    count: int, images: int, heights: tuple[int, ...], widths: tuple[int, ...],
 ) -> Rois:  # fmt: skip
-    pyramid = roi.pyramid(tuple(scales), canonical[0], canonical[1])
-    return boxes, index, levels, (boxes.shape[0], images), tuple(heights), tuple(widths), pyramid
+    pyramid = roi.pyramid(tuple(scales), *canonical)
+    return boxes, index, levels, (count, images), heights, widths, pyramid

@@ -33,7 +33,7 @@ def new_maps(like: Tensor, shape: Any, interleaved: bool, dtype: torch.dtype | N
     if interleaved:
         strides = (height * width * channels, 1, width * channels, channels)
         return like.new_empty_strided(shape, strides, dtype=dtype)
-    return like.new_empty(shape, dtype=dtype)
+    return like.new_empty(*shape) if dtype is None else like.new_empty(*shape, dtype=dtype)
 
 
 def in_format(maps: Tensor, interleaved: bool, dtype: torch.dtype | None = None) -> Tensor:

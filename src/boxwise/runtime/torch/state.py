@@ -14,9 +14,9 @@ from boxwise.runtime.status import EAGER_CALLS, give_up
 def eager_state() -> bool | None:
     """Return whether gradients are on; or None, if something traces or transforms the calls of this thread."""
     torch = sys.modules.get("torch")
+    if torch is None:
+        return False
     try:
-        if torch is None:
-            return False
         if torch.compiler.is_compiling():
             return None
         state = torch._C

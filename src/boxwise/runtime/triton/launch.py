@@ -4,6 +4,7 @@ A small call is all overhead, and straight-line code takes less than half the ti
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -84,8 +85,8 @@ def launcher(kernel: Any) -> Callable[..., None]:
             address_bits.append(f"({name}_at_ or 0)")
             dtypes.append(f"None if {name} is None else {name}.dtype")
         elif kind == "Pointers":
-            addresses.append(f"{name}_at_ = tuple([tensor_.data_ptr() for tensor_ in {name}])")
-            address_bits.append(f"any([at_ & 15 for at_ in {name}_at_])")
+            addresses.append(f"{name}_at_ = tuple(map(address_, {name}))")
+            address_bits.append(f"gcd_(16, *{name}_at_)")
             dtypes.append(f"{name}[0].dtype")
         if kind in ("Pointers", "Floats", "Ints"):
             dtypes.append(f"len({name})")
@@ -100,6 +101,7 @@ def launcher(kernel: Any) -> Callable[..., None]:
         values=", ".join(f"{name}_at_" if parameters[name].startswith("Pointer") else name for name in arguments),
     )
     scope: dict[str, Any] = {"handles_": {}, "kernel_": kernel, "first_launch_": _first_launch}
+    scope |= {"address_": torch.Tensor.data_ptr, "gcd_": math.gcd}
     scope["on_device_"], (scope["current_device_"], scope["stream_"]) = torch.cuda.device, _device_and_stream()
     exec(source, scope)
     return scope["launch"]
