@@ -39,4 +39,4 @@ def convert(
     say(f"Read {describe(labels)} as {labels.format} from {source}")
     if images is None and to in ("yolo", "yolo-obb", "coco"):
         labels = with_images(labels, images_beside(inputs[0]))
-    save(dataclasses.replace(labels, scores=None) if drop_scores else labels, target, to.value, inputs)
+    save(dataclasses.replace(labels, scores=None) if drop_scores else labels, target, to.value, inputs, names)

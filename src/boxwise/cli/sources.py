@@ -14,7 +14,7 @@ from boxwise.labels.images import without_extension
 from boxwise.labels.output import check_folder, check_output, make_folder
 from boxwise.labels.recognise import label_files
 from boxwise.labels.wording import counted, some
-from boxwise.labels.writing import is_one_file, target_format
+from boxwise.labels.writing import is_one_file, prepare, target_format
 
 Format = enum.StrEnum("Format", {name: name for name in FORMATS})  # type: ignore[misc]
 
@@ -57,11 +57,12 @@ def input_files(labels: Path, names: Path | None) -> list[Path]:
     return [*label_files(labels), *([names] if names else [])]
 
 
-def save(labels: Labels, path: Path, format: str, inputs: list[Path]) -> None:
+def save(labels: Labels, path: Path, format: str, inputs: list[Path], names: Path | None = None) -> None:
     """Write labels, never over one of `inputs`, and tell what was written and what was lost."""
     format = target_format(labels, format)
     if format.startswith("coco") and without_extension(path.name) != path.name:
         raise FileError(path, "is named like an image, but would be a JSON file")
+    labels, notes = prepare(labels, path, format, names)
     one_file = is_one_file(path, format)
     class_list = class_list_beside(inputs[0]) if str(labels.format).startswith("yolo") else None
     if class_list and (one_file or format.startswith("yolo")):
@@ -72,7 +73,7 @@ def save(labels: Labels, path: Path, format: str, inputs: list[Path]) -> None:
     else:
         check_folder(path, [source for source in inputs if source.suffix.lower() == ".txt"])
     with showing("Writing files") as progress:
-        notes = write(labels, path, format, progress=progress)
+        notes += write(labels, path, format, names=names, progress=progress)
     say_notes(notes)
     say(f"Wrote {describe(labels)} as {format} to {path}")
 

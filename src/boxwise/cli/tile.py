@@ -11,9 +11,9 @@ import typer
 
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import From, NamesFile, describe, input_files, load
-from boxwise.labels.dota import CUT
 from boxwise.labels.output import check_folder
 from boxwise.labels.recognise import file_for_image
+from boxwise.labels.table import CUT
 from boxwise.scenes import tiling
 from boxwise.scenes.pixels import IMAGE_FORMATS
 

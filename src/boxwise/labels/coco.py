@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from boxwise import area as quad_area
 from boxwise.core.collector import collector_paused
 from boxwise.labels.fields import MAX_COORDINATE, Names, clean_name
 from boxwise.labels.files import FileError, parse_json, read_text
 from boxwise.labels.images import without_extension
 from boxwise.labels.table import Labels, corners, envelopes
-from boxwise.ops.geometry import area as quad_area
 
 _REQUIRED: Any = object()
 _RESULT_KEYS = {"image_id", "category_id", "bbox", "score"}
@@ -264,6 +264,18 @@ def read(path: Path) -> Labels:
     raise FileError(path, f"expected COCO annotations or a list of results, got {reprlib.repr(document)}")
 
 
+def read_categories(path: Path) -> dict[int, str]:
+    """Return the classes of an annotation file by id, or none if it is another kind of file."""
+    import msgspec
+
+    try:
+        listed = msgspec.json.decode(read_text(path), type=msgspec.defstruct("Categories", ["categories"]))
+        classes = _Entries(path, "categories", listed.categories)  # type: ignore[attr-defined]
+        return dict(zip(ids := classes.own_ids(text=False), classes.names("name", ids), strict=True))
+    except (ValueError, RecursionError):
+        return {}
+
+
 def _entries(labels: Labels, image_ids: list[Any], class_ids: list[int], **extra: np.ndarray) -> list[dict[str, Any]]:
     xywh = envelopes(labels)
     columns = {
@@ -279,20 +291,20 @@ def _entries(labels: Labels, image_ids: list[Any], class_ids: list[int], **extra
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _class_ids(labels: Labels) -> list[int]:
+def class_ids(labels: Labels) -> list[int]:
     return labels.class_ids or list(range(1, len(labels.classes) + 1))
 
 
 @collector_paused()
 def results_text(labels: Labels) -> str:
     """Without ids, images go by their names and classes count from 1."""
-    return json.dumps(_entries(labels, labels.image_ids or labels.images, _class_ids(labels))) + "\n"
+    return json.dumps(_entries(labels, labels.image_ids or labels.images, class_ids(labels))) + "\n"
 
 
 @collector_paused()
 def annotations_text(labels: Labels) -> str:
     """Without ids, images, classes and annotations count from 1."""
-    image_ids, class_ids = labels.image_ids or list(range(1, len(labels.images) + 1)), _class_ids(labels)
+    image_ids, ids = labels.image_ids or list(range(1, len(labels.images) + 1)), class_ids(labels)
     file_names = labels.file_names or [f"{name}.png" for name in labels.images]
     images = [
         {"id": image_id, "file_name": name} | ({"height": height, "width": width} if height and width else {})
@@ -306,7 +318,7 @@ def annotations_text(labels: Labels) -> str:
     document = {
         "info": {},  # some releases of pycocotools need the key
         "images": images,
-        "categories": [{"id": value, "name": name} for value, name in zip(class_ids, labels.classes, strict=True)],
-        "annotations": _entries(labels, image_ids, class_ids, **extra),
+        "categories": [{"id": value, "name": name} for value, name in zip(ids, labels.classes, strict=True)],
+        "annotations": _entries(labels, image_ids, ids, **extra),
     }
     return json.dumps(document) + "\n"

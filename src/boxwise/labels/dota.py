@@ -30,8 +30,6 @@ _HEADER = re.compile(r"([^\W\d_][^\d:]*):")
 _CORNERS = " ".join(["%.15g"] * 8)
 MAX_FLAG = 9
 """A longer number is the end of a name, as in `Boeing 737`."""
-CUT = 2
-"""The flag of an object that a tile shows too little of."""
 TASK = re.compile(r"task([12])_", re.IGNORECASE)
 
 

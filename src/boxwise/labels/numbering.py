@@ -15,6 +15,11 @@ def only_classes(classes: Iterable[str]) -> Labels:
     return Labels(quads=nothing, image_index=nothing, class_index=nothing, images=[], classes=list(classes))
 
 
+def are_numbers(classes: list[str]) -> bool:
+    """Whether the classes are only the numbers 0, 1, 2 and so on, for lack of names."""
+    return all(name == str(at) for at, name in enumerate(classes))
+
+
 def has_order(labels: Labels) -> bool:
     """Whether a class's number can stand for a position in `labels.classes`. DOTA's files only name theirs."""
     return labels.format not in ("dota", "dota-results")
@@ -58,20 +63,27 @@ def _joined_ids(known: Sequence[Any] | None, own: Sequence[Any] | None, new: lis
     return [*known, *range(start, start + len(new))]
 
 
+def classes_like(labels: Labels, reference: Labels, by_id: bool = False) -> Labels:
+    """List the classes of `reference` first, in its order, then those that only `labels` has."""
+    if labels.classes == reference.classes and reference.class_ids is None and labels.format == "coco-results":
+        return labels
+    found = _match(labels.classes, labels.class_ids if by_id else None, reference.classes, reference.class_ids)
+    classes, new = _extend(found, len(reference.classes))
+    return dataclasses.replace(
+        labels,
+        class_index=classes[labels.class_index],
+        classes=reference.classes + [labels.classes[at] for at in new],
+        class_ids=_joined_ids(reference.class_ids, labels.class_ids, new),
+    )
+
+
 def number_like(labels: Labels, reference: Labels) -> Labels:
     """List the images and classes of `reference` first, in its order, then those that only `labels` has."""
     by_id = labels.format == "coco-results"
     if by_id and reference.class_ids is None and has_order(reference):  # results count from 1 unless they use 0
         first = 0 if 0 in (labels.class_ids or []) else 1
         reference = dataclasses.replace(reference, class_ids=list(range(first, first + len(reference.classes))))
-    found = _match(labels.classes, labels.class_ids if by_id else None, reference.classes, reference.class_ids)
-    classes, new = _extend(found, len(reference.classes))
-    labels = dataclasses.replace(
-        labels,
-        class_index=classes[labels.class_index],
-        classes=reference.classes + [labels.classes[at] for at in new],
-        class_ids=_joined_ids(reference.class_ids, labels.class_ids, new),
-    )
+    labels = classes_like(labels, reference, by_id)
     if not reference.images:
         return labels
     by_id = by_id or (labels.format == "coco" and None in (labels.file_names, reference.file_names))

@@ -23,7 +23,8 @@ from boxwise.labels.table import Labels
 FORMATS = ("dota", "dota-results", "yolo", "yolo-obb", "coco", "coco-results")
 
 
-def _reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None:
+def as_reference(names: Labels | PathLike | Sequence[str] | None) -> Labels | None:
+    """Return the argument `names` as a table."""
     if names is None or isinstance(names, Labels):
         return names
     if not isinstance(names, str | os.PathLike):
@@ -108,7 +109,7 @@ def read(
         image_size = whole("image_size", image_size[0], 1), whole("image_size", image_size[1], 1)
         if max(image_size) > MAX_COORDINATE:
             raise ValueError(f"image_size must be at most {MAX_COORDINATE:g} a side, got {reprlib.repr(image_size)}")
-    reference = _reference(names)
+    reference = as_reference(names)
     try:
         files = label_files(path)
         format = format or recognise(files)

@@ -9,7 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from boxwise.ops.geometry import convert
+from boxwise import convert
+
+CUT = 2
+"""The difficulty of a sliver: an object that a tile shows too little of."""
 
 _ROWS = {
     "quads": (np.float64, (8,)),
@@ -146,12 +149,16 @@ def envelopes(labels: Labels) -> np.ndarray:
     return convert(labels.quads, "quad", "xywh") if labels.xywh is None else labels.xywh
 
 
-def count_slanted(quads: np.ndarray) -> int:
-    """Count the quads that are not upright rectangles, whose sides run along the axes in turn."""
+def is_slanted(quads: np.ndarray) -> np.ndarray:
+    """Tell which quads are not upright rectangles, whose sides run along the axes in turn."""
     moves = np.roll(quads, 2, 1).reshape(-1, 4, 2) != quads.reshape(-1, 4, 2)
     across_first = ~(moves[:, ::2, 0] | moves[:, 1::2, 1]).any(1)
     down_first = ~(moves[:, ::2, 1] | moves[:, 1::2, 0]).any(1)
-    return int((~(across_first | down_first)).sum())
+    return ~(across_first | down_first)
+
+
+def count_slanted(quads: np.ndarray) -> int:
+    return int(is_slanted(quads).sum())
 
 
 def rows_by(index: np.ndarray, count: int) -> list[np.ndarray]:

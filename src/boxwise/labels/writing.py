@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,11 @@ from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
 from boxwise.labels.losses import losses
 from boxwise.labels.output import check_output, check_replaceable, make_folder, other_files, write_text
-from boxwise.labels.reading import FORMATS
+from boxwise.labels.reading import FORMATS, as_reference
 from boxwise.labels.spelling import as_file_name, as_file_word, as_line, as_word, base_name, respell
+from boxwise.labels.splits import number_classes
 from boxwise.labels.table import Labels, rows_by
+from boxwise.labels.training import for_training
 from boxwise.labels.wording import counted, some
 
 
@@ -90,7 +92,30 @@ def _write_folder(labels: Labels, path: Path, format: str, progress: Progress | 
     notes += others
 
 
-def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | None = None) -> list[str]:
+def prepare(
+    labels: Labels, path: Path, format: str, names: Labels | PathLike | Sequence[str] | None = None
+) -> tuple[Labels, list[str]]:
+    """Return the rows and class numbers that `write` puts at `path`, with notes on what changed. Nothing is written.
+
+    Preparing the result again changes nothing.
+    """
+    format, reference, notes = target_format(labels, format), as_reference(names), list[str]()
+    for name in "quads", "scores", "xywh", "area":
+        if (column := getattr(labels, name)) is not None and not (np.abs(column) <= MAX_COORDINATE).all():
+            raise FileError(path, f"{name} must be finite and at most {MAX_COORDINATE:g} to be written")
+    if format.startswith(("yolo", "coco")):
+        labels = number_classes(for_training(labels, notes), path, format, reference, notes)
+    return labels, notes
+
+
+def write(
+    labels: Labels,
+    path: PathLike,
+    format: str,
+    *,
+    names: Labels | PathLike | Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> list[str]:
     """Write `labels` in one of `FORMATS`, and return a sentence for each kind of thing that it cannot hold.
 
     COCO's formats are one file. The others are a folder, or one file if `path` ends in `.txt`. Detections in `dota`
@@ -100,14 +125,12 @@ def write(labels: Labels, path: PathLike, format: str, *, progress: Progress | N
         raise TypeError(f"labels must be a Labels, got {type(labels).__name__}")
     check_progress(progress)
     path, format = as_path("path", path), target_format(labels, format)
-    for name in "quads", "scores", "xywh", "area":
-        if (column := getattr(labels, name)) is not None and not (np.abs(column) <= MAX_COORDINATE).all():
-            raise FileError(path, f"{name} must be finite and at most {MAX_COORDINATE:g} to be written")
     if format.endswith("-results") and labels.scores is None:
         if len(labels):
             raise FileError(path, f"{format} needs scores, and these labels have none")
         labels = dataclasses.replace(labels, scores=np.empty(0))
-    notes = list(losses(labels, format))
+    labels, notes = prepare(labels, path, format, names)
+    notes += losses(labels, format)
     with blaming(path):
         if is_one_file(path, format):
             _write_file(labels, path, format, notes)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from boxwise.labels.dota import CUT
-from boxwise.labels.table import Labels
+from boxwise.labels.table import CUT, Labels
 from boxwise.ops.geometry import area
 from boxwise.ops.match import overlapping_pairs
 from boxwise.ops.overlap import iou

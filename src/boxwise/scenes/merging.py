@@ -5,10 +5,9 @@ import dataclasses
 import numpy as np
 
 from boxwise.core.checks import choice, real
-from boxwise.labels.dota import CUT
 from boxwise.labels.fields import Names
 from boxwise.labels.spelling import base_name
-from boxwise.labels.table import Labels
+from boxwise.labels.table import CUT, Labels
 from boxwise.ops.geometry import area
 from boxwise.ops.suppress import nms
 from boxwise.scenes.patches import parse_patch
