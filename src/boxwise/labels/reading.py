@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from boxwise.core.checks import choice, whole
-from boxwise.labels import coco, dota, yolo
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
 from boxwise.labels.class_lists import class_list_beside, read_classes
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError
+from boxwise.labels.formats import coco, dota, yolo
 from boxwise.labels.images import ImageFolder, images_beside, read_size
 from boxwise.labels.numbering import has_order, number_like, only_classes
 from boxwise.labels.recognise import label_files, recognise

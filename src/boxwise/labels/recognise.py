@@ -5,11 +5,11 @@ import os
 import reprlib
 from pathlib import Path
 
-from boxwise.labels import dota
 from boxwise.labels.class_lists import CLASS_LIST
 from boxwise.labels.fields import number
 from boxwise.labels.files import FileError, list_folder, read_lines, read_text, stem
-from boxwise.labels.yolo import MAX_FRACTION
+from boxwise.labels.formats import dota
+from boxwise.labels.formats.yolo import MAX_FRACTION
 
 _SUBFOLDERS = ("labelTxt", "labels", "annotations")
 

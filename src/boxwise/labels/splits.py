@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.labels import coco
 from boxwise.labels.class_lists import CLASS_LIST, read_classes
 from boxwise.labels.files import FileError, list_folder
+from boxwise.labels.formats import coco
 from boxwise.labels.numbering import are_numbers, classes_like, only_classes
 from boxwise.labels.spelling import as_line
 from boxwise.labels.table import Labels

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from boxwise.core.checks import choice
-from boxwise.labels import coco, dota, yolo
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
 from boxwise.labels.class_lists import CLASS_LIST, read_classes
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
-from boxwise.labels.losses import losses
+from boxwise.labels.formats import coco, dota, yolo
+from boxwise.labels.not_kept import not_kept
 from boxwise.labels.output import check_output, check_replaceable, make_folder, other_files, write_text
 from boxwise.labels.reading import FORMATS, as_reference
 from boxwise.labels.spelling import as_file_name, as_file_word, as_line, as_word, base_name, respell
@@ -130,7 +130,7 @@ def write(
             raise FileError(path, f"{format} needs scores, and these labels have none")
         labels = dataclasses.replace(labels, scores=np.empty(0))
     labels, notes = prepare(labels, path, format, names)
-    notes += losses(labels, format)
+    notes += not_kept(labels, format)
     with blaming(path):
         if is_one_file(path, format):
             _write_file(labels, path, format, notes)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwise.core.checks import choice, flag, real, whole
-from boxwise.labels import dota
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
 from boxwise.labels.files import FileError, stem
+from boxwise.labels.formats import dota
 from boxwise.labels.images import ImageFolder, lost_in_loading, read_size
-from boxwise.labels.losses import losses
+from boxwise.labels.not_kept import not_kept
 from boxwise.labels.numbering import only_classes
 from boxwise.labels.output import check_folder, check_replaceable, make_folder, other_files, write_text
 from boxwise.labels.spelling import as_file_word, base_name, respell
@@ -200,7 +200,7 @@ def tile(
     if flag("skip_empty", skip_empty) and labels is None:
         raise ValueError("skip_empty needs labels, or every tile would be left out")
     out, objects = as_path("out", out), only_classes([]) if labels is None else labels
-    notes = list(losses(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
+    notes = list(not_kept(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
     scenes = _pair(as_path("images", images), objects, notes)
     check_folder(out / IMAGES, scenes)
     names = respell(out, "image", [path.stem for path in scenes], as_file_word, notes)

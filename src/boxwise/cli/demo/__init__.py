@@ -14,7 +14,7 @@ from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
 from boxwise.cli.messages import say
-from boxwise.labels.dota import read_labels
+from boxwise.labels.formats.dota import read_labels
 from boxwise.labels.images import image_format, read_image, write_image
 from boxwise.labels.output import check_output
 

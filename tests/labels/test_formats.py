@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import FORMATS, FileError, Labels, coco, read, write
+from boxwise.labels import FORMATS, FileError, Labels, read, write
 from boxwise.labels.files import MAX_NESTING
+from boxwise.labels.formats import coco
 from tests.vectors import data_file
 
 SHIP, CAR = [10, 20, 50, 20, 50, 40, 10, 40], [100, 10, 120, 30, 100, 50, 80, 30]

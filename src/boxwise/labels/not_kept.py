@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from boxwise.labels.dota import MAX_FLAG
+from boxwise.labels.formats.dota import MAX_FLAG
 from boxwise.labels.table import Labels, count_slanted
 from boxwise.labels.wording import counted, some
 
 _LISTED = 20
 
 
-def losses(labels: Labels, format: str) -> Iterator[str]:
+def not_kept(labels: Labels, format: str) -> Iterator[str]:
     """Yield a sentence for each kind of thing in `labels` that `format` cannot hold."""
     is_coco, is_yolo = format.startswith("coco"), format.startswith("yolo")
     count: int | np.integer
@@ -39,11 +39,11 @@ def losses(labels: Labels, format: str) -> Iterator[str]:
         yield f"There are no class names in {format}: they are numbered {numbered}. --names gives a data set's ids."
     if labels.format == "coco-results" and not is_coco and any(name.isdecimal() for name in labels.classes):
         yield "COCO results hold only ids, which serve as names; --names with the annotation file gives the real ones."
-    if words := _not_kept(labels, format) + [some([key]) for key in labels.unread[:_LISTED]]:
+    if words := _dropped_columns(labels, format) + [some([key]) for key in labels.unread[:_LISTED]]:
         yield f"Not kept: {', '.join(words)}{' and more' if len(labels.unread) > _LISTED else ''}."
 
 
-def _not_kept(labels: Labels, format: str) -> list[str]:
+def _dropped_columns(labels: Labels, format: str) -> list[str]:
     had_ids = labels.format in ("coco", "coco-results") and not format.startswith("coco")
     lost = {
         "COCO ids": had_ids or (format != "coco" and labels.ids is not None),
