@@ -1,15 +1,30 @@
-"""Write files whole or not at all, and never over an input. Every failure is a `FileError`."""
+"""Write files and folders whole or not at all, and never over an input. Every failure is a `FileError`.
+
+A file is written under a hidden name and then renamed. The files of a folder are written into a hidden folder within
+it, so the earlier result stands until the new one is complete. While they move into place, a hidden file marks the
+folder as unfinished.
+"""
 
 import contextlib
+import hashlib
 import os
+import re
 import secrets
+import shutil
 import stat
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from boxwise.labels.files import FileError, blaming, list_folder
 from boxwise.labels.wording import counted, some
+
+UNFINISHED = ".boxwise-unfinished"
+
+_PARTIAL = re.compile(r"\.boxwise-[0-9a-f]{16}\.partial")
+_NUMBER = re.compile(rb"(?<!\S)-?[\d.]+(?:e[-+]?\d+)?(?!\S)")
+_HEAD_BYTES = 4096
 
 
 def _earlier(path: Path) -> os.stat_result | None:
@@ -78,21 +93,209 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def _partial(folder: Path, token: str) -> Path:
+    return folder / f".boxwise-{token}.partial"
+
+
+@contextlib.contextmanager
+def _claiming(folder: Path) -> Iterator[bool]:
+    """Lock a folder if no other run has, and tell which. The system lifts the lock of a run that is killed."""
+    with contextlib.ExitStack() as stack:
+        alone = True
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # forked workers hold the handle too
+            except OSError as error:  # any other error means a file system without locks
+                alone = not isinstance(error, BlockingIOError)
+        yield alone
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Give a new file that takes the place and the permissions of `path` once it is whole, and vanishes otherwise."""
-    partial = path.with_name(f".boxwise-{secrets.token_hex(8)}.partial")
-    try:
-        with blaming(path, "cannot be written: "):
-            earlier = _earlier(path)
+    with blaming(path, "cannot be written: "), _claiming(path.parent) as alone:
+        # A name that follows from the file's own lets the next run clear what a killed one left.
+        token = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16] if alone else secrets.token_hex(8)
+        partial, earlier = _partial(path.parent, token), _earlier(path)
+        try:
+            partial.unlink(missing_ok=True)
             with partial.open("xb") as file:
                 if earlier is not None:
                     _inherit(partial, earlier)
                 yield file
             partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+def is_label_text(path: Path) -> bool:
+    """Tell whether a file begins as the label files that Boxwise writes do: each line has the numbers of a box."""
+    with blaming(path), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    lines = head.splitlines()
+    if len(head) == _HEAD_BYTES and len(lines) > 1:
+        del lines[-1]
+    return all(len(_NUMBER.findall(line)) >= 4 for line in lines if line.strip())
+
+
+class Part(NamedTuple):
+    """One folder of a result."""
+
+    folder: Path
+    names: Sequence[str]
+    """The files that the result has there."""
+    suffixes: Collection[str] = ()
+    """In lower case. A reader would take any other file that ends in one for part of the result."""
+    is_ours: Callable[[Path], bool] = is_label_text
+    """Whether such a file is of a kind that Boxwise writes there. No other is ever removed."""
+
+
+def _stale(part: Part, overwrite: bool, inputs: Collection[Path]) -> list[Path]:
+    """Return the earlier files that have to go, or refuse if they may not."""
+    names = set(part.names)
+    held = list_folder(part.folder) if os.path.isdir(part.folder) else []
+    stale = [path for path in held if path.suffix.lower() in part.suffixes and path.name not in names]
+    touched = [*stale, *(path for path in held if path.name in names)]
+    if touched:
+        sources = {_identity(source) for source in inputs} - {None}
+        if own := [path.name for path in touched if _identity(path) in sources]:
+            raise FileError(part.folder, f"holds the input {some(own)}; name another folder")
+    check_replaceable(part.folder, [path.name for path in touched])
+    if foreign := [path.name for path in stale if path.is_symlink() or not (path.is_file() and part.is_ours(path))]:
+        raise FileError(
+            part.folder,
+            f"holds {counted(len(foreign), 'file')} that would pass for part of the result, and that Boxwise did not "
+            f"write and will not remove: {some(foreign)}; name another folder",
+        )
+    if stale and not overwrite:
+        raise FileError(
+            part.folder,
+            f"holds {counted(len(stale), 'earlier file')} that would pass for part of the result: "
+            f"{some(path.name for path in stale)}; give --overwrite to remove them, or name another folder",
+        )
+    return stale
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _clear_partials(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        for path in [folder / name for name in os.listdir(folder) if _PARTIAL.fullmatch(name)]:
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
+
+
+def _take(folder: Path, stack: contextlib.ExitStack) -> None:
+    """Make and lock a folder until `stack` ends. Then it has no partial files, and if it is new and empty it goes."""
+    for missing in [each for each in (*reversed(folder.parents), folder) if not os.path.lexists(each)]:
+        stack.callback(_remove_if_empty, missing)
+    make_folder(folder)
+    if not stack.enter_context(_claiming(folder)):
+        raise FileError(folder, "another run is writing there")
+    _clear_partials(folder)
+    stack.callback(_clear_partials, folder)
+
+
+def _make_stage(stage: Path) -> None:
+    """Its files get their permissions last, so it is private, unless others may write there, as a cluster's workers."""
+    with blaming(stage.parent, "cannot be written: "):
+        stage.mkdir(0o700, exist_ok=True)
+        if (mode := stage.parent.stat().st_mode) & (stat.S_IWGRP | stat.S_IWOTH):
+            with contextlib.suppress(OSError):  # a file system without permissions
+                stage.chmod(stat.S_IMODE(mode))
+
+
+def _commit(parts: Sequence[Part], stages: Sequence[Path], stale: Iterable[Path]) -> None:
+    moves = [
+        (stage / name, part.folder / name) for part, stage in zip(parts, stages, strict=True) for name in part.names
+    ]
+    for staged, path in moves:
+        with blaming(path, "cannot be written: "):
+            staged.stat()
+            if (earlier := _earlier(path)) is not None:
+                _inherit(staged, earlier)
+    marks = [part.folder / UNFINISHED for part in parts]
+    for mark in marks:
+        with blaming(mark.parent, "cannot be written: "):
+            os.close(os.open(mark, os.O_CREAT | os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0), 0o666))
+    # Other programs do not know the mark, so what leads them to the parts, a data.yaml, goes first and returns last.
+    leading = [parts[0].folder / name for name in parts[0].names] if len(parts) > 1 else []
+    for path in (*leading, *stale):
+        with blaming(path, "cannot be removed: "):
+            path.unlink(missing_ok=True)
+    for staged, path in reversed(moves):
+        with blaming(path, "cannot be written: "):
+            staged.replace(path)
+    for mark in reversed(marks):
+        with blaming(mark, "cannot be removed: "):
+            mark.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] = ()) -> Iterator[list[Path]]:
+    """Give a hidden folder for each part, in which to write its files. At the end they all take their places.
+
+    However the run ends, the folders hold the earlier result or the new one, or `check_finished` refuses them.
+    Earlier files of the same names are replaced. Others that would pass for part of the result are refused before
+    anything is written, or with `overwrite` removed. None of `inputs` is ever replaced or removed.
+
+    The first part is the result's own folder. A further part without files only clears its folder, which then goes.
+    """
+    token = secrets.token_hex(8)
+    stages = [_partial(part.folder, token) for part in parts]
+    with contextlib.ExitStack() as stack:
+        taken = set()
+        used = [at for at, part in enumerate(parts) if not at or part.names or os.path.isdir(part.folder)]
+        for at in used:
+            if (real := os.path.realpath(parts[at].folder)) not in taken:
+                taken.add(real)
+                _take(parts[at].folder, stack)
+        stale = [_stale(part, overwrite, inputs) for part in parts]
+        for at in used:
+            _make_stage(stages[at])
+        try:
+            yield stages
+        except FileError as error:
+            if _partial(Path(), token).name not in error.path.parts:
+                raise
+            place = Path(*(step for step in error.path.parts if not _PARTIAL.fullmatch(step)))
+            raise FileError(place, error.cause, error.line) from None
+        _commit([parts[at] for at in used], [stages[at] for at in used], [path for paths in stale for path in paths])
+    make_folder(parts[0].folder)
+    for part, removed in zip(parts[1:], stale[1:], strict=True):
+        if removed and not part.names:
+            _remove_if_empty(part.folder)
+
+
+def write_new(path: Path, data: bytes | str) -> None:
+    """Write a file in a hidden folder of `one_result`, where it need not appear whole."""
+    with blaming(path, "cannot be written: "):
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def check_finished(path: Path) -> None:
+    """Refuse a folder, or a file in one, that a run left while it held part of one result and part of another."""
+    folder = path if os.path.isdir(path) else path.parent
+    if os.path.lexists(folder / UNFINISHED):
+        raise FileError(folder, "is unfinished: a run was stopped while it put its files there; run it again")
 
 
 def other_files(folder: Path, written: Iterable[str], *suffixes: str) -> list[str]:

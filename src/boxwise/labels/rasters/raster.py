@@ -1,0 +1,116 @@
+"""What every reader of pixels offers: a description of the bands, and windows."""
+
+import abc
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwise.labels.files import FileError
+from boxwise.labels.rasters.geo import Georeference
+
+MAX_PIXELS = 1 << 31
+"""Of an image that is held in memory whole: about 46,000 × 46,000."""
+
+GREY, RGB = ("gray",), ("red", "green", "blue")
+COVERAGE = ("alpha", "mask")
+"""The roles of bands that say where the others hold data."""
+
+
+class Window(NamedTuple):
+    """Whole pixels of a raster. `right` and `bottom` are the first that lie outside."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def area(self) -> int:
+        return (self.bottom - self.top) * (self.right - self.left)
+
+    def within(self, other: "Window") -> tuple[slice, slice]:
+        """Return the rows and columns of this window in the pixels of `other`."""
+        rows = slice(self.top - other.top, self.bottom - other.top)
+        return rows, slice(self.left - other.left, self.right - other.left)
+
+    def union(self, other: "Window") -> "Window":
+        return Window(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
+
+class Band(NamedTuple):
+    role: str
+    """GDAL's name for what the band shows, such as "red", "gray", "alpha" or "undefined", or "mask" for its mask."""
+    description: str | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+    """A level stands for level × `scale` + `offset` of `unit`."""
+    unit: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """What the pixels of a raster are made of."""
+
+    dtype: np.dtype
+    bands: tuple[Band, ...]
+    nodata: float | None = None
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(band.role for band in self.bands)
+
+    @property
+    def colors(self) -> list[int]:
+        """The positions of the bands that are neither alpha nor a mask."""
+        return [at for at, role in enumerate(self.roles) if role not in COVERAGE]
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.dtype.itemsize * len(self.bands)
+
+    def is_data(self, levels: np.ndarray) -> np.ndarray:
+        """Tell of each level whether it is finite and not `nodata`."""
+        finite = np.isfinite(levels)
+        return finite if self.nodata is None else finite & (levels != self.dtype.type(self.nodata))
+
+
+def check_pixels(path: Path, count: int) -> None:
+    if count > MAX_PIXELS:
+        raise FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels for an image that is held in memory whole")
+
+
+class Raster(abc.ABC):
+    """An image file whose header has been read. It holds no file open, and until its first read it can be pickled.
+
+    Sizes and windows refer to the image as EXIF data turns it.
+    """
+
+    path: Path
+    height: int
+    width: int
+    profile: Profile
+    has_more_pages: bool = False
+    """Whether the file has pages or frames beyond the first, which is the one that is read."""
+
+    @property
+    def extent(self) -> Window:
+        return Window(0, 0, self.width, self.height)
+
+    @abc.abstractmethod
+    def read(self, window: Window) -> np.ndarray:
+        """Return the (H, W, bands) pixels of a window within `extent`, in the file's own type, as a new array."""
+
+    def read_each(self, windows: Iterable[Window]) -> Iterator[np.ndarray]:
+        """Yield what `read` gives for each window. Those that come row by row share the work of decoding."""
+        return map(self.read, windows)
+
+    @abc.abstractmethod
+    def georeference(self) -> Georeference | None:
+        """Return where the pixels lie on the map, if the file or a world file beside it says so."""
