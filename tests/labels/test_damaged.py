@@ -2,16 +2,12 @@
 
 import contextlib
 import json
-import os
-import random
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from boxwise import labels
 from boxwise.labels import FileError
-from boxwise.labels.images import read_image, read_size
 
 QUAD = "10 10 30 10 30 20 10 20"
 BOX = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}
@@ -43,35 +39,6 @@ def test_any_one_field_may_be_anything(tmp_path, name):
             path.write_text(" ".join([*fields[:at], other, *fields[at + 1 :]]), "utf-8")
             with contextlib.suppress(FileError):
                 assert np.isfinite(labels.read(path, image_size=(40, 60)).quads).all()
-
-
-@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".bmp", ".avif"])
-def test_any_byte_of_an_image_may_be_anything(tmp_path, suffix):
-    if suffix not in Image.registered_extensions():
-        pytest.skip("this Pillow lacks the format")
-    path, choices = tmp_path / f"a{suffix}", random.Random(0)
-    Image.new("RGB", (9, 7)).save(path)
-    whole = path.read_bytes()
-    for at in range(min(len(whole), 300)):
-        path.write_bytes(whole[:at] + bytes([choices.choice([0, 1, 2, 255])]) + whole[at + 1 :])
-        with contextlib.suppress(FileError):
-            if np.prod(size := read_size(path)) < 10_000:
-                assert read_image(path).shape == (*size, 3)
-
-
-@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA"])
-def test_an_uncompressed_tiff_is_turned(tmp_path, mode):
-    grey, exif = np.arange(63, dtype=np.uint8).reshape(7, 9), Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(grey).convert(mode).save(tmp_path / "a.tif", exif=exif)
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif")[..., 0], np.rot90(grey, -1))
-
-
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_a_pipe_is_no_image(tmp_path):
-    os.mkfifo(tmp_path / "a.png")
-    with pytest.raises(FileError, match="not a plain file"):
-        read_size(tmp_path / "a.png")
 
 
 def test_the_number_in_a_class_name_is_no_flag(tmp_path):

@@ -10,6 +10,7 @@ import typer
 from PIL import Image
 
 import boxwise
+from boxwise.cli.image_options import Bands, ScaleLabels, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
@@ -19,6 +20,7 @@ from boxwise.labels.output import check_output
 from boxwise.labels.recognise import file_for_image
 from boxwise.labels.spelling import as_word, base_name
 from boxwise.labels.wording import counted, some
+from boxwise.scenes.pairing import fitted
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
 
@@ -61,16 +63,20 @@ def draw(
         int | None, typer.Option(min=1, max=1000, help="Of lines, in pixels. By default it follows the image's size.")
     ] = None,
     text: Annotated[bool, typer.Option(help="Write class names and scores.")] = True,
+    bands: Bands = None,
+    scale_labels: ScaleLabels = False,
     format: From = None,
     names: NamesFile = None,
 ) -> None:
-    """Draw labels or detections on their image, with class colours, names and scores."""
+    """Draw labels or detections on their image, with class colours, names and scores. Deep pixels are stretched."""
     if min_score is not None and math.isnan(min_score):
         raise typer.BadParameter("must be a number, got nan", param_hint="--min-score")
+    if (picks := parse_bands(bands)) and len(picks) not in (1, 3):
+        raise typer.BadParameter(f"a picture takes one band or three, got {bands!r}", param_hint="--bands")
     image_format(output)
     check_output(output, [image, *input_files(labels, names)])
     size, source = read_size(image), file_for_image(labels, image)
-    objects = _of_image(load(source, format, names, None, size), image, source)
+    objects = fitted(_of_image(load(source, format, names, None, size), image, source), image, size, scale_labels)
     if objects.scores is not None:
         order = np.argsort(objects.scores, kind="stable")  # the best lie on top
         order = order[objects.scores[order] >= (-math.inf if min_score is None else min_score)]
@@ -83,7 +89,7 @@ def draw(
         captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
     width = width or max(1, round(max(size) / 1000))
     with showing("Drawing"):
-        pixels = read_image(image)
+        pixels = read_image(image, picks)
         boxwise.draw(
             pixels,
             objects.quads,

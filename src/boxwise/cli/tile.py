@@ -5,21 +5,25 @@ import enum
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from boxwise.cli.image_options import Bands, ScaleLabels, numbers, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import From, NamesFile, describe, input_files, load
-from boxwise.labels.output import check_folder
 from boxwise.labels.recognise import file_for_image
 from boxwise.labels.table import CUT
-from boxwise.scenes import tiling
 from boxwise.scenes.pixels import IMAGE_FORMATS
+from boxwise.scenes.tile_options import TileOptions
+from boxwise.scenes.tile_set import SPLITS, TARGETS
+from boxwise.scenes.tiling import write_tiles
 
 _CONNECT_SECONDS = 10
 
 ImageFormat = enum.StrEnum("ImageFormat", list(IMAGE_FORMATS))  # type: ignore[misc]
+Split = enum.StrEnum("Split", SPLITS)  # type: ignore[misc]
+Target = enum.StrEnum("Target", {name: name for name in TARGETS})  # type: ignore[misc]
 
 
 @contextlib.contextmanager
@@ -47,17 +51,14 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
             raise typer.Exit(1) from None
 
 
-def _scales(texts: list[str]) -> list[float]:
-    try:
-        return [float(field) for text in texts for field in text.split(",")]
-    except ValueError:
-        raise typer.BadParameter(f"expected numbers such as 0.5,1,1.5, got {texts}", param_hint="--scale") from None
+def _levels(stretch: bool, levels: str | None) -> Any:
+    return stretch if levels is None else tuple(numbers([levels], float, "--levels", "0,3000"))
 
 
 def tile(
     images: Annotated[Path, typer.Argument(help="An image, or a folder of them.")],
     labels: Annotated[Path, typer.Argument(help="Their labels in any format, or - for none.")],
-    out: Annotated[Path, typer.Argument(help="The folder that gets images/ and labelTxt/.")],
+    out: Annotated[Path, typer.Argument(help="The folder that gets images/ and the labels.")],
     size: Annotated[int, typer.Option(help="The side of a tile, in pixels.")] = 1024,
     overlap: Annotated[int, typer.Option(help="The pixels that neighbouring tiles share.")] = 200,
     scale: Annotated[
@@ -65,38 +66,48 @@ def tile(
     ] = None,
     min_visible: Annotated[float, typer.Option(help="An object that shows less of its area is flagged 2.")] = 0.7,
     skip_empty: Annotated[bool, typer.Option("--skip-empty", help="Leave out tiles without objects.")] = False,
-    image_format: Annotated[ImageFormat, typer.Option(help="The format of the tiles.")] = ImageFormat["png"],
+    to: Annotated[Target, typer.Option(help="The labels' format. All but dota are ready to train on.")] = Target[
+        "dota"
+    ],
+    split: Annotated[Split | None, typer.Option(help="Add this split to the set in OUT.")] = None,
+    image_format: Annotated[
+        ImageFormat | None, typer.Option(help="By default png if it holds all that a scene has, and else tif.")
+    ] = None,
+    bands: Bands = None,
+    stretch: Annotated[
+        bool, typer.Option("--stretch", help="Make 8-bit tiles, with one stretch for each whole scene.")
+    ] = False,
+    levels: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Stretch all scenes between these levels, such as 0,3000.")
+    ] = None,
+    scale_labels: ScaleLabels = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Remove earlier tiles that would pass for part of this set.")
+    ] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers see the same files.")
     ] = None,
     format: From = None,
     names: NamesFile = None,
 ) -> None:
-    """Cut large scenes and their labels into overlapping tiles."""
-    scales, labelled = _scales(scale or ["1"]), str(labels) != "-"
+    """Cut large scenes and their labels into overlapping tiles, or into a set that is ready to train on."""
+    has_labels = str(labels) != "-"
+    if skip_empty and not has_labels:
+        raise typer.BadParameter("needs labels, or every tile would be left out", param_hint="--skip-empty")
     try:
-        tiling.Layout.checked(size, overlap, scales, min_visible)
+        options = TileOptions(
+            size=size, overlap=overlap, scales=numbers(scale or ["1"], float, "--scale", "0.5,1,1.5"),
+            min_visible=min_visible, skip_empty=skip_empty, to=to.value, split=split and split.value,
+            image_format=image_format and image_format.value, bands=parse_bands(bands),
+            stretch=_levels(stretch, levels), scale_labels=scale_labels, overwrite=overwrite,
+        ).checked(has_labels)  # fmt: skip
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
-    if skip_empty and not labelled:
-        raise typer.BadParameter("needs labels, or every tile would be left out", param_hint="--skip-empty")
-    objects = None
-    if labelled:
-        objects = load(file_for_image(labels, images), format, names, images)
-        check_folder(out / tiling.LABELS, input_files(labels, names))
+    objects, inputs = None, []
+    if has_labels:
+        objects, inputs = load(file_for_image(labels, images), format, names, images), input_files(labels, names)
     with _cluster(scheduler) as executor, showing("Writing tiles") as progress:
-        tiles, notes = tiling.tile(
-            images,
-            objects,
-            out,
-            size=size,
-            overlap=overlap,
-            scales=scales,
-            min_visible=min_visible,
-            skip_empty=skip_empty,
-            image_format=image_format.value,
-            executor=executor,
-            progress=progress,
-        )
+        tiles, notes = write_tiles(images, objects, out, options, names, executor, progress, inputs)
     say_notes(notes)
-    say(f"Wrote {describe(tiles, 'tile')} to {out}; {(tiles.difficulty == CUT).sum():,} flagged {CUT} as cut")
+    flagged = f"; {(tiles.difficulty == CUT).sum():,} flagged {CUT} as cut" * (has_labels and to == "dota")
+    say(f"Wrote {describe(tiles, 'tile')} to {out}{flagged}")

@@ -153,13 +153,16 @@ class Part(NamedTuple):
     """In lower case. A reader would take any other file that ends in one for part of the result."""
     is_ours: Callable[[Path], bool] = is_label_text
     """Whether such a file is of a kind that Boxwise writes there. No other is ever removed."""
+    earlier: Collection[str] = ()
+    """Further names that would pass for part of the result, whatever they end in."""
 
 
 def _stale(part: Part, overwrite: bool, inputs: Collection[Path]) -> list[Path]:
     """Return the earlier files that have to go, or refuse if they may not."""
-    names = set(part.names)
+    names, earlier = set(part.names), set(part.earlier)
     held = list_folder(part.folder) if os.path.isdir(part.folder) else []
-    stale = [path for path in held if path.suffix.lower() in part.suffixes and path.name not in names]
+    others = (path for path in held if path.name not in names)
+    stale = [path for path in others if path.suffix.lower() in part.suffixes or path.name in earlier]
     touched = [*stale, *(path for path in held if path.name in names)]
     if touched:
         sources = {_identity(source) for source in inputs} - {None}

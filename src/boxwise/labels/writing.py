@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +90,19 @@ def _write_folder(labels: Labels, path: Path, format: str, progress: Progress | 
     for name, rows in reporting(list(zip(names, rows_by(owners, len(names)), strict=True)), progress):
         write_text(path / name, text_of(labels.select(rows)))
     notes += others
+
+
+def file_texts(labels: Labels, path: Path, format: str, notes: list[str]) -> tuple[list[str], Iterable[str]]:
+    """Return the names and the texts of the files that prepared ground truth makes at `path`. Nothing is written."""
+    notes += not_kept(labels, format)
+    if format == "coco":
+        return [path.name], [coco.annotations_text(labels)]
+    names, owners, text_of = _text_files(labels, path, format, notes)
+    texts = (text_of(labels.select(rows)) for rows in rows_by(owners, len(names)))
+    if not format.startswith("yolo"):
+        return names, texts
+    classes = "".join(f"{name}\n" for name in respell(path, "class", labels.classes, as_line, notes))
+    return [CLASS_LIST, *names], [classes, *texts]
 
 
 def prepare(

@@ -2,10 +2,8 @@
 
 import numpy as np
 
+from boxwise import area, iou, overlapping_pairs
 from boxwise.labels.table import CUT, Labels
-from boxwise.ops.geometry import area
-from boxwise.ops.match import overlapping_pairs
-from boxwise.ops.overlap import iou
 from boxwise.scenes.patches import Patch
 
 _ROUNDING = 1e-9  # of a visible share

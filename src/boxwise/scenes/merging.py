@@ -4,12 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from boxwise import area, nms
 from boxwise.core.checks import choice, real
 from boxwise.labels.fields import Names
 from boxwise.labels.spelling import base_name
 from boxwise.labels.table import CUT, Labels
-from boxwise.ops.geometry import area
-from boxwise.ops.suppress import nms
 from boxwise.scenes.patches import parse_patch
 
 MIDDLES = ("rate", "size")
@@ -47,10 +46,25 @@ def _without_repeats(labels: Labels, kept: np.ndarray, groups: np.ndarray) -> np
 def merge(tiles: Labels, iou_threshold: float = 0.1, *, middle: str | None = None) -> Labels:
     """Move detections from tiles into their scenes, and keep the best of those that overlap within a scene and class.
 
-    Images must be named `<scene>__<middle>__<left>___<top>`. `middle` is "rate" as in DOTA_devkit and `tile`, or "size"
-    as in mmrotate; None tells by the value, and raises `ValueError` for a name that could be either.
+    Args:
+        tiles: Detections or labels in images that are named `<scene>__<middle>__<left>___<top>`. Of labels without
+            scores, one that is not flagged as cut is the best.
+        iou_threshold: Of two boxes that overlap by more, as polygons, the better stays.
+        middle: "rate" as in DOTA_devkit and `tile`, or "size" as in mmrotate. None tells by the value, and raises
+            `ValueError` for a name that could be either.
 
-    Rows come by scene, in falling score. Of labels without scores, one that is not flagged as cut is the best.
+    Returns:
+        The rows that stay, with the scenes as images: by scene, in falling score.
+
+    Example:
+        >>> from boxwise import labels, scenes
+        >>> found = labels.Labels(
+        ...     quads=[[50, 0, 60, 0, 60, 9, 50, 9], [10, 0, 20, 0, 20, 9, 10, 9]], scores=[0.6, 0.9],
+        ...     image_index=[0, 1], class_index=[0, 0], images=["a__1.0__0___0", "a__1.0__40___0"], classes=["ship"],
+        ... )
+        >>> merged = scenes.merge(found)
+        >>> merged.images, merged.scores.tolist(), merged.quads[0, :2].tolist()
+        (['a'], [0.9], [50.0, 0.0])
     """
     if not isinstance(tiles, Labels):
         raise TypeError(f"tiles must be a Labels, got {type(tiles).__name__}")

@@ -27,6 +27,10 @@ class Patch(NamedTuple):
         return f"{self.scene}__{float(self.scale)!r}__{self.left}___{self.top}"
 
 
+def is_tile_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def parse_patch(name: str, middle: str | None) -> Patch:
     """Read a name whose middle field is DOTA_devkit's `rate`, mmrotate's window `size`, or None to tell by value."""
     if not (match := _NAME.fullmatch(name)):
@@ -51,6 +55,10 @@ def starts(length: int, size: int, overlap: int) -> list[int]:
     """Return where tiles begin along a side. The last is moved back to end with it."""
     last = max(length - size, 0)
     return [*range(0, last, size - overlap), last]
+
+
+def count_starts(length: int, size: int, overlap: int) -> int:
+    return len(range(0, length - size, size - overlap)) + 1
 
 
 def lay_patches(scene: str, height: int, width: int, scale: float, size: int, overlap: int) -> list[Patch]:

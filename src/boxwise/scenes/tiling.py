@@ -1,171 +1,182 @@
 """`tile`: cut a folder of scenes and their labels into tiles."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.core.checks import choice, flag, real, whole
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
-from boxwise.labels.files import FileError, stem
-from boxwise.labels.formats import dota
-from boxwise.labels.images import ImageFolder, lost_in_loading, read_size
-from boxwise.labels.not_kept import not_kept
-from boxwise.labels.numbering import only_classes
-from boxwise.labels.output import check_folder, check_replaceable, make_folder, other_files, write_text
-from boxwise.labels.spelling import as_file_word, base_name, respell
-from boxwise.labels.table import Labels, rows_by
-from boxwise.labels.wording import counted, some
+from boxwise.labels.files import FileError
+from boxwise.labels.numbering import classes_like, only_classes
+from boxwise.labels.output import check_folder, one_result, write_new
+from boxwise.labels.rasters import Raster, open_raster
+from boxwise.labels.spelling import as_file_word, respell
+from boxwise.labels.table import CUT, Labels, rows_by
+from boxwise.labels.wording import counted
+from boxwise.labels.writing import file_texts, prepare
 from boxwise.scenes.cutting import cut_objects
-from boxwise.scenes.patches import MAX_SCALE, MIN_SCALE, Patch, lay_patches, scaled, starts
-from boxwise.scenes.pixels import IMAGE_FORMATS, Pixels
+from boxwise.scenes.pairing import fitted, pair
+from boxwise.scenes.patches import Patch, count_starts, lay_patches, scaled
+from boxwise.scenes.pixels import Pixels, is_ordinary, pixel_notes
+from boxwise.scenes.tile_options import TileOptions
+from boxwise.scenes.tile_set import DATA_YAML, TileSet
 
-MAX_SIZE = 8192
 MAX_TILES = 1_000_000
 """For one scene."""
 
-IMAGES, LABELS = "images", "labelTxt"
+Names = Labels | PathLike | Sequence[str] | None
 
 
 class Tiles(NamedTuple):
+    """What `tile` returns."""
+
     labels: Labels
     """What was written: the tiles as images, with their objects."""
     notes: list[str]
     """A sentence for each kind of input that is in no tile, or was changed."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """The checked options of `tile`."""
-
-    size: int
-    overlap: int
-    scales: tuple[float, ...]
-    min_visible: float
-
-    @classmethod
-    def checked(cls, size: int, overlap: int, scales: float | Sequence[float], min_visible: float) -> "Layout":
-        if whole("size", size, 1) > MAX_SIZE:
-            raise ValueError(f"size must be at most {MAX_SIZE}, got {size}")
-        if whole("overlap", overlap) >= size:
-            raise ValueError(f"overlap must be less than size, {size}, got {overlap}")
-        given: Any = scales if np.iterable(scales) else [scales]
-        if not (unique := tuple(dict.fromkeys(real("scale", scale, MIN_SCALE, MAX_SCALE) for scale in given))):
-            raise ValueError("scales must hold at least one scale, got none")
-        return cls(int(size), int(overlap), unique, real("min_visible", min_visible, 0, 1))
-
-    def patches(self, path: Path, name: str, height: int, width: int) -> list[Patch]:
-        count = sum(
-            math.prod(len(starts(scaled(side, scale), self.size, self.overlap)) for side in (height, width))
-            for scale in self.scales
-        )
-        if count > MAX_TILES:
-            raise FileError(path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
-        laid = (lay_patches(name, height, width, scale, self.size, self.overlap) for scale in self.scales)
-        return list(itertools.chain.from_iterable(laid))
+class _Scene(NamedTuple):
+    pixels: Pixels
+    patches: list[Patch]
+    objects: Labels
+    """Those of its tiles, with the tiles as images."""
+    unseen: int
+    """How many objects lie in no tile."""
+    only_cut: int
+    """How many are flagged as cut in every tile that shows them."""
 
 
-def _pair(images: Path, labels: Labels, notes: list[str]) -> dict[Path, np.ndarray]:
-    """Return each image's file with its rows of `labels`."""
-    folder = ImageFolder(images)
-    paths = [path for name in folder.names() if (path := folder.find(name))]
-    if not paths:
-        raise FileError(images, "holds no images")
-    rows: dict[Path, np.ndarray] = {}
-    absent = []
-    for name, own in zip(labels.images, rows_by(labels.image_index, len(labels.images)), strict=True):
-        if (path := folder.find(name, alone=len(labels.images) == 1)) is None:
-            absent.append(name)
-        elif rows.setdefault(path, own) is not own:
-            raise FileError(path, f"the labels name this image twice, once as {some([name])}")
-        elif base_name(name) != stem(path):
-            notes.append(f"Took the labels of {some([name])} for the image {some([path.name])}.")
-    if absent and not rows:
-        raise FileError(images, f"holds none of the labelled images, {some(absent)}")
-    if absent:
-        notes.append(f"Left out the labels of {counted(len(absent), 'scene')} with no image: {some(absent)}.")
-    if labels.images and (bare := [path.name for path in paths if path not in rows]):
-        notes.append(f"Found no labels for {counted(len(bare), 'image')}, taken as empty: {some(bare)}.")
-    return {path: rows.get(path, np.empty(0, np.int64)) for path in paths}
+def _lay(raster: Raster, name: str, options: TileOptions) -> list[Patch]:
+    sides, spacing = (raster.height, raster.width), (options.size, options.overlap)
+    count = sum(math.prod(count_starts(scaled(side, scale), *spacing) for side in sides) for scale in options.scales)
+    if count > MAX_TILES:
+        raise FileError(raster.path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
+    return [patch for scale in options.scales for patch in lay_patches(name, *sides, scale, *spacing)]
 
 
-def _plan(path: Path, name: str, objects: Labels, layout: Layout, skip_empty: bool) -> tuple[list[Patch], Labels, int]:
-    """Return the tiles of one scene, their objects, and how many of the scene's lie in none."""
-    height, width = read_size(path)
-    patches = layout.patches(path, name, height, width)
-    cut, shown = cut_objects(objects, patches, height, width, layout.size, layout.min_visible)
-    if skip_empty:
-        used, index = np.unique(cut.image_index, return_inverse=True)
-        patches = [patches[at] for at in used]
-        cut = dataclasses.replace(cut, image_index=index, images=[cut.images[at] for at in used], sizes=cut.sizes[used])
-    return patches, cut, len(objects) - len(np.unique(shown))
+def _plan(path: Path, name: str, objects: Labels, options: TileOptions, for_yolo: bool) -> _Scene:
+    raster = open_raster(path.absolute())  # an executor's workers have their own working folder
+    objects = fitted(objects, path, (raster.height, raster.width), options.scale_labels)
+    patches = _lay(raster, name, options)
+    pixels = Pixels.planned(raster, options.bands, options.stretch, options.image_format, for_yolo)
+    cut, shown = cut_objects(objects, patches, raster.height, raster.width, options.size, options.min_visible)
+    seen, whole = len(np.unique(shown)), len(np.unique(shown[cut.difficulty != CUT]))
+    if options.skip_empty:
+        used = np.unique(cut.image_index[(cut.difficulty != CUT) | (options.to == "dota")])
+        cut, patches = cut.select(np.isin(cut.image_index, used)), [patches[at] for at in used]
+        index, images = np.searchsorted(used, cut.image_index), [patch.name for patch in patches]
+        cut = dataclasses.replace(cut, image_index=index, images=images, sizes=cut.sizes[used])
+    return _Scene(pixels, patches, cut, len(objects) - seen, seen - whole)
 
 
-def _pixel_losses(paths: Iterable[Path], suffix: str) -> Iterator[str]:
-    lost = [(path.name, *lost_in_loading(path, suffix)) for path in paths]
-    if names := [name for name, depth, _ in lost if depth]:
-        yield (
-            f"The tiles of {counted(len(names), 'deeper image')} have 8 bits a channel: {some(names)}. "
-            "Only grey keeps its depth: 16 bits in png or tif, and 32 in tif."
-        )
-    if names := [name for name, _, channels in lost if channels]:
-        yield f"Alpha or a further channel is lost in the tiles of {counted(len(names), 'image')}: {some(names)}."
-
-
-def _joined(parts: list[Labels], size: int, suffix: str) -> Labels:
+def _joined(scenes: list[_Scene], source: Labels, size: int) -> Labels:
+    parts = [scene.objects for scene in scenes]
     offsets = np.cumsum([0, *(len(part.images) for part in parts)])
-    images = [name for part in parts for name in part.images]
     columns = ("quads", "class_index", "difficulty", "crowd")
     return Labels(
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},  # type: ignore[arg-type]
         image_index=np.concatenate([part.image_index + offset for part, offset in zip(parts, offsets, strict=False)]),
-        images=images,
-        classes=parts[0].classes,
-        sizes=np.full((len(images), 2), size),
-        file_names=[name + suffix for name in images],
+        images=[name for part in parts for name in part.images],
+        classes=source.classes,
+        class_ids=source.class_ids,
+        sizes=np.full((offsets[-1], 2), size),
+        file_names=[f"{name}.{scene.pixels.format}" for scene in scenes for name in scene.objects.images],
+        unread=source.unread,
     )
 
 
-def _run(jobs: list[Pixels], executor: Executor | None) -> Generator[tuple[int, range], None, None]:
-    """Write the pictures. Yield a scene's position and some of its tiles whenever those are done."""
+def _scene_notes(scenes: list[_Scene], source: Labels, to: str) -> list[str]:
+    notes = ["Not kept: scores."] * (source.scores is not None) + list(pixel_notes([scene.pixels for scene in scenes]))
+    if count := sum(scene.unseen for scene in scenes):
+        notes.append(f"Left out {counted(count, 'object')} lying wholly off the image.")
+    if to != "dota" and (count := sum(scene.only_cut for scene in scenes)):
+        notes.append(
+            f"No tile shows enough of {counted(count, 'object')} to train on; "
+            "a greater overlap, a further, smaller scale or a lower --min-visible would keep more."
+        )
+    return notes
+
+
+def _channels(scenes: list[_Scene]) -> int:
+    """Return how many bands a trainer is to read. It reads grey as three, and drops alpha."""
+    profiles = {scene.pixels.raster.path: scene.pixels.rendering.profile for scene in scenes}
+    counts = {3 if is_ordinary(profile) else len(profile.colors): path for path, profile in profiles.items()}
+    if len(counts) > 1:
+        (count, path), (other_count, other) = list(counts.items())[:2]
+        raise FileError(path, f"has {counted(count, 'band')} and {other.name} {other_count}; --bands makes them alike")
+    return next(iter(counts))
+
+
+def _write_images(
+    scenes: list[_Scene], size: int, folder: Path, executor: Executor | None
+) -> Generator[int, None, None]:
+    """Yield how many more tiles are done, whenever some are."""
     if executor is None:
-        for scene, job in enumerate(jobs):
-            yield from ((scene, range(at, at + 1)) for at in job.in_threads())
+        for scene in scenes:
+            yield from scene.pixels.write_in_threads(scene.patches, size, folder)
         return
-    futures = {}
+    counts = {}
     try:
-        for scene, job in enumerate(jobs):
-            futures[executor.submit(job.run)] = scene
-        for future in as_completed(futures):
-            future.result()
-            yield futures[future], range(len(jobs[futures[future]].patches))
+        for scene in scenes:
+            task = executor.submit(scene.pixels.write, scene.patches, size, folder.absolute())
+            counts[task] = len(scene.patches)
+        for task in concurrent.futures.as_completed(counts):
+            task.result()
+            yield counts[task]
     finally:
-        for future in futures:
-            future.cancel()
+        for task in counts:
+            task.cancel()
 
 
-def _write(
-    jobs: list[Pixels], parts: list[Labels], folder: Path | None, words: list[str],
-    executor: Executor | None, progress: Progress | None,
-) -> None:  # fmt: skip
-    """Write each tile's picture and then, if there is a `folder` for them, its labels: so none lack their image."""
-    done, total = 0, sum(len(job.patches) for job in jobs)
-    rows = [rows_by(part.image_index, len(part.images)) for part in parts]
-    with contextlib.closing(_run(jobs, executor)) as finished:
-        for scene, positions in finished:
-            if folder is not None:
-                for at in positions:
-                    text = dota.labels_text(parts[scene].select(rows[scene][at]), words)
-                    write_text(folder / f"{parts[scene].images[at]}.txt", text)
-            done += len(positions)
-            if progress:
-                progress(done, total)
+def write_tiles(
+    images: Path, labels: Labels | None, out: Path, options: TileOptions, names: Names,
+    executor: Executor | None, progress: Progress | None, inputs: Sequence[Path] = (),
+) -> Tiles:  # fmt: skip
+    """Do the work of `tile`, with checked options. All that can be refused is, before anything is written."""
+    source, notes = only_classes([]) if labels is None else labels, list[str]()
+    target = TileSet(out, None if labels is None else options.to, options.split)
+    paths = pair(images, source, notes)
+    check_folder(target.images, paths)
+    stems = respell(out, "image", [path.stem for path in paths], as_file_word, notes)
+    rows = rows_by(source.image_index, len(source.images))
+    scenes = [
+        _plan(path, stem, source.select([] if at is None else rows[at]), options, target.is_yolo)
+        for stem, (path, at) in zip(stems, paths.items(), strict=True)
+    ]
+    tiles = _joined(scenes, source, options.size)
+    notes += _scene_notes(scenes, source, options.to)
+
+    files: list[str] = []
+    texts: Iterable[str] = []
+    data_yaml = None
+    if labels is not None:
+        if target.is_yolo and options.split and names is None:  # a split may add classes to those of the others
+            tiles = classes_like(tiles, only_classes(target.earlier_classes()))
+            names = tiles.classes
+        tiles, changes = prepare(tiles, target.labels, options.to, names)
+        notes += changes
+        files, texts = file_texts(tiles, target.labels, options.to, notes)
+        data_yaml = target.data_yaml(tiles.classes, _channels(scenes)) if target.is_yolo else None
+
+    parts = target.parts(tiles.file_names or [], files)
+    with one_result(*parts, overwrite=options.overwrite, inputs=[*paths, *inputs]) as stages:
+        if data_yaml:
+            write_new(stages[0] / DATA_YAML, data_yaml)
+        for name, text in zip(files, texts, strict=True):
+            write_new(stages[2] / name, text)
+        with contextlib.closing(_write_images(scenes, options.size, stages[1], executor)) as counts:
+            for done, _ in enumerate(itertools.chain.from_iterable(map(range, counts)), 1):
+                if progress:
+                    progress(done, len(tiles.images))
+    return Tiles(tiles, notes)
 
 
 def tile(
@@ -178,53 +189,70 @@ def tile(
     scales: float | Sequence[float] = 1.0,
     min_visible: float = 0.7,
     skip_empty: bool = False,
-    image_format: str = "png",
+    to: str = "dota",
+    split: str | None = None,
+    names: Labels | PathLike | Sequence[str] | None = None,
+    image_format: str | None = None,
+    bands: Sequence[int] | None = None,
+    stretch: bool | tuple[float, float] = False,
+    scale_labels: bool = False,
+    overwrite: bool = False,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Tiles:
-    """Cut an image, or a folder of them, into square tiles in `out/images`, with DOTA labels in `out/labelTxt`.
+    """Cut an image, or a folder of them, into square tiles in `out/images`, with their labels beside them.
 
-    Each scene is cut once at each of `scales`. An object is moved whole into every tile that shows some of it, and is
-    flagged 2 where less than `min_visible` of its area shows. `skip_empty` leaves out tiles without objects.
+    An object is moved whole into every tile that shows some of it. Tiles keep the scene's bands, type, nodata and
+    georeferencing. However the call ends, `out` holds its earlier result or the new one, or is refused as unfinished.
 
-    `executor` gets a task for each scene, and its workers must see the same files. Without one, scenes are cut one
-    after another, on Boxwise's number of threads. `progress` is called with the tiles done and their total.
+    Args:
+        images: An image, or a folder of them.
+        labels: Their objects, as `labels.read` returns them, or None.
+        out: The folder of the set.
+        size: The side of a tile, in pixels.
+        overlap: The pixels that neighbouring tiles share.
+        scales: Each scene is cut once at each of these.
+        min_visible: An object that shows less of its area in a tile is flagged 2 there.
+        skip_empty: Leave out tiles without objects.
+        to: "dota" writes `labelTxt`. "yolo-obb" and "yolo" write `labels` and `data.yaml`, and "coco" writes
+            `annotations`; these three are for training, and leave out what is flagged 2.
+        split: "train", "val" or "test" adds that split to the set, with the class numbers of the others.
+        names: The classes in the order of their numbers, as for `labels.write`.
+        image_format: "png", "jpg" or "tif". None takes PNG if it holds all that the scene has, and else TIFF.
+        bands: The bands to keep, counted from 1.
+        stretch: Make 8-bit tiles. True stretches each band between the scene's percentiles 0.5 and 99.5, and a pair
+            gives the levels that become black and white.
+        scale_labels: Scale labels that state another size than their image has. Otherwise they are refused.
+        overwrite: Remove earlier tiles that would pass for part of this set. Otherwise they are refused.
+        executor: Gets a task for each scene; its workers must see the same files. Without one, scenes are cut one
+            after another, on Boxwise's number of threads.
+        progress: Called with the tiles done and their total.
+
+    Returns:
+        The `labels` that were written, with the tiles as images, and `notes` on what was left out or changed.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from PIL import Image
+        >>> from boxwise import labels, scenes
+        >>> ship = labels.Labels(
+        ...     quads=[[70, 5, 90, 5, 90, 15, 70, 15]], image_index=[0], class_index=[0], images=["a"], classes=["ship"]
+        ... )
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.new("RGB", (100, 60)).save(scene := pathlib.Path(folder, "a.png"))
+        ...     tiles, notes = scenes.tile(scene, ship, pathlib.Path(folder, "set"), size=64, overlap=8, to="yolo-obb")
+        >>> tiles.file_names
+        ['a__1.0__0___0.png', 'a__1.0__36___0.png']
+        >>> tiles.quads.tolist()
+        [[34.0, 5.0, 54.0, 5.0, 54.0, 15.0, 34.0, 15.0]]
     """
-    layout = Layout.checked(size, overlap, scales, min_visible)
-    suffix = choice("image_format", image_format, IMAGE_FORMATS)
     if labels is not None and not isinstance(labels, Labels):
         raise TypeError(f"labels must be a Labels, as boxwise.labels.read returns, or None; got {labels!r}")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or None, got {executor!r}")
     check_progress(progress)
-    if flag("skip_empty", skip_empty) and labels is None:
-        raise ValueError("skip_empty needs labels, or every tile would be left out")
-    out, objects = as_path("out", out), only_classes([]) if labels is None else labels
-    notes = list(not_kept(objects, "dota")) + ["Not kept: scores."] * (objects.scores is not None)
-    scenes = _pair(as_path("images", images), objects, notes)
-    check_folder(out / IMAGES, scenes)
-    names = respell(out, "image", [path.stem for path in scenes], as_file_word, notes)
-    words = respell(out, "class", objects.classes, dota.class_word, notes)
-
-    jobs, parts, unseen = [], [], 0
-    for name, (path, rows) in zip(names, scenes.items(), strict=True):
-        patches, part, missed = _plan(path, name, objects.select(rows), layout, skip_empty)
-        unseen += missed
-        parts.append(part)
-        jobs.append(Pixels(path.absolute(), patches, layout.size, (out / IMAGES).absolute(), suffix))
-    notes += _pixel_losses(scenes, suffix)
-    if unseen:
-        notes.append(f"Left out {counted(unseen, 'object')} lying wholly off the image.")
-
-    tiles = _joined(parts, layout.size, suffix)
-    pictures, texts = tiles.file_names or [], [] if labels is None else [f"{name}.txt" for name in tiles.images]
-    make_folder(out / IMAGES)
-    if labels is not None:
-        make_folder(out / LABELS)
-    check_replaceable(out / IMAGES, pictures)
-    check_replaceable(out / LABELS, texts)
-    _write(jobs, parts, None if labels is None else out / LABELS, words, executor, progress)
-    notes += other_files(out / IMAGES, pictures, *IMAGE_FORMATS.values())
-    if (out / LABELS).is_dir():
-        notes += other_files(out / LABELS, texts, ".txt")
-    return Tiles(tiles, notes)
+    options = TileOptions(
+        size=size, overlap=overlap, scales=scales, min_visible=min_visible, skip_empty=skip_empty, to=to, split=split,
+        image_format=image_format, bands=bands, stretch=stretch, scale_labels=scale_labels, overwrite=overwrite,
+    ).checked(labels is not None)  # fmt: skip
+    return write_tiles(as_path("images", images), labels, as_path("out", out), options, names, executor, progress)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boxwise.labels.files import FileError
 from boxwise.labels.rasters.geo import Georeference, has_rasterio, need_rasterio
-from boxwise.labels.rasters.pillow import PillowRaster, read_header, turned_size
+from boxwise.labels.rasters.pillow import PillowRaster, read_header
 from boxwise.labels.rasters.raster import Profile, Raster, Window
 
 __all__ = ["Georeference", "Profile", "Raster", "Window", "georeference", "open_raster", "read_size"]
@@ -18,7 +18,7 @@ _LARGE_PIXELS = 1 << 26
 
 def read_size(path: Path) -> tuple[int, int]:
     """Return height and width as EXIF data turns them. This decodes no pixels, and never needs rasterio."""
-    return turned_size(read_header(path))
+    return read_header(path).turned_size
 
 
 def open_raster(path: Path) -> Raster:
@@ -28,8 +28,9 @@ def open_raster(path: Path) -> Raster:
         raise FileError(path, f"{header.obstacle} cannot be read without loss; save it as TIFF")
     if header.obstacle or header.has_nodata:
         need_rasterio(path, f"reading {header.obstacle or 'a TIFF with nodata'}")
-    height, width = turned_size(header)
+    height, width = header.turned_size
     is_scene = header.is_georeferenced or header.has_metadata or height * width >= _LARGE_PIXELS
+    is_scene |= header.driver == "JP2OpenJPEG"  # Pillow fails on some sound ones
     if header.obstacle or (is_scene and header.driver and has_rasterio()):
         from boxwise.labels.rasters.gdal import GdalRaster
 

@@ -21,7 +21,7 @@ from boxwise.core.threads import AWAITED_NS, indivisible, parallel
 from boxwise.labels.files import FileError
 from boxwise.labels.rasters.geo import Georeference, auxiliary, with_sidecars
 from boxwise.labels.rasters.header import Header
-from boxwise.labels.rasters.pillow import decoding, turned_size
+from boxwise.labels.rasters.pillow import decoding
 from boxwise.labels.rasters.raster import GREY, RGB, Band, Profile, Raster, Window, check_pixels
 
 T = TypeVar("T")
@@ -73,8 +73,7 @@ class GdalRaster(Raster):
     """Read by windows. A file that can only be decoded from its start stays in memory from the first read on."""
 
     def __init__(self, path: Path, header: Header) -> None:
-        self.path, self._header, self.has_more_pages = path, header, header.has_more_pages
-        self.height, self.width = turned_size(header)
+        super().__init__(path, header)
         self._palette: np.ndarray | None = None
         self._pixels: np.ndarray | None = None
         self._with_file(self._describe)

@@ -16,7 +16,7 @@ import numpy as np
 from boxwise.labels.files import FileError, read_text
 
 _LONLAT = "OGC:CRS84"
-_NAMES_A_FILE = re.compile(r"PARAMETERFILE|grids\b|\binit\s*=|\bfile\s*=|\bmodel\s*=", re.IGNORECASE)
+_NAMES_A_FILE = re.compile(r"PARAMETERFILE|grids\b(?!=@null\s)|\binit\s*=|\bfile\s*=|\bmodel\s*=", re.IGNORECASE)
 
 
 def has_rasterio() -> bool:

@@ -34,6 +34,12 @@ class Header(NamedTuple):
     """How many rows must be decoded together."""
     has_more_pages: bool = False
 
+    @property
+    def turned_size(self) -> tuple[int, int]:
+        """Height and width as EXIF data turns them."""
+        assert self.size is not None
+        return self.size[::-1] if self.orientation in (5, 6, 7, 8) else self.size
+
 
 def _values(tags: Mapping[int, Any], tag: int, default: int) -> set[int]:
     value = tags.get(tag, default)

@@ -40,8 +40,8 @@ def decoding(path: Path) -> Iterator[None]:
     except MemoryError:
         raise FileError(path, "does not fit in memory") from None
     except Exception as error:
-        while error.__cause__ is not None and isinstance(error.__cause__, Exception):  # GDAL's first error says most
-            error = error.__cause__
+        while type(error).__module__.startswith("rasterio") and isinstance(error.__cause__, Exception):
+            error = error.__cause__  # GDAL's first error says most
         raise FileError(path, getattr(error, "strerror", None) or f"cannot be read as an image: {error}") from None
 
 
@@ -76,12 +76,6 @@ def read_header(path: Path) -> Header:
         return (header or picture_header(file, stream))._replace(size=file.size[::-1], orientation=orientation)
 
 
-def turned_size(header: Header) -> tuple[int, int]:
-    """Return height and width as EXIF data turns them."""
-    assert header.size is not None
-    return header.size[::-1] if header.orientation in (5, 6, 7, 8) else header.size
-
-
 def _mode(file: Image.Image) -> str:
     """Return the one of `_MODES` that holds a file's pixels. A palette stands for its colours."""
     if file.mode.startswith("I;16") or (file.format, file.mode) == ("PPM", "I"):
@@ -95,8 +89,7 @@ class PillowRaster(Raster):
     """The first read decodes the whole image, which then stays in memory."""
 
     def __init__(self, path: Path, header: Header) -> None:
-        self.path, self._header, self.has_more_pages = path, header, header.has_more_pages
-        self.height, self.width = turned_size(header)
+        super().__init__(path, header)
         with open_plain(path) as stream, decoding(path):
             file = _open(path, stream)
             self._mode = _mode(file)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise.labels.files import FileError
-from boxwise.labels.rasters.geo import Georeference
+from boxwise.labels.rasters.geo import Georeference, with_sidecars
+from boxwise.labels.rasters.header import Header
 
 MAX_PIXELS = 1 << 31
 """Of an image that is held in memory whole: about 46,000 × 46,000."""
@@ -92,12 +93,21 @@ class Raster(abc.ABC):
     Sizes and windows refer to the image as EXIF data turns it.
     """
 
-    path: Path
-    height: int
-    width: int
     profile: Profile
-    has_more_pages: bool = False
-    """Whether the file has pages or frames beyond the first, which is the one that is read."""
+
+    def __init__(self, path: Path, header: Header) -> None:
+        self.path, self._header = path, header
+        self.height, self.width = header.turned_size
+
+    @property
+    def has_more_pages(self) -> bool:
+        """Whether the file has pages or frames beyond the first, which is the one that is read."""
+        return self._header.has_more_pages
+
+    @property
+    def is_georeferenced(self) -> bool:
+        """Whether the header or a file beside it places the image. This never needs rasterio."""
+        return self._header.is_georeferenced or with_sidecars(self.path) is not None
 
     @property
     def extent(self) -> Window:

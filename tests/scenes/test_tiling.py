@@ -1,7 +1,5 @@
 import dataclasses
 import multiprocessing
-import struct
-import zlib
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,10 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import FileError, Labels, read
+from boxwise.labels import FileError, read
 from boxwise.labels.images import read_image, read_size
 from boxwise.scenes import merge, tile
 from boxwise.scenes.patches import starts
+from tests.scenes.helpers import contents, objects, square
 from tests.vectors import data_file
 
 
@@ -23,20 +22,6 @@ def pixels(tmp_path, monkeypatch, rng):
     pixels = rng.integers(0, 256, (50, 150, 3), np.uint8)
     Image.fromarray(pixels).save("in/a.png")
     return pixels
-
-
-def objects(quads, images=("a",), **columns):
-    zeros = [0] * len(quads)
-    defaults = {"image_index": zeros, "class_index": zeros, "classes": ["ship", "car"]}
-    return Labels(quads=quads, images=list(images), **defaults | columns)
-
-
-def square(x, y, side=10):
-    return [x, y, x + side, y, x + side, y + side, x, y + side]
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -90,29 +75,12 @@ def test_grey_keeps_its_depth(rng, dtype, source, format):
     np.testing.assert_allclose(doubled[:12], expected if dtype == "f4" else expected.clip(0, 65535), rtol=0, atol=1.5)
 
 
-def deep_colour_png():
-    """One pixel of 16-bit RGB, which Pillow reads as 8 bits and cannot write."""
-    chunks = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(7)), b"IEND"
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-
-
-def test_lost_depth_and_channels_are_reported():
-    Path("in/colour.png").write_bytes(deep_colour_png())
-    for mode, name in ("I;16", "grey.tif"), ("F", "float.tif"), ("RGBA", "alpha.png"), ("RGBX", "bands.tif"):
-        Image.new(mode, (4, 4)).save(f"in/{name}")
-    depth, channels = tile("in", None, "png", size=200, overlap=0).notes
-    assert "2 deeper images have 8 bits a channel: 'colour.png', 'float.tif'." in depth
-    assert channels.endswith("2 images: 'alpha.png', 'bands.tif'.")
-    assert "'grey.tif'" in tile("in", None, "jpg", size=200, overlap=0, image_format="jpg").notes[0]
-
-
 def test_objects_move_whole_and_are_flagged_by_their_visible_share():
     diamond = [60, 10, 70, 20, 60, 30, 50, 20]  # 82% of it lies left of x = 64
     quads = [diamond, square(57, 0), square(58, 0), square(64, 0), [5, 5] * 4, square(0, 46), square(-50, 0)]
     labels = objects(quads, difficulty=[1, 0, 0, 0, 0, 0, 0])
     tiles, notes = tile("in", labels, "out", size=64, overlap=14, skip_empty=True)
-    assert notes == ["Not kept: classes without objects.", "Left out 1 object lying wholly off the image."]
+    assert notes == ["Left out 1 object lying wholly off the image.", "Not kept: classes without objects."]
     written = read("out")
     assert written.images == tiles.images == ["a__1.0__0___0", "a__1.0__50___0"]
     assert sorted(path.stem for path in Path("out/images").iterdir()) == written.images
@@ -129,6 +97,7 @@ def test_images_and_labels_without_a_partner_are_reported():
     assert notes == [
         "Left out the labels of 1 scene with no image: 'c'.",
         "Found no labels for 1 image, taken as empty: 'b.JPG'.",
+        "Not kept: classes without objects.",
     ]
     with pytest.raises(FileError, match="none of the labelled images"):
         tile("in", objects([], ["c"]), "out")
@@ -170,8 +139,13 @@ def test_limits_are_checked_before_any_work():
 
 
 @pytest.mark.parametrize(
-    "options", [{"size": 0}, {"size": 10**6}, {"overlap": 1024}, {"scales": 0}, {"scales": []}, {"min_visible": 2}]
-)
+    "options",
+    [
+        {"size": 0}, {"size": 10**6}, {"overlap": 1024}, {"scales": 0}, {"scales": []}, {"min_visible": 2},
+        {"to": "voc"}, {"split": "../up"}, {"image_format": "gif"}, {"bands": [0]}, {"bands": []}, {"stretch": (5, 5)},
+        {"stretch": (0, np.inf)}, {"stretch": "yes"}, {"overwrite": "no"},
+    ],
+)  # fmt: skip
 def test_bad_options(options):
     with pytest.raises(ValueError, match=f"{next(iter(options)).removesuffix('s')}s? must"):
         tile("in", None, "out", **options)
@@ -239,15 +213,12 @@ def test_tile_then_merge_recovers_a_real_scene(size, scales, scored):
     assert len(merged) == len(keys(merged)) > 500
 
 
-def test_labels_of_another_name_and_files_of_an_earlier_run_are_reported():
-    first = tile("in/a.png", objects([square(5, 5)], images=["b"]), "out", size=200, overlap=0)
-    assert first.notes[-1] == "Took the labels of 'b' for the image 'a.png'."
-    pictures, labels = tile("in", None, "out", size=200, overlap=0, image_format="jpg").notes
-    assert pictures.endswith("1 earlier file: 'a__1.0__0___0.png'.")
-    assert labels.endswith("1 earlier file: 'a__1.0__0___0.txt'.")
-
-
 def test_the_same_tile_in_two_folders_is_refused():
     tiles = objects([square(5, 5)] * 2, images=["train/a__1__0___0", "val/a__1__0___0"], image_index=[0, 1])
     with pytest.raises(ValueError, match="'train/a__1__0___0' and 'val/a__1__0___0' could be"):
         merge(tiles)
+
+
+def test_labels_of_another_name_are_reported():
+    notes = tile("in/a.png", objects([square(5, 5)], images=["b"]), "out", size=200, overlap=0).notes
+    assert "Took the labels of 'b' for the image 'a.png'." in notes

@@ -1,0 +1,125 @@
+"""The folders and files of a set of tiles."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from boxwise.labels.class_lists import CLASS_LIST, read_classes
+from boxwise.labels.files import FileError, list_folder, read_text
+from boxwise.labels.images import EXTENSIONS
+from boxwise.labels.output import UNFINISHED, Part
+from boxwise.labels.spelling import as_line
+from boxwise.scenes.patches import is_tile_name
+
+TARGETS = {"dota": "labelTxt", "yolo-obb": "labels", "yolo": "labels", "coco": "annotations"}
+"""The folder of each format of labels."""
+SPLITS = ("train", "val", "test")
+IMAGES, DATA_YAML = "images", "data.yaml"
+
+_UNSPLIT_JSON = "tiles.json"
+_SIGNATURE = "# Written by boxwise tile."
+
+
+def _is_tile_file(path: Path) -> bool:
+    return is_tile_name(path.stem) or path.name == CLASS_LIST
+
+
+def _tile_files(folder: Path, suffixes: Sequence[str]) -> list[str]:
+    """Return the files of earlier tiles in a folder. A class list counts only beside them."""
+    held = list_folder(folder) if os.path.isdir(folder) else []
+    names = [path.name for path in held if path.suffix.lower() in suffixes and _is_tile_file(path)]
+    return [] if names == [CLASS_LIST] else names
+
+
+@dataclasses.dataclass(frozen=True)
+class TileSet:
+    """`out/images`, and labels in the folder of their format. A split has a folder of its own in each."""
+
+    out: Path
+    to: str | None
+    """The format of the labels, or None if there are none."""
+    split: str | None
+
+    @property
+    def is_yolo(self) -> bool:
+        return self.to in ("yolo", "yolo-obb")
+
+    @property
+    def images(self) -> Path:
+        return self.out / IMAGES / (self.split or "")
+
+    @property
+    def labels(self) -> Path:
+        """The folder of the labels, or COCO's file."""
+        assert self.to is not None
+        if self.to == "coco":
+            return self.out / TARGETS["coco"] / (f"{self.split}.json" if self.split else _UNSPLIT_JSON)
+        return self.out / TARGETS[self.to] / (self.split or "")
+
+    @property
+    def has_own_yaml(self) -> bool:
+        return os.path.isfile(path := self.out / DATA_YAML) and read_text(path).startswith(_SIGNATURE)
+
+    def _other_splits(self) -> list[str]:
+        """Return those that have finished YOLO labels."""
+        folders = (self.out / TARGETS["yolo"] / split for split in SPLITS if self.split and split != self.split)
+        return [each.name for each in folders if (each / CLASS_LIST).is_file() and not (each / UNFINISHED).exists()]
+
+    def earlier_classes(self) -> list[str]:
+        """Return the classes that the splits written so far have numbered."""
+        lists = (read_classes(self.out / TARGETS["yolo"] / split / CLASS_LIST) for split in self._other_splits())
+        return max(lists, key=len, default=[])
+
+    def data_yaml(self, classes: Sequence[str], channels: int) -> str:
+        """Return Ultralytics' description of the set. It has no `path`, so the set may move."""
+        present = [split for split in SPLITS if split in (self.split, *self._other_splits())]
+        folders = {split: f"{IMAGES}/{split}" for split in present}
+        stand_in = next(iter(folders.values()), IMAGES)
+        lines = [_SIGNATURE]
+        if not {"train", "val"} <= folders.keys():
+            lines.append(
+                "# train and val are not apart, so validation says little. --split adds tiles of other scenes."
+            )
+        lines += [f"{split}: {folder}" for split, folder in ({"train": stand_in, "val": stand_in} | folders).items()]
+        lines += [f"channels: {channels}"] * (channels != 3)
+        names = [*classes, *self.earlier_classes()[len(classes) :]]
+        lines += [
+            "names:",
+            *(f"  {at}: {json.dumps(as_line(name), ensure_ascii=False)}" for at, name in enumerate(names)),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def parts(self, pictures: Sequence[str], texts: Sequence[str]) -> list[Part]:
+        """Return the parts of the result: `out`, the images, any labels, and where else an earlier run left tiles."""
+        if self.is_yolo and os.path.lexists(self.out / DATA_YAML) and not self.has_own_yaml:
+            raise FileError(
+                self.out / DATA_YAML, "was not written by tile, and will not be replaced; name another folder"
+            )
+        if not self.split and (held := [split for split in SPLITS if _tile_files(self.images / split, [*EXTENSIONS])]):
+            raise FileError(self.out, f"holds the split {held[0]}; give --split, or name another folder")
+        if self.is_yolo and os.path.isdir(self.images) and (inner := [*filter(Path.is_dir, list_folder(self.images))]):
+            raise FileError(inner[0], "is a folder whose images a trainer would take for tiles; name another output")
+        parts = [
+            Part(self.out, [DATA_YAML] * self.is_yolo, is_ours=bool, earlier=[DATA_YAML] * self.has_own_yaml),
+            Part(self.images, pictures, EXTENSIONS, _is_tile_file),
+        ]
+        documents = [_UNSPLIT_JSON, f"{self.split}.json"] if self.split else [_UNSPLIT_JSON]
+        if self.to not in (None, "coco"):
+            parts.append(Part(self.labels, texts, [".txt"], _is_tile_file))
+        if self.to == "coco" or any((self.out / TARGETS["coco"] / name).exists() for name in documents):
+            names = texts if self.to == "coco" else []
+            parts.append(Part(self.out / TARGETS["coco"], names, is_ours=_lists_tiles, earlier=documents))
+        for name in IMAGES, TARGETS["dota"], TARGETS["yolo"]:
+            for folder in dict.fromkeys([self.out / name / (self.split or ""), self.out / name]):
+                earlier = _tile_files(folder, [*EXTENSIONS] if name == IMAGES else [".txt"])
+                if earlier and folder not in [part.folder for part in parts]:
+                    parts.append(Part(folder, [], is_ours=_is_tile_file, earlier=earlier))
+        return parts
+
+
+def _lists_tiles(path: Path) -> bool:
+    """Tell whether a COCO file's first image is a tile."""
+    first = read_text(path).partition('"file_name": "')[2].partition('"')[0]
+    return not first or is_tile_name(first.rpartition(".")[0])
