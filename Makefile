@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test lint wheel bench
+.PHONY: demo test test-frameworks lint wheel bench
 
 demo: .venv/has-base
 	$(BIN)/boxwise demo -o demo.png
@@ -12,6 +13,9 @@ test: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --disable-warnings \
 		tests/test_bounds_checks.py tests/test_any_*.py -k 'not triton'
 	if [ -d build/launches ]; then $(BIN)/python -m tests.sm90 build/launches; fi
+
+test-frameworks: .venv-frameworks/has-frameworks
+	.venv-frameworks/bin/python -m pytest tests/frameworks
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
@@ -34,4 +38,11 @@ $(BIN)/python:
 
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	touch $@
+
+# The frameworks stay out of .venv. Theirs sees its packages through a .pth file, which spares a second PyTorch.
+.venv-frameworks/has-frameworks: pyproject.toml | .venv/has-test
+	$(BIN)/python -m venv .venv-frameworks
+	$(BIN)/python $(PACKAGES) > "$$(.venv-frameworks/bin/python $(PACKAGES))/base.pth"
+	.venv-frameworks/bin/pip install --quiet --no-compile --editable '.[frameworks]'
 	touch $@

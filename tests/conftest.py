@@ -27,6 +27,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
+collect_ignore = ["frameworks"]  # unless it is named, as by `make test-frameworks`
+
 
 def pytest_addoption(parser):
     parser.addoption("--launches", metavar="FOLDER", help="note the interpreter's launches for `python -m tests.sm90`")

@@ -1,0 +1,48 @@
+"""Tests in the real frameworks, which `make test-frameworks` installs. They run offline, with telemetry off."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _offline():
+    """Any attempt to reach a host fails, and fails the run even if the framework hides the error."""
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("these tests run offline")
+
+    def connect_locally(self, address, connect=socket.socket.connect):
+        return connect(self, address) if self.family == socket.AF_UNIX else refuse(address)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", refuse)
+        patch.setattr(socket.socket, "connect", connect_locally)
+        yield
+    assert attempts == []
+
+
+@pytest.fixture(scope="session")
+def ultralytics(_offline, tmp_path_factory):
+    """The package, which reads its settings when it is imported. So no test imports it before this."""
+    import matplotlib
+
+    home = tmp_path_factory.mktemp("ultralytics")
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(home))
+    os.environ.pop("ULTRALYTICS_API_KEY", None)
+    import ultralytics
+
+    assert not ultralytics.utils.ONLINE
+    assert not ultralytics.utils.AUTOINSTALL
+    ultralytics.settings.update(
+        sync=False, **{f"{name}_dir": str(home / name) for name in ("datasets", "runs", "weights")}
+    )
+    for name in "Arial.ttf", "Arial.Unicode.ttf":  # which it would download to check a data set
+        font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+        shutil.copy(font, ultralytics.utils.USER_CONFIG_DIR / name)
+    return ultralytics
