@@ -1,13 +1,17 @@
 """A damaged file is read soundly or raises `FileError`, and what fuzzing has found stays fixed."""
 
 import contextlib
+import itertools
 import json
+import random
+import re
 
 import numpy as np
 import pytest
 
 from boxwise import labels
 from boxwise.labels import FileError
+from tests.labels.samples import SAMPLES
 
 QUAD = "10 10 30 10 30 20 10 20"
 BOX = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}
@@ -41,7 +45,43 @@ def test_any_one_field_may_be_anything(tmp_path, name):
                 assert np.isfinite(labels.read(path, image_size=(40, 60)).quads).all()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_any_one_field_of_the_other_formats_may_be_anything(tmp_path, sample):
+    """A field is a word or a number, also within quotes or a tag. The format is named in half of the cases."""
+    name, text, format, _ = SAMPLES[sample]
+    choices = random.Random(0)
+    for field in re.finditer(r'[-\w.#]+|"[^"]*"', text):
+        for other in choices.sample(FIELDS, 3 if len(text) > 200 else 10):
+            (tmp_path / name).write_text(text[: field.start()] + other + text[field.end() :], "utf-8")
+            with contextlib.suppress(FileError):
+                found = labels.read(tmp_path / name, format=choices.choice([None, format]), image_size=(40, 60))
+                assert np.isfinite(found.quads).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", labels.FORMATS)
+def test_any_file_may_be_called_any_format(tmp_path, format):
+    samples = [(name, text) for name, text, _, _ in SAMPLES.values()]
+    for name, text in [*samples, *FILES.items(), ("a.txt", ""), ("a.json", "{}")]:
+        for length in len(text), len(text) // 2:
+            (tmp_path / name).write_text(text[:length], "utf-8")
+            with contextlib.suppress(FileError):
+                assert np.isfinite(labels.read(tmp_path / name, format=format, image_size=(40, 60)).quads).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_one_field_of_a_data_yaml_may_be_anything(tmp_path):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("0 .5 .5 .2 .2 .5 .5")
+    fields = ["path:", ".", "\ntrain:", "images", "\nkpt_shape:", "[", "1", ",", "2", "]", "\nnames:", "[", "ship", "]"]
+    for at, other in itertools.product(range(len(fields)), [*FIELDS, '"\\0"', "a.txt", "a.png"]):
+        (tmp_path / "data.yaml").write_text(" ".join([*fields[:at], other, *fields[at + 1 :]]), "utf-8")
+        with contextlib.suppress(FileError):
+            assert len(labels.read(tmp_path / "data.yaml", image_size=(40, 60))) == 1
+
+
 def test_the_number_in_a_class_name_is_no_flag(tmp_path):
     (tmp_path / "a.txt").write_text(f"{QUAD} ship 0\n{QUAD} Boeing 737\n")
-    with pytest.raises(FileError, match=r"line 2: .*'737'; a class name cannot hold spaces"):
+    with pytest.raises(FileError, match=r"line 2: .*'737'; a class name that ends in a number needs a flag"):
         labels.read(tmp_path / "a.txt")

@@ -244,7 +244,7 @@ def test_rotated_results_against_a_truth_whose_corners_are_not_read(scores):
     truth["annotations"] = [row | {"segmentation": [list(map(int, HERE.split()))]}]
     save({"truth.json": json.dumps(truth)})
     assert scores("truth.json", "results", "--protocol", "dota")["notes"] == []
-    truth["annotations"].append(row)
+    truth["annotations"].append(row | {"segmentation": [[0, 0, 20, 0, 0, 20]]})
     save({"truth.json": json.dumps(truth)})
     assert "upright bbox is scored" in scores("truth.json", "results", "--protocol", "dota")["notes"][0]
 

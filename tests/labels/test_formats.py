@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise.labels import FORMATS, FileError, Labels, read, write
+from boxwise.labels import FileError, Labels, read, write
 from boxwise.labels.files import MAX_NESTING
-from boxwise.labels.formats import coco
+from boxwise.labels.formats import coco_results
+from boxwise.labels.output import UNFINISHED
 from tests.vectors import data_file
 
 SHIP, CAR = [10, 20, 50, 20, 50, 40, 10, 40], [100, 10, 120, 30, 100, 50, 80, 30]
@@ -41,6 +42,7 @@ SAMPLES = {
     "coco": ({"a.json": json.dumps(COCO, indent=1, ensure_ascii=False)}, BOXED),
     "coco-results": ({"a.json": json.dumps(RESULTS, indent=1)}, BOXED),
 }
+FORMATS = list(SAMPLES)
 SAVINGS = {
     "clean": str.encode,
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -123,10 +125,10 @@ def test_results_with_more_keys_read_like_plain_ones():
 def test_results_read_the_same_in_pieces(name, layout, monkeypatch):
     results = [*RESULTS, *({"image_id": k, "category_id": 1, "bbox": [0, 0, 1, 2], "score": 1} for k in (name, 1, 7))]
     whole = read(put({"a.json": json.dumps([entry | {"time": 0} for entry in results])}))
-    monkeypatch.setattr(coco, "_PIECE", 1)
+    monkeypatch.setattr(coco_results, "_PIECE", 1)
     text = json.dumps(results, **layout)
     pieces = read(put({"a.json": text}))
-    assert (coco._plain_results(text) is not None) == (name == "b")
+    assert (coco_results._plain_results(text) is not None) == (name == "b")
     assert rows(pieces) == rows(whole)
     assert (pieces.image_ids, pieces.class_ids) == ([7, name, 1], [1, 2, 5])
     assert pieces.scores.tolist() == [entry["score"] for entry in results]
@@ -193,15 +195,14 @@ def annotated(**changes):
         ("Task1_a.txt", "a\x1b 1 1 2 3 4 5 6 7 8", "line 1: .* control character"),
         ("a.txt", "0 .5 .5 .1 .1\n0 .5 .5 .1 .1 .9", "line 2: .* score on all lines or on none"),
         ("a.txt", "0 50 50 10 10", "line 1: .* pixels"),
-        ("a.txt", "0 0,5 0,5 0,1 0,1", "line 1: cx must be"),
+        ("a.txt", "0 0,5 0.5 0,1 0,1", "line 1: cx must be .* write decimals with a point"),
         ("a.txt", "-1 .5 .5 .1 .1", "line 1: class must be"),
         ("a.txt", "99999999999 .5 .5 .1 .1", "line 1: class must be"),
         ("a.json", '{"images": [\n}', "line 2: not JSON"),
         ("a.json", "[" * (MAX_NESTING + 1), "nested deeper"),
         ("a.json", "[" + "9" * 5000 + "]", "thousands of digits"),
-        ("a.json", "3", "expected COCO annotations"),
-        ("a.json", '{"shapes": []}', 'no "images"'),
-        ("a.json", "[3]", r"results\[0\]: each entry must be an object"),
+        ("a.json", '{"annotations": [], "categories": []}', 'no "images"'),
+        ("a.json", json.dumps([RESULTS[0], 3]), r"results\[1\]: each entry must be an object"),
         ("a.json", json.dumps([RESULTS[0], RESULTS[1] | {"score": "1"}]), r"results\[1\]: score must be a finite"),
         ("a.json", json.dumps([RESULTS[0] | {"bbox": [0, 0, 1e300, 1]}]), r"results\[0\]: bbox must be"),
         ("a.json", annotated(bbox=[1, 2, 3]), r"annotations\[1\]: bbox must be"),
@@ -242,12 +243,11 @@ def test_a_flag_of_several_digits_is_reported_as_changed():
     assert read("out").difficulty.tolist() == [9, -9]
 
 
-def test_nothing_is_reported_when_nothing_is_lost_but_earlier_files_are():
+def test_nothing_is_reported_when_nothing_is_lost():
     assert write(table(difficulty=[0, 2]), "out", "dota") == []
     assert (
         Path("out/a.txt").read_bytes().decode() == "10 20 50 20 50 40 10 40 ship 0\n100 10 120 30 100 50 80 30 小车 2\n"
     )
-    assert write(table(images=["b"]), "out", "dota") == ["out also holds 1 earlier file: 'a.txt'."]
 
 
 @pytest.mark.parametrize("name", ["../../up", "/tmp/x", "..", "C:\\x", "a b\n", "1.5", "", ".hidden"])
@@ -324,13 +324,30 @@ def test_a_class_list_with_an_upper_case_extension():
     assert read("in", image_size=(4, 8)).classes == ["ship", "car"]
 
 
-def test_earlier_yolo_files_keep_their_classes():
-    write(table(classes=["ship", "car"]), "out", "yolo")
-    with pytest.raises(FileError, match="holds earlier labels"):
-        write(table(images=["b"], classes=["car", "ship"]), "out", "yolo")
-    write(table(classes=["car", "ship"]), "out", "yolo")
-    write(table(images=["b"], classes=["car", "ship", "bus"]), "out", "yolo")
-    assert Path("out/classes.txt").read_text() == "car\nship\nbus\n"
+@pytest.mark.parametrize("second", ["dota", "yolo", "voc"])
+@pytest.mark.parametrize("first", ["dota", "yolo", "voc"])
+def test_earlier_files_are_refused_unless_they_may_go(first, second):
+    write(table(), "out", first)
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    with pytest.raises(FileError, match=r"earlier files? that would pass .* --overwrite"):
+        write(table(images=["b"], classes=["car", "ship"]), "out", second)
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+    write(table(images=["b"], classes=["car", "ship"]), "out", second, overwrite=True)
+    assert [row[:2] for row in rows(read("out", image_size=(100, 200)))] == [("b", "car"), ("b", "ship")]
+
+
+def test_an_unfinished_folder_is_refused_however_it_is_reached():
+    write(table(), "set/labels/val", "dota")
+    Path("set/labels/val", UNFINISHED).touch()
+    for source in "set", "set/labels/val", "set/labels/val/a.txt", "set/**/*.txt":
+        with pytest.raises(FileError, match="is unfinished"):
+            read(source)
+
+
+def test_a_result_is_not_hidden_behind_a_labels_folder():
+    write(table(), "out/labels", "dota")
+    with pytest.raises(FileError, match="would be read in place of the result"):
+        write(table(), "out", "dota")
 
 
 def test_scores_on_only_some_annotations_are_reported_as_lost():

@@ -15,6 +15,7 @@ from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
 from boxwise.labels.files import stem
+from boxwise.labels.formats import TABLE
 from boxwise.labels.images import image_format, read_image, read_size, write_image
 from boxwise.labels.output import check_output
 from boxwise.labels.recognise import file_for_image
@@ -42,7 +43,7 @@ def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: in
 
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
     """A file that is made for one image belongs to the image, whatever their names."""
-    if not len(labels) or (labels.format in ("dota", "yolo", "yolo-obb") and source.is_file()):
+    if not len(labels) or (TABLE[str(labels.format)].file_holds == "image" and source.is_file()):
         return labels
     name = as_word(stem(image))
     own = [at for at, known in enumerate(labels.images) if as_word(base_name(known)) == name]

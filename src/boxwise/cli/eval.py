@@ -1,23 +1,29 @@
 """`boxwise eval`: score results against the truth."""
 
+import dataclasses
 import enum
 import json
 import math
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.cli.sources import Format, From, Images, ImageSize, NamesFile, load, parse_size
-from boxwise.labels import FileError
+from boxwise.cli.sources import FirstId, Format, From, Images, ImageSize, NamesFile, SplitName, load, parse_size
+from boxwise.labels import FileError, Labels
 from boxwise.labels.files import stem
-from boxwise.labels.images import image_format, write_image
+from boxwise.labels.formats import TABLE, counts_classes, is_yolo
+from boxwise.labels.images import ImageFolder, image_format, images_beside, write_image
+from boxwise.labels.locating import locate
+from boxwise.labels.objects import NO_BOX
 from boxwise.labels.output import check_output
 from boxwise.labels.spelling import base_name
+from boxwise.labels.wording import counted, some
 from boxwise.scenes import Evaluation, evaluate
 from boxwise.scenes.evaluation import protocol_of
 from boxwise.scenes.evaluation_plot import draw_curves
@@ -30,7 +36,7 @@ _HEADINGS = {"ap": "AP", "ap_all_points": "All-point AP", "recall": "Recall", "a
 
 
 def eval(
-    truth: Annotated[Path, typer.Argument(help="The labels: a DOTA, YOLO or COCO file, or a folder of them.")],
+    truth: Annotated[Path, typer.Argument(help="The labels in any format: a file, a folder or a data.yaml.")],
     results: Annotated[Path, typer.Argument(help="The detections, likewise.")],
     protocol: Annotated[
         Protocol | None, typer.Option(help="By default coco for COCO and upright YOLO labels, else dota.")
@@ -48,31 +54,41 @@ def eval(
     image_size: ImageSize = None,
     truth_format: From = None,
     results_format: Annotated[
-        Format | None, typer.Option("--results-from", help="The same for RESULTS; --from is for TRUTH.")
+        Format | None,
+        typer.Option("--results-from", metavar="FORMAT", help="The same for RESULTS; --from is for TRUTH."),
     ] = None,
+    first_id: FirstId = None,
+    split: SplitName = None,
 ) -> None:
     """Score detections against labels: average precision for each class, by DOTA's protocol or COCO's."""
     if plot is not None:
         image_format(plot)
         check_output(plot, [truth, results])
-    size = parse_size(image_size)
-    labels = load(truth, truth_format, names, images, size)
+    size, splits = parse_size(image_size), locate(truth, split)
+    if len(splits) > 1:
+        raise FileError(truth, f"has the splits {some(each.name for each in splits)}; say which to score with --split")
+    labels = load(truth, truth_format, names, images, size, first_id=first_id, split=split)
     if str(labels.format).endswith("-results") and len(labels):
         raise FileError(truth, "holds results; give the truth first and the results second")
     if plot is not None and plot.exists() and stem(plot) in map(base_name, labels.images):
         raise FileError(plot, "is named like a labelled image, which the plot could overwrite")
-    name = protocol.value if protocol else "coco" if labels.format in ("coco", "yolo") else "dota"
+    name = protocol.value if protocol else TABLE[str(labels.format)].protocol
     try:
         title = str(protocol_of(name, iou, max_detections))
     except ValueError as error:
         message = str(error).replace("iou_threshold", "--iou").replace("max_detections", "--max-detections")
         raise typer.BadParameter(message.replace("be None", "be left out")) from None
 
-    known = names if names and labels.format == "dota" else labels  # DOTA's labels number no classes
+    known = names if names and not counts_classes(labels.format) else labels  # such a truth numbers no classes
     try:
-        found = load(results, results_format, known, images, size)
+        found = load(results, results_format, known, images, size, first_id=first_id)
     except FileError as error:
         raise FileError(error.path, error.cause.replace("--from", "--results-from"), error.line) from None
+    if is_yolo(labels.format):
+        labels = _with_backgrounds(labels, found, ImageFolder(images) if images else images_beside(splits[0].files[0]))
+    for side, table in ("truth", labels), ("results", found):
+        if skipped := [key for key in table.unread if key.endswith(NO_BOX)]:
+            say_notes([f"Left out of the {side}, for lack of a box: {some(skipped)}."])
     try:
         with showing(f"Scoring {len(found):,} detections"):
             result = evaluate(labels, found, name, iou_threshold=iou, max_detections=max_detections)
@@ -86,6 +102,15 @@ def eval(
     say_notes(result.notes)
     if plot is not None:
         write_image(plot, draw_curves(result, title if name == "dota" else "COCO, precision at IoU 0.5"))
+
+
+def _with_backgrounds(truth: Labels, found: Labels, folder: ImageFolder) -> Labels:
+    """To YOLO, an image without a label file has no objects. Add those that `found` lists after the truth's own."""
+    if not (others := found.images[len(truth.images) :]) or not all(map(folder.find, others)):
+        return truth
+    say_notes([f"Found no labels for {counted(len(others), 'image')}, taken as empty: {some(others)}."])
+    sizes = np.pad(truth.sizes, ((0, len(others)), (0, 0)))
+    return dataclasses.replace(truth, images=found.images, sizes=sizes, file_names=None, image_ids=found.image_ids)
 
 
 def _document(result: Evaluation, title: str) -> dict[str, Any]:

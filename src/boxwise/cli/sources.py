@@ -8,24 +8,41 @@ from typing import Annotated
 import typer
 
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.labels import FORMATS, FileError, Labels, read, write
+from boxwise.labels import FORMATS, FileError, Labels, read
 from boxwise.labels.class_lists import class_list_beside
+from boxwise.labels.formats import TABLE, WRITABLE, is_yolo
 from boxwise.labels.images import without_extension
-from boxwise.labels.output import check_folder, check_output, make_folder
-from boxwise.labels.recognise import label_files
+from boxwise.labels.locating import label_files
+from boxwise.labels.output import check_folder
 from boxwise.labels.wording import counted, some
-from boxwise.labels.writing import is_one_file, prepare, target_format
+from boxwise.labels.writing import is_one_file, prepare, target_format, write_prepared
 
 Format = enum.StrEnum("Format", {name: name for name in FORMATS})  # type: ignore[misc]
+Target = enum.StrEnum("Target", {name: name for name in WRITABLE})  # type: ignore[misc]
 
-From = Annotated[Format | None, typer.Option("--from", help="The format to read, if it cannot be recognised.")]
+From = Annotated[
+    Format | None,
+    typer.Option(
+        "--from", metavar="FORMAT", help=f"The format to read, where the files fit several: {', '.join(FORMATS)}."
+    ),
+]
 NamesFile = Annotated[
     Path | None,
     typer.Option("--names", help="What numbers stand for: a class list, a YOLO data.yaml or COCO annotations."),
 ]
-Images = Annotated[Path | None, typer.Option("--images", help="The folder of images, for their sizes.")]
+FirstId = Annotated[
+    int | None,
+    typer.Option("--first-id", min=0, max=1, help="The category_id that COCO results give the first class of a list."),
+]
+SplitName = Annotated[str | None, typer.Option("--split", help="The one split of a data set to read, such as val.")]
+Images = Annotated[
+    Path | None, typer.Option("--images", help="The folder of images, for their sizes or their place on the map.")
+]
 ImageSize = Annotated[
     str | None, typer.Option("--image-size", metavar="WIDTHxHEIGHT", help="One size for all images, such as 1024x768.")
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Remove earlier label files that would pass for part of the result.")
 ]
 
 
@@ -40,13 +57,15 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
 
 def load(
     path: Path, format: Format | None, names: Path | Labels | None, images: Path | None,
-    size: tuple[int, int] | None = None,
+    size: tuple[int, int] | None = None, *, first_id: int | None = None, split: str | None = None,
 ) -> Labels:  # fmt: skip
     """Read with progress. Where COCO's ids had to be counted through a plain list, say from which number."""
     with showing("Reading files") as progress:
-        name = format and format.value
-        labels = read(path, format=name, names=names, images=images, image_size=size, progress=progress)
-    if names is not None and labels.format == "coco-results" and labels.class_ids and len(labels):
+        labels = read(
+            path, format=format and format.value, names=names, images=images, image_size=size, first_id=first_id,
+            split=split, progress=progress,
+        )  # fmt: skip
+    if names is not None and first_id is None and labels.format == "coco-results" and labels.class_ids and len(labels):
         has_ids = names.class_ids is not None if isinstance(names, Labels) else names.suffix.lower() == ".json"
         if not has_ids:
             say_notes([f"Took category_id {labels.class_ids[0]} for the first class, {some(labels.classes[:1])}."])
@@ -54,26 +73,28 @@ def load(
 
 
 def input_files(labels: Path, names: Path | None) -> list[Path]:
-    return [*label_files(labels), *([names] if names else [])]
+    """Return the label files first, and then the files that were named beside them."""
+    return [*label_files(labels), *(path for path in (labels, names) if path and path.is_file())]
 
 
-def save(labels: Labels, path: Path, format: str, inputs: list[Path], names: Path | None = None) -> None:
+def save(
+    labels: Labels, path: Path, format: str, inputs: list[Path], names: Path | None = None, *,
+    images: Path | None = None, overwrite: bool = False,
+) -> None:  # fmt: skip
     """Write labels, never over one of `inputs`, and tell what was written and what was lost."""
     format = target_format(labels, format)
-    if format.startswith("coco") and without_extension(path.name) != path.name:
+    if TABLE[format].syntax == "json" and without_extension(path.name) != path.name:
         raise FileError(path, "is named like an image, but would be a JSON file")
-    labels, notes = prepare(labels, path, format, names)
-    one_file = is_one_file(path, format)
-    class_list = class_list_beside(inputs[0]) if str(labels.format).startswith("yolo") else None
-    if class_list and (one_file or format.startswith("yolo")):
+    class_list = class_list_beside(inputs[0]) if is_yolo(labels.format) else None
+    if class_list and (is_one_file(path, format) or is_yolo(format)):
         inputs = [*inputs, class_list]
-    if one_file:
-        make_folder(path.parent)
-        check_output(path, inputs)
-    else:
-        check_folder(path, [source for source in inputs if source.suffix.lower() == ".txt"])
+    if not is_one_file(path, format):
+        check_folder(path, [source for source in inputs if source.suffix.lower() in (".txt", ".xml")])
+    labels, notes = prepare(labels, path, format, names)
     with showing("Writing files") as progress:
-        notes += write(labels, path, format, names=names, progress=progress)
+        notes += write_prepared(
+            labels, path, format, images=images, overwrite=overwrite, inputs=inputs, progress=progress
+        )
     say_notes(notes)
     say(f"Wrote {describe(labels)} as {format} to {path}")
 

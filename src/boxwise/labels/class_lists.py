@@ -4,41 +4,39 @@ import os
 import reprlib
 from pathlib import Path
 
+from boxwise.labels.data_yaml import DataYaml, is_yaml
 from boxwise.labels.fields import clean_name
-from boxwise.labels.files import FileError, read_lines, read_text
+from boxwise.labels.files import FileError, read_lines
 
 CLASS_LIST = "classes.txt"
 
+_LISTS = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper(), "obj.names"
+_YAMLS = "data.yaml", "data.yml", "dataset.yaml"
+
+
+def _first(folders: list[Path], names: tuple[str, ...]) -> Path | None:
+    return next(filter(os.path.isfile, (folder / name for folder in folders for name in names)), None)
+
+
+def yaml_in(folder: Path) -> Path | None:
+    return _first([folder], _YAMLS)
+
+
+def yaml_beside(file: Path) -> Path | None:
+    """Return the `data.yaml` beside a YOLO file or one folder up, or in the two folders above its `labels` folder."""
+    parents = list(file.absolute().parents)
+    names = [folder.name for folder in parents]
+    return _first(parents[:2] + (parents[names.index("labels") + 1 :][:2] if "labels" in names else []), _YAMLS)
+
 
 def class_list_beside(file: Path) -> Path | None:
-    """Return the class list that lies beside a YOLO file, or one folder up."""
-    spellings = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper()
-    lists = (folder / name for folder in file.absolute().parents[:2] for name in spellings)
-    return next(filter(os.path.isfile, lists), None)
-
-
-def _yaml_names(path: Path) -> list[str]:
-    try:
-        import yaml
-    except ModuleNotFoundError:
-        raise FileError(path, "reading YAML needs PyYAML; install it, or give a file of one class a line") from None
-    try:
-        document = yaml.load(read_text(path), yaml.BaseLoader)  # only strings: a class may be called "no"
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise FileError(path, f"not YAML: {getattr(error, 'problem', error)}", mark and mark.line + 1) from None
-    names = document.get("names") if isinstance(document, dict) else None
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise FileError(path, "expected `names:` with a list of classes, or classes numbered from 0")
-    return names
+    """Return the list that lies beside a YOLO file or one folder up, or else its data set's `data.yaml`."""
+    return _first(list(file.absolute().parents[:2]), _LISTS) or yaml_beside(file)
 
 
 def read_classes(path: Path) -> list[str]:
     """Read one name a line, or the `names` of an Ultralytics data set's YAML file."""
-    is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    lines = _yaml_names(path) if is_yaml else read_lines(path)
+    lines = DataYaml.read(path).names() if is_yaml(path) else read_lines(path)
     names: dict[str, None] = {}
     for line_number, line in enumerate(lines, 1):
         try:
@@ -47,5 +45,12 @@ def read_classes(path: Path) -> list[str]:
                     raise ValueError(f"the class {reprlib.repr(name)} is listed twice")
                 names[name] = None
         except ValueError as error:
-            raise FileError(path, str(error), None if is_yaml else line_number) from None
+            raise FileError(path, str(error), None if is_yaml(path) else line_number) from None
     return list(names)
+
+
+def classes_in(path: Path | None) -> list[str] | None:
+    """Read a list that was found, not asked for. A `data.yaml` may only count its classes."""
+    if path is None or (is_yaml(path) and not DataYaml.read(path).entries.get("names")):
+        return None
+    return read_classes(path)

@@ -12,12 +12,30 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.labels.files import FileError
+from boxwise.labels.files import FileError, read_text, split_lines
 
 MAX_COORDINATE = 1e15
 """No number in a label file may be larger, so that products of coordinates stay finite."""
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+_FIELD = r"(?<!\S)[-+]?\d+{}\d+(?:[eE][-+]?\d+)?(?!\S)"
+_WITH_COMMA, _WITH_POINT = re.compile(_FIELD.format(",")), re.compile(_FIELD.format(r"\."))
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def with_points(text: str) -> str:
+    """Turn decimal commas into points, unless a number has a point or every comma could mark thousands."""
+    if "," not in text or _WITH_POINT.search(text):
+        return text
+    if all(_THOUSANDS.fullmatch(match[0]) for match in _WITH_COMMA.finditer(text)):
+        return text
+    return _WITH_COMMA.sub(lambda match: match[0].replace(",", "."), text)
+
+
+def read_fields(path: Path) -> list[str]:
+    """Return the lines of a file whose fields are separated by white space."""
+    return split_lines(with_points(read_text(path).replace("\ufeff", "")))
 
 
 def number(field: str) -> float:
@@ -35,7 +53,10 @@ def numbers(fields: Sequence[str], names: Iterable[str]) -> list[float]:
         values.append(number(field))
         if not abs(values[-1]) <= MAX_COORDINATE:
             limit = f", at most {MAX_COORDINATE:g}" if math.isfinite(values[-1]) else ""
-            raise ValueError(f"{name} must be a finite number such as 12 or 12.5{limit}, got {reprlib.repr(field)}")
+            comma = "; write decimals with a point, and no comma" if _WITH_COMMA.fullmatch(field) else ""
+            raise ValueError(
+                f"{name} must be a finite number such as 12 or 12.5{limit}, got {reprlib.repr(field)}{comma}"
+            )
     return values
 
 

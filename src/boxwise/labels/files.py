@@ -37,7 +37,7 @@ def blaming(path: Path, failure: str = "") -> Iterator[None]:
         raise FileError(path, failure + (error.strerror or str(error))) from None
 
 
-def _split_lines(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """Unlike `str.splitlines`, count lines as editors do."""
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
@@ -59,13 +59,13 @@ def read_text(path: Path) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = len(_split_lines(error.object[: error.start].decode(error.encoding, "replace")))
+        line = len(split_lines(error.object[: error.start].decode(error.encoding, "replace")))
         raise FileError(path, f"not {error.encoding.upper()} text; save label files as UTF-8", line) from None
 
 
 def read_lines(path: Path) -> list[str]:
     """Return the lines of a text file without their ends. Files joined end to end bring marks in mid-text."""
-    return _split_lines(read_text(path).replace("\ufeff", ""))
+    return split_lines(read_text(path).replace("\ufeff", ""))
 
 
 def _nesting(text: str) -> int:

@@ -299,9 +299,3 @@ def check_finished(path: Path) -> None:
     folder = path if os.path.isdir(path) else path.parent
     if os.path.lexists(folder / UNFINISHED):
         raise FileError(folder, "is unfinished: a run was stopped while it put its files there; run it again")
-
-
-def other_files(folder: Path, written: Iterable[str], *suffixes: str) -> list[str]:
-    """Return a note if the folder holds files that a reader would take for part of the output."""
-    others = sorted({path.name for path in list_folder(folder) if path.suffix.lower() in suffixes} - set(written))
-    return [f"{folder} also holds {counted(len(others), 'earlier file')}: {some(others)}."] if others else []

@@ -1,84 +1,85 @@
-"""Find the label files that a path stands for, and tell their format."""
+"""Tell the format of label files, or refuse: a format is taken only if it is the one that fits."""
 
 import math
 import os
-import reprlib
 from pathlib import Path
 
-from boxwise.labels.class_lists import CLASS_LIST
+from boxwise.labels import unsupported
 from boxwise.labels.fields import number
-from boxwise.labels.files import FileError, list_folder, read_lines, read_text, stem
-from boxwise.labels.formats import dota
-from boxwise.labels.formats.yolo import MAX_FRACTION
+from boxwise.labels.files import FileError, stem
+from boxwise.labels.formats import TABLE, dota_results, yolo_pose
+from boxwise.labels.locating import TASK, label_files
+from boxwise.labels.source import Source
 
-_SUBFOLDERS = ("labelTxt", "labels", "annotations")
-
-
-def label_files(path: Path) -> list[Path]:
-    """Return a file itself; of a folder its text files, else its one JSON file, else those of its labels folder."""
-    if not os.path.isdir(path):
-        return [path]
-    entries = list_folder(path)
-    texts = [entry for entry in entries if entry.suffix.lower() == ".txt" and entry.name.lower() != CLASS_LIST]
-    folders = [path / name for name in _SUBFOLDERS if (path / name).is_dir()]
-    if folders and not any(dota.TASK.match(text.name) for text in texts):
-        return label_files(folders[0])
-    seen: dict[str, Path] = {}
-    for text in texts:
-        if (first := seen.setdefault(stem(text), text)) != text:
-            raise FileError(text, f"has the same name as {first.name}; keep one of them in the folder")
-    documents = [entry for entry in entries if entry.suffix.lower() == ".json"]
-    if texts or len(documents) == 1:
-        return texts or documents
-    choices = [entry.name for entry in documents or entries if documents or entry.is_dir()]
-    hint = f"; name one of {reprlib.repr(choices)}" if choices else ""
-    raise FileError(path, f"holds neither .txt label files nor a single .json file{hint}")
+_SYNTAXES = {".json": "json", ".geojson": "json", ".xml": "xml"}
+_OPENINGS = {"{": "json", "[": "json", "<": "xml"}
+_KINDS = {"json": unsupported.kind_of_json, "xml": unsupported.kind_of_xml, "text": unsupported.kind_of_text}
 
 
-def _fitting(fields: list[str]) -> set[str]:
-    """Return the text formats in which a line could stand."""
-    values = [number(field) for field in fields]
-    numeric = [math.isfinite(value) for value in values]
-    yolo = all(numeric) and values[0].is_integer() and values[0] >= 0
-    fits = {
-        "yolo": len(fields) in (5, 6) and all(numeric),
-        "yolo-obb": len(fields) in (9, 10) and yolo and max(map(abs, values[1:9])) <= MAX_FRACTION,
-        "dota": len(fields) in (9, 10)
-        and all(numeric[:8])
-        and (not numeric[8] or (fields[8].isdecimal() and values[-1].is_integer())),
-        "dota-results": len(fields) == 10
-        and all(numeric[1:])
-        and (not numeric[0] or (0 <= values[1] <= 1 and max(values[2:]) > MAX_FRACTION)),
-    }
-    return {"dota"} if dota.header(fields) else {name for name, fit in fits.items() if fit}
-
-
-def recognise(paths: list[Path]) -> str:
-    """Return the one format that fits the first lines. Both kinds of COCO file count as `coco`."""
-    if paths[0].suffix.lower() == ".json":
-        return "coco"
-    if any(tasks := [bool(dota.TASK.match(path.name)) for path in paths]):
-        if not all(tasks):
-            raise FileError(paths[tasks.index(False)], "lies among DOTA result files, but is not Task1_<class>.txt")
+def recognise(source: Source) -> str:
+    """Return the one format that fits all rows. Files without any are DOTA's, which need no sizes and no list."""
+    first = source.files[0]
+    if (kind := unsupported.kind_by_name(first)) and os.path.isfile(first):
+        raise FileError(first, f"is {kind}")
+    if first.suffix.lower() not in _SYNTAXES and dota_results.are_named(source.files):
         return "dota-results"
-    possible: set[str] = set()
-    for path in paths:
-        if len(paths) == 1 and read_text(path).lstrip().startswith(("{", "[")):
-            return "coco"
-        for line in filter(str.strip, read_lines(path)):
-            fitting = _fitting(line.split())
-            narrowed = possible & fitting if possible else fitting
-            if len(narrowed) <= 1:  # a line that fits nothing is left for a reader to explain
-                return min(narrowed or possible or {"yolo" if len(line.split()) in (5, 6) else "dota"})
-            possible = narrowed
-    if possible:
-        raise FileError(paths[0], f"could be {' or '.join(sorted(possible))}; say which with --from")
-    return "dota"
+    if (syntax := _syntax(source)) == "text":
+        if not source.rows.first:
+            return "dota"
+        if yolo_pose.is_certain(source):
+            return "yolo-pose"
+    fitting = [
+        name for name, format in TABLE.items() if format.syntax == syntax and format.fits and format.fits(source)
+    ]
+    if len(fitting) == 1 and not TABLE[fitting[0]].must_be_named:
+        return fitting[0]
+    if fitting:
+        raise FileError(_blamed(source), _choice(fitting))
+    if syntax == "text" and (nearest := _nearest(source.rows.first)):
+        # Its reader names the line that spoils the fit. If none does, it is the values as a whole.
+        TABLE[nearest].read(source)
+        raise FileError(
+            _blamed(source),
+            f"has the columns of {nearest} ({TABLE[nearest].summary}), but its values do not look like such boxes; "
+            f"--from {nearest} reads them as they are",
+        )
+    raise FileError(first, f"is in no format that Boxwise reads: it is {_KINDS[syntax](source)}")
+
+
+def _syntax(source: Source) -> str:
+    if (suffix := source.files[0].suffix.lower()) in _SYNTAXES:
+        return _SYNTAXES[suffix]
+    return _OPENINGS.get(source.text[:4096].lstrip()[:1], "text") if len(source.files) == 1 else "text"
+
+
+def _blamed(source: Source) -> Path:
+    return source.files[0] if len(source.files) == 1 else source.splits[0].root
+
+
+def _choice(names: list[str]) -> str:
+    if len(names) == 1:
+        return f"looks like {names[0]} ({TABLE[names[0]].summary}); if so, say it with --from {names[0]}"
+    readings = ". ".join(f"{name}: {TABLE[name].summary}" for name in names)
+    return f"could be {', '.join(names[:-1])} or {names[-1]}; say which with --from. {readings}"
+
+
+def _nearest(fields: list[str]) -> str | None:
+    """Return the format that a first line is closest to, if only a field or two keep it from fitting."""
+    values = [number(field.replace(",", ".", 1)) for field in fields]
+    if len(fields) < 5 or sum(map(math.isnan, values[:8])) > 1:
+        return None
+    if len(fields) > 8 and (math.isnan(values[8]) or (fields[8].isdecimal() and len(fields) < 11 and values[1] > 1)):
+        return "dota"
+    if math.isnan(values[0]):
+        return "dota-results" if len(fields) in (9, 10, 11) else None
+    if len(fields) in (5, 6, 9, 10):
+        return "yolo" if len(fields) < 9 else "yolo-obb"
+    return None if any(abs(value) > 2 for value in values[1:]) else "yolo-seg"
 
 
 def file_for_image(labels: Path, image: Path) -> Path:
     """Return the one file in a folder of labels that belongs to an image file, or else `labels`."""
     if not os.path.isfile(image):
         return labels
-    own = (path for path in label_files(labels) if stem(path) == stem(image) and not dota.TASK.match(path.name))
-    return next(own, labels)
+    own = [path for path in label_files(labels) if stem(path) in (stem(image), f"gt_{stem(image)}")]
+    return own[0] if len(own) == 1 and not TASK.match(own[0].name) else labels

@@ -2,21 +2,20 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from boxwise.labels.class_lists import CLASS_LIST, read_classes
+from boxwise.labels.class_lists import CLASS_LIST, classes_in
 from boxwise.labels.files import FileError, list_folder
 from boxwise.labels.formats import coco
+from boxwise.labels.locating import SPLIT
 from boxwise.labels.numbering import are_numbers, classes_like, only_classes
 from boxwise.labels.spelling import as_line
-from boxwise.labels.table import Labels
+from boxwise.labels.table import Labels, class_ids
 from boxwise.labels.wording import counted, some
 
-_SPLIT = re.compile(r"(?<![a-z])(?:train(?:ing|val)?|val(?:id|idation)?|test(?:ing|-dev)?)(?![a-z])", re.IGNORECASE)
 _DEPTH = 3  # as in train/annotations/instances.json
 
 
@@ -31,7 +30,8 @@ def number_classes(labels: Labels, path: Path, format: str, names: Labels | None
         labels = _as_listed(labels, path, names)
     if labels.scores is not None or are_numbers(labels.classes) or (is_coco and labels.class_ids and names is None):
         return labels
-    others = dict(_coco_splits(path) if is_coco else _yolo_splits(path))
+    found = _coco_splits(path) if is_coco else _yolo_splits(path)
+    others = {source if path.is_absolute() else Path(os.path.relpath(source)): other for source, other in found}
     if others and names is None:
         source = max(others, key=lambda other: len(others[other].classes))
         before, labels = labels.classes, classes_like(labels, others[source])
@@ -57,7 +57,7 @@ def _as_listed(labels: Labels, path: Path, names: Labels, source: str = "--names
 
 
 def _numbers(labels: Labels, is_coco: bool) -> dict[int, str]:
-    numbers = coco.class_ids(labels) if is_coco else range(len(labels.classes))
+    numbers = class_ids(labels) if is_coco else range(len(labels.classes))
     return dict(zip(numbers, map(as_line, labels.classes), strict=True))
 
 
@@ -71,10 +71,10 @@ def _clash(ours: dict[int, str], theirs: dict[int, str]) -> str | None:
 def _other_splits(path: Path) -> Iterator[Path]:
     """Yield the paths that differ from `path` only in the split that they name: `val/labels` for `train/labels`."""
     for named in [path, *path.parents][:_DEPTH]:
-        if (word := _SPLIT.search(named.name)) and os.path.isdir(named.parent):
+        if (word := SPLIT.search(named.name)) and os.path.isdir(named.parent):
             for other in list_folder(named.parent):
-                if other != named and _SPLIT.split(other.name) == _SPLIT.split(named.name):
-                    split = _SPLIT.findall(other.name)[0]
+                if other != named and SPLIT.split(other.name) == SPLIT.split(named.name):
+                    split = SPLIT.findall(other.name)[0]
                     yield other / str(path.relative_to(named)).replace(word[0], split)
             return
 
@@ -84,10 +84,10 @@ def _yolo_splits(path: Path) -> Iterator[tuple[Path, Labels]]:
     folders, lists = list(_other_splits(path)), []
     if path.parent.name == "labels" and os.path.isdir(path.parent):
         folders += [folder for folder in list_folder(path.parent) if folder != path]
-    if path.parent.name == "labels" or (path.name == "labels" and _SPLIT.fullmatch(path.parent.name)):
+    if path.parent.name == "labels" or (path.name == "labels" and SPLIT.fullmatch(path.parent.name)):
         lists.append(path.parent.parent / "data.yaml")
     for source in filter(os.path.isfile, [*lists, *(folder / CLASS_LIST for folder in folders)]):
-        if not are_numbers(classes := read_classes(source)):
+        if not are_numbers(classes := classes_in(source) or []):
             yield source, only_classes(classes)
 
 

@@ -149,6 +149,11 @@ def envelopes(labels: Labels) -> np.ndarray:
     return convert(labels.quads, "quad", "xywh") if labels.xywh is None else labels.xywh
 
 
+def class_ids(labels: Labels) -> list[int]:
+    """Return COCO's id for each class. Without ids of their own, classes count from 1."""
+    return labels.class_ids or list(range(1, len(labels.classes) + 1))
+
+
 def is_slanted(quads: np.ndarray) -> np.ndarray:
     """Tell which quads are not upright rectangles, whose sides run along the axes in turn."""
     moves = np.roll(quads, 2, 1).reshape(-1, 4, 2) != quads.reshape(-1, 4, 2)

@@ -2,123 +2,101 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 
-from boxwise.core.checks import choice
+from boxwise.core.checks import choice, flag
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
-from boxwise.labels.class_lists import CLASS_LIST, read_classes
+from boxwise.labels.class_lists import CLASS_LIST
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
-from boxwise.labels.formats import coco, dota, yolo
+from boxwise.labels.formats import TABLE, WRITABLE, counts_classes
+from boxwise.labels.locating import check_reads_alone
 from boxwise.labels.not_kept import not_kept
-from boxwise.labels.output import check_output, check_replaceable, make_folder, other_files, write_text
-from boxwise.labels.reading import FORMATS, as_reference
-from boxwise.labels.spelling import as_file_name, as_file_word, as_line, as_word, base_name, respell
+from boxwise.labels.output import Part, check_output, is_label_text, make_folder, one_result, write_new, write_text
+from boxwise.labels.reading import ClassNames, as_reference
 from boxwise.labels.splits import number_classes
-from boxwise.labels.table import Labels, rows_by
+from boxwise.labels.table import Labels
+from boxwise.labels.target import Target
 from boxwise.labels.training import for_training
-from boxwise.labels.wording import counted, some
+from boxwise.labels.wording import counted
+
+_SUFFIXES = {"text": ".txt", "xml": ".xml"}
 
 
 def target_format(labels: Labels, format: str) -> str:
     """Detections go into result files, unless they came as COCO annotations and stay so."""
-    choice("format", format, dict.fromkeys(FORMATS))
-    if labels.scores is None or format not in ("dota", "coco") or format == labels.format == "coco":
+    choice("format", format, dict.fromkeys(WRITABLE))
+    if labels.scores is None or format == labels.format == "coco":
         return format
-    return f"{format}-results"
+    return TABLE[format].results or format
 
 
 def is_one_file(path: Path, format: str) -> bool:
     """Tell whether `write` takes `path` for a file, not a folder."""
-    return format.startswith("coco") or (path.suffix.lower() == ".txt" and not os.path.isdir(path))
+    suffix = _SUFFIXES.get(TABLE[format].syntax)
+    return suffix is None or (path.suffix.lower() == suffix and not os.path.isdir(path))
 
 
-def _text_files(
-    labels: Labels, path: Path, format: str, notes: list[str]
-) -> tuple[list[str], np.ndarray, Callable[[Labels], str]]:
-    """Return the names of the files, the file of each row, and what makes the text of a file's rows."""
-    if format == "dota-results":
-        images = respell(path, "image", labels.images, as_word, notes)
-        stems = respell(path, "class", labels.classes, as_file_word, notes)
-        return [f"Task1_{stem}.txt" for stem in stems], labels.class_index, lambda part: dota.results_text(part, images)
-
-    # A trainer looks for an image's labels under its bare name, so folders go unless they tell images apart.
-    bare = base_name if len(set(map(base_name, labels.images))) == len(labels.images) else str
-    stems = respell(path, "image", labels.images, lambda name: as_file_name(bare(name)), notes)
-    names = [f"{stem}.txt" for stem in stems]
-    if CLASS_LIST in map(str.lower, names):
-        raise FileError(path, f"an image's labels cannot be written as {CLASS_LIST}, which is the list of classes")
-    if format == "dota":
-        words = respell(path, "class", labels.classes, dota.class_word, notes)
-        return names, labels.image_index, lambda part: dota.labels_text(part, words)
-    if unknown := [labels.images[at] for at in np.unique(labels.image_index) if not labels.sizes[at].all()]:
-        raise FileError(path, f"no size is known for {some(unknown)}. {yolo.NEEDS_SIZE}")
-    return names, labels.image_index, lambda part: yolo.labels_text(part, format)
-
-
-def _write_file(labels: Labels, path: Path, format: str, notes: list[str]) -> None:
-    text_of: Callable[[Labels], str] = coco.annotations_text if format == "coco" else coco.results_text
-    if not format.startswith("coco"):
-        names, _, text_of = _text_files(labels, path, format, notes)
-        if len(names) != 1:
-            raise FileError(path, f"these labels make {counted(len(names), 'file')} in {format}; name a folder")
-        if format == "dota-results" and path.name != names[0]:
-            notes.append(f"A result file's name tells its class: this one would be {some(names)}.")
-        if format.startswith("yolo") and labels.classes:
-            numbered = some(f"{at} {name}" for at, name in enumerate(labels.classes))
-            notes.append(f"There are no class names in a single {format} file: they are numbered {numbered}.")
-    make_folder(path.parent)
-    check_output(path, [])
-    write_text(path, text_of(labels))
-
-
-def _write_folder(labels: Labels, path: Path, format: str, progress: Progress | None, notes: list[str]) -> None:
-    names, owners, text_of = _text_files(labels, path, format, notes)
-    is_yolo = format.startswith("yolo")
-    classes = respell(path, "class", labels.classes, as_line, notes) if is_yolo else []
-    make_folder(path)
-    check_replaceable(path, [*names, CLASS_LIST] if is_yolo else names)
-    others = other_files(path, [*names, CLASS_LIST], ".txt")
-    if is_yolo:
-        earlier = read_classes(path / CLASS_LIST) if others and (path / CLASS_LIST).is_file() else []
-        if classes[: len(earlier)] != earlier:
-            raise FileError(path, f"holds earlier labels, whose classes a new {CLASS_LIST} would change; name another")
-        write_text(path / CLASS_LIST, "".join(f"{name}\n" for name in classes))
-    for name, rows in reporting(list(zip(names, rows_by(owners, len(names)), strict=True)), progress):
-        write_text(path / name, text_of(labels.select(rows)))
-    notes += others
-
-
-def file_texts(labels: Labels, path: Path, format: str, notes: list[str]) -> tuple[list[str], Iterable[str]]:
-    """Return the names and the texts of the files that prepared ground truth makes at `path`. Nothing is written."""
-    notes += not_kept(labels, format)
-    if format == "coco":
-        return [path.name], [coco.annotations_text(labels)]
-    names, owners, text_of = _text_files(labels, path, format, notes)
-    texts = (text_of(labels.select(rows)) for rows in rows_by(owners, len(names)))
-    if not format.startswith("yolo"):
-        return names, texts
-    classes = "".join(f"{name}\n" for name in respell(path, "class", labels.classes, as_line, notes))
-    return [CLASS_LIST, *names], [classes, *texts]
-
-
-def prepare(
-    labels: Labels, path: Path, format: str, names: Labels | PathLike | Sequence[str] | None = None
-) -> tuple[Labels, list[str]]:
-    """Return the rows and class numbers that `write` puts at `path`, with notes on what changed. Nothing is written.
-
-    Preparing the result again changes nothing.
-    """
+def prepare(labels: Labels, path: Path, format: str, names: ClassNames = None) -> tuple[Labels, list[str]]:
+    """Return the rows and class numbers that `write` puts at `path`, with notes on what changed. Nothing is written."""
     format, reference, notes = target_format(labels, format), as_reference(names), list[str]()
     for name in "quads", "scores", "xywh", "area":
         if (column := getattr(labels, name)) is not None and not (np.abs(column) <= MAX_COORDINATE).all():
             raise FileError(path, f"{name} must be finite and at most {MAX_COORDINATE:g} to be written")
-    if format.startswith(("yolo", "coco")):
-        labels = number_classes(for_training(labels, notes), path, format, reference, notes)
+    if format.endswith("-results") and labels.scores is None:
+        if len(labels):
+            raise FileError(path, f"{format} needs scores, and these labels have none")
+        labels = dataclasses.replace(labels, scores=np.empty(0))
+    if TABLE[format].for_trainers:
+        labels = for_training(labels, notes)
+    if counts_classes(format):
+        labels = number_classes(labels, path, format, reference, notes)
     return labels, notes
+
+
+def file_texts(
+    labels: Labels, path: Path, format: str, notes: list[str], images: Path | None = None
+) -> tuple[list[str], Iterable[str]]:
+    """Return the names and the texts of the files that prepared labels make at `path`. Nothing is written."""
+    notes += not_kept(labels, format)
+    writer = TABLE[format].write
+    assert writer is not None
+    files = writer(labels, Target(path, notes, is_one_file(path, format), images))
+    return list(files), (text() for text in files.values())
+
+
+def _is_ours(path: Path) -> bool:
+    if path.suffix.lower() != ".xml":
+        return path.name == CLASS_LIST or is_label_text(path)
+    with blaming(path), path.open("rb") as file:
+        return file.read(64).startswith(b"<annotation>\n  <filename>")
+
+
+def write_prepared(
+    labels: Labels, path: Path, format: str, *, images: Path | None, overwrite: bool, inputs: Collection[Path] = (),
+    progress: Progress | None = None,
+) -> list[str]:  # fmt: skip
+    """Write what `prepare` returned, never over one of `inputs`. Return the notes on what is lost."""
+    notes: list[str] = []
+    with blaming(path):
+        names, texts = file_texts(labels, path, format, notes, images)
+        if is_one_file(path, format):
+            if len(names) != 1:
+                raise FileError(path, f"these labels make {counted(len(names), 'file')} in {format}; name a folder")
+            make_folder(path.parent)
+            check_output(path, inputs)
+            write_text(path, "".join(texts))
+            return notes
+        if format != "dota-results":  # whose names tell a reader to stay
+            check_reads_alone(path)
+        part = Part(path, names, tuple(_SUFFIXES.values()), _is_ours)
+        with one_result(part, overwrite=overwrite, inputs=inputs) as (stage,):
+            for text, name in zip(texts, reporting(names, progress), strict=True):
+                write_new(stage / name, text)
+    return notes
 
 
 def write(
@@ -126,27 +104,46 @@ def write(
     path: PathLike,
     format: str,
     *,
-    names: Labels | PathLike | Sequence[str] | None = None,
+    names: ClassNames = None,
+    images: PathLike | None = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> list[str]:
-    """Write `labels` in one of `FORMATS`, and return a sentence for each kind of thing that it cannot hold.
+    """Write labels or detections, whole or not at all.
 
-    COCO's formats are one file. The others are a folder, or one file if `path` ends in `.txt`. Detections in `dota`
-    or `coco` become result files. Each file appears whole or not at all. `progress` is called as by `read`.
+    Ground truth in `yolo`, `yolo-obb` and `coco` is made fit to train on: slivers flagged 2 are left out, boxes that
+    Ultralytics would reject are cut to the image, and classes are numbered as in the other splits beside `path`.
+
+    Args:
+        labels: The table to write.
+        path: A file for COCO and GeoJSON. For the others a folder, or one file if it ends in `.txt` or `.xml`.
+        format: `dota`, `yolo`, `yolo-obb`, `coco`, `voc` or `geojson`. Detections in `dota` and `coco` become result
+            files, which `dota-results` and `coco-results` also name.
+        names: The classes in the order of their numbers, as for `read`. It must list each class that has an object.
+        images: The folder of georeferenced scenes, or one scene, for `geojson`.
+        overwrite: Whether to remove earlier label files that would pass for part of the result. Else they are refused.
+        progress: Called with the number of files done and their total.
+
+    Returns:
+        A sentence for each kind of thing that was changed, or that the format cannot hold.
+
+    Raises:
+        FileError: The labels cannot be written there or in this format. The earlier files are then as they were.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from boxwise import labels
+        >>> ships = labels.Labels(
+        ...     quads=[[0, 0, 20, 0, 20, 10, 0, 10]], image_index=[0], class_index=[0], images=["a"], classes=["ship"]
+        ... )
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     labels.write(ships, folder, "dota"), pathlib.Path(folder, "a.txt").read_text()
+        ([], '0 0 20 0 20 10 0 10 ship 0\\n')
     """
     if not isinstance(labels, Labels):
         raise TypeError(f"labels must be a Labels, got {type(labels).__name__}")
     check_progress(progress)
     path, format = as_path("path", path), target_format(labels, format)
-    if format.endswith("-results") and labels.scores is None:
-        if len(labels):
-            raise FileError(path, f"{format} needs scores, and these labels have none")
-        labels = dataclasses.replace(labels, scores=np.empty(0))
+    scenes, overwrite = None if images is None else as_path("images", images), flag("overwrite", overwrite)
     labels, notes = prepare(labels, path, format, names)
-    notes += not_kept(labels, format)
-    with blaming(path):
-        if is_one_file(path, format):
-            _write_file(labels, path, format, notes)
-        else:
-            _write_folder(labels, path, format, progress, notes)
-    return notes
+    return notes + write_prepared(labels, path, format, images=scenes, overwrite=overwrite, progress=progress)

@@ -6,7 +6,8 @@ import reprlib
 import numpy as np
 
 from boxwise.core.formats import QUAD, XYWH
-from boxwise.labels.numbering import has_order, number_like
+from boxwise.labels.formats import counts_classes
+from boxwise.labels.numbering import number_like
 from boxwise.labels.table import Labels, corners, count_slanted
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
 
@@ -19,9 +20,26 @@ def evaluate(
     iou_threshold: float | None = None,
     max_detections: int | None = None,
 ) -> Evaluation:
-    """Score what `boxwise.labels.read` returned, by the protocol `dota` or `coco`. The options are `Evaluator`'s.
+    """Score the detections of one table against the labels of another. Images and classes match by name or by id.
 
-    Results without scores all score 1. A detection in an image that `truth` does not list raises `ValueError`.
+    Args:
+        truth: The labels, as `boxwise.labels.read` returns them.
+        results: The detections, likewise. Without scores they all score 1.
+        protocol: `dota` or `coco`.
+        iou_threshold: For `dota`, the IoU that a match must exceed; 0.5 by default.
+        max_detections: For `coco`, how many detections of a class count in an image; 100 by default.
+
+    Returns:
+        An `Evaluation`, with the scores of each class and their mean.
+
+    Raises:
+        ValueError: A detection lies in an image that `truth` does not list, or its class cannot be told.
+
+    Example:
+        >>> from boxwise import labels, scenes
+        >>> ship = dict(quads=[[0, 0, 9, 0, 9, 5, 0, 5]], image_index=[0], class_index=[0], images=["a"], classes=["s"])
+        >>> scenes.evaluate(labels.Labels(**ship), labels.Labels(**ship, scores=[0.9]), "dota").map
+        1.0
     """
     rules = protocol_of(protocol, iou_threshold, max_detections)
     for name, labels in ("truth", truth), ("results", results):
@@ -42,7 +60,7 @@ def evaluate(
         if len(results) and _are_upright(boxes) and not _are_upright(truth_boxes):
             notes.append("The detections are all upright, and are scored against truths that are not.")
         if "segmentation" in truth.unread and not _are_upright(boxes):
-            notes.append("The truth's upright bbox is scored, since not every segmentation is four corners.")
+            notes.append("The truth's upright bbox is scored, where a segmentation is not a box.")
     if coco and (difficult := np.count_nonzero(truth.difficulty)):
         notes.append(f"Difficult truths counted like any other, since COCO knows only crowds: {difficult:,}.")
     if truth.scores is not None and len(truth):
@@ -79,7 +97,7 @@ def _check_images(truth: Labels, results: Labels) -> None:
 
 
 def _check_classes(truth: Labels, results: Labels) -> None:
-    if has_order(truth) or not has_order(results) or not len(truth) or not len(results):
+    if counts_classes(truth.format) or not counts_classes(results.format) or not len(truth) or not len(results):
         return
     if results.class_index.min() >= len(truth.classes) and all(
         name.isdecimal() for name in results.classes[len(truth.classes) :]

@@ -14,9 +14,10 @@ from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
 from boxwise.cli.messages import say
-from boxwise.labels.formats.dota import read_labels
+from boxwise.labels.formats import dota
 from boxwise.labels.images import image_format, read_image, write_image
 from boxwise.labels.output import check_output
+from boxwise.labels.source import Source
 
 
 class Device(enum.StrEnum):
@@ -38,7 +39,7 @@ def demo(
     if image is None or labels is None:
         pixels, quads, names = generate_scene()
     else:
-        pixels, objects = read_image(image), read_labels([labels])
+        pixels, objects = read_image(image), dota.read(Source.of_file(labels))
         quads, names = objects.quads, [objects.classes[index] for index in objects.class_index]
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -75,9 +75,7 @@ def test_any_class_name_on_a_quad_without_area(tmp_path, written, name):
     ("line", "cause"),
     [
         ("1 2 3 4 5 6 7 8", "expected 9 or 10 fields .* got 8"),
-        ("1 2 3 4 5 6 7 8 storage tank 0", "got 11"),
         ("1,2,3,4,5,6,7,8,ship,0", "separated by spaces .* got 1"),
-        ("1 2 3 4 5 6 7 8 storage tank", "cannot hold spaces"),
         ("1 2 3 4 5 6 7 8 ship 0.93", "difficult must be a whole number .* '0.93'"),
         ("1 2 3 4 5 6 7 8 ship 1e99", "difficult must be"),
         ("1 2 3 4 5 6 7 ship 0", "y4 must be a finite number .* 'ship'"),

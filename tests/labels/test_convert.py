@@ -66,11 +66,3 @@ def test_convert_keeps_the_class_list_that_it_reads(command, target, to, message
     status, text = command("convert", "set/labels", target, "--to", to, "--image-size", 100)
     assert (status, Path("set/classes.txt").read_bytes()) == (1, b"ship\r\n")
     assert message in text
-
-
-@pytest.mark.parametrize("first", [0, 1])
-def test_ids_counted_through_a_list_are_noted(command, first):
-    Path("r.json").write_text(json.dumps([{"image_id": 1, "category_id": first, "bbox": [0, 0, 1, 1], "score": 1}]))
-    Path("names.txt").write_text("ship\ncar\n")
-    text = command("convert", "r.json", "out", "--to", "dota", "--names", "names.txt")[1]
-    assert f"Took category_id {first} for the first class, 'ship'." in text
