@@ -95,6 +95,15 @@ def test_what_has_no_longitude_says_why(rasterio):
         georeference(save_raster("a.tif", BLANK, **UTM)).to_pixels(np.array([[9, 500]]))
 
 
+def test_a_map_and_exif_data_that_disagree_are_refused():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (4, 8)).save("a.jpg", exif=exif)
+    Path("a.jgw").write_text("1 0 0 -1 5 5")
+    with pytest.raises(FileError, match="both georeferenced and turned"):
+        georeference(Path("a.jpg"))
+
+
 def test_a_coordinate_system_that_names_a_file_is_refused(rasterio):
     crs = rasterio.CRS.from_proj4("+proj=longlat +ellps=bessel +nadgrids=./grid.gsb").to_wkt(version="WKT2_2019")
     with pytest.raises(FileError, match="refers to other files"):

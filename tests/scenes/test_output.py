@@ -118,6 +118,11 @@ def test_a_new_folder_is_not_left_by_a_failure_and_stays_for_an_empty_result():
     assert os.listdir("out") == []
 
 
+def test_a_folder_is_unfinished_until_its_first_result_is_there():
+    with one_result(Part(Path("out"), [])), pytest.raises(FileError, match="is unfinished"):
+        read("out")
+
+
 @posix
 def test_a_second_run_into_a_folder_is_refused_while_the_first_writes():
     with one_result(Part(Path("out"), ["a.txt"])) as (stage,):

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -41,7 +42,9 @@ def main() -> None:
     # Leaving by an exception, as Ctrl-C does, removes a file that is half written.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="boxwise")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # of flaws in metadata that do not touch the pixels
+            app(prog_name="boxwise")
     except (FileError, OSError) as error:
         say(f"Error: {error}", aside=True)
         sys.exit(1)

@@ -157,8 +157,8 @@ class Part(NamedTuple):
     """Further names that would pass for part of the result, whatever they end in."""
 
 
-def _stale(part: Part, overwrite: bool, inputs: Collection[Path]) -> list[Path]:
-    """Return the earlier files that have to go, or refuse if they may not."""
+def _stale(part: Part, inputs: Collection[Path]) -> list[Path]:
+    """Return the earlier files that have to go, or refuse if one may not."""
     names, earlier = set(part.names), set(part.earlier)
     held = list_folder(part.folder) if os.path.isdir(part.folder) else []
     others = (path for path in held if path.name not in names)
@@ -174,12 +174,6 @@ def _stale(part: Part, overwrite: bool, inputs: Collection[Path]) -> list[Path]:
             part.folder,
             f"holds {counted(len(foreign), 'file')} that would pass for part of the result, and that Boxwise did not "
             f"write and will not remove: {some(foreign)}; name another folder",
-        )
-    if stale and not overwrite:
-        raise FileError(
-            part.folder,
-            f"holds {counted(len(stale), 'earlier file')} that would pass for part of the result: "
-            f"{some(path.name for path in stale)}; give --overwrite to remove them, or name another folder",
         )
     return stale
 
@@ -271,7 +265,14 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
             if (real := os.path.realpath(parts[at].folder)) not in taken:
                 taken.add(real)
                 _take(parts[at].folder, stack)
-        stale = [_stale(part, overwrite, inputs) for part in parts]
+        stale = [_stale(part, inputs) for part in parts]
+        if (earlier := [path for paths in stale for path in paths]) and not overwrite:
+            raise FileError(
+                parts[0].folder,
+                f"holds {counted(len(earlier), 'earlier file')} that would pass for part of the result: "
+                f"{some(path.name for path in earlier)}; give --overwrite to remove what is left of that run, or name "
+                "another folder",
+            )
         for at in used:
             _make_stage(stages[at])
         try:
@@ -281,7 +282,7 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
                 raise
             place = Path(*(step for step in error.path.parts if not _PARTIAL.fullmatch(step)))
             raise FileError(place, error.cause, error.line) from None
-        _commit([parts[at] for at in used], [stages[at] for at in used], [path for paths in stale for path in paths])
+        _commit([parts[at] for at in used], [stages[at] for at in used], earlier)
     make_folder(parts[0].folder)
     for part, removed in zip(parts[1:], stale[1:], strict=True):
         if removed and not part.names:
@@ -295,7 +296,11 @@ def write_new(path: Path, data: bytes | str) -> None:
 
 
 def check_finished(path: Path) -> None:
-    """Refuse a folder, or a file in one, that a run left while it held part of one result and part of another."""
-    folder = path if os.path.isdir(path) else path.parent
-    if os.path.lexists(folder / UNFINISHED):
-        raise FileError(folder, "is unfinished: a run was stopped while it put its files there; run it again")
+    """Refuse a folder, or a file in one, that a run left between two results, or before its first."""
+    folder, is_bare = path.parent, False
+    if os.path.isdir(path):
+        with blaming(path), os.scandir(path) as entries:
+            partial = (bool(_PARTIAL.fullmatch(entry.name)) for entry in entries)
+            folder, is_bare = path, next(partial, False) and all(partial)
+    if is_bare or os.path.lexists(folder / UNFINISHED):
+        raise FileError(folder, "is unfinished: the run that writes it was stopped, or still runs; run it again")

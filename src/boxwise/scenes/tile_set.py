@@ -72,16 +72,14 @@ class TileSet:
         lists = (read_classes(self.out / TARGETS["yolo"] / split / CLASS_LIST) for split in self._other_splits())
         return max(lists, key=len, default=[])
 
-    def data_yaml(self, classes: Sequence[str], channels: int) -> str:
+    def data_yaml(self, classes: Sequence[str], channels: int, notes: list[str]) -> str:
         """Return Ultralytics' description of the set. It has no `path`, so the set may move."""
         present = [split for split in SPLITS if split in (self.split, *self._other_splits())]
         folders = {split: f"{IMAGES}/{split}" for split in present}
         stand_in = next(iter(folders.values()), IMAGES)
         lines = [_SIGNATURE]
         if not {"train", "val"} <= folders.keys():
-            lines.append(
-                "# train and val are not apart, so validation says little. --split adds tiles of other scenes."
-            )
+            notes.append(f"{DATA_YAML} validates on the tiles that it trains on, until --split gives it both.")
         lines += [f"{split}: {folder}" for split, folder in ({"train": stand_in, "val": stand_in} | folders).items()]
         lines += [f"channels: {channels}"] * (channels != 3)
         names = [*classes, *self.earlier_classes()[len(classes) :]]
@@ -102,7 +100,7 @@ class TileSet:
         if self.is_yolo and os.path.isdir(self.images) and (inner := [*filter(Path.is_dir, list_folder(self.images))]):
             raise FileError(inner[0], "is a folder whose images a trainer would take for tiles; name another output")
         parts = [
-            Part(self.out, [DATA_YAML] * self.is_yolo, is_ours=bool, earlier=[DATA_YAML] * self.has_own_yaml),
+            Part(self.out, [DATA_YAML] * self.is_yolo, is_ours=lambda _: True, earlier=[DATA_YAML] * self.has_own_yaml),
             Part(self.images, pictures, EXTENSIONS, _is_tile_file),
         ]
         documents = [_UNSPLIT_JSON, f"{self.split}.json"] if self.split else [_UNSPLIT_JSON]

@@ -164,7 +164,7 @@ def write_tiles(
         tiles, changes = prepare(tiles, target.labels, options.to, names)
         notes += changes
         files, texts = file_texts(tiles, target.labels, options.to, notes)
-        data_yaml = target.data_yaml(tiles.classes, _channels(scenes)) if target.is_yolo else None
+        data_yaml = target.data_yaml(tiles.classes, _channels(scenes), notes) if target.is_yolo else None
 
     parts = target.parts(tiles.file_names or [], files)
     with one_result(*parts, overwrite=options.overwrite, inputs=[*paths, *inputs]) as stages:

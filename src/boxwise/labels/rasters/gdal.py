@@ -19,7 +19,7 @@ from rasterio.rpc import RPC
 
 from boxwise.core.threads import AWAITED_NS, indivisible, parallel
 from boxwise.labels.files import FileError
-from boxwise.labels.rasters.geo import Georeference, auxiliary, with_sidecars
+from boxwise.labels.rasters.geo import Georeference, auxiliary
 from boxwise.labels.rasters.header import Header
 from boxwise.labels.rasters.pillow import decoding
 from boxwise.labels.rasters.raster import GREY, RGB, Band, Profile, Raster, Window, check_pixels
@@ -174,7 +174,7 @@ class GdalRaster(Raster):
                 yield pixels[window.within(around)].copy()
             del pixels
 
-    def georeference(self) -> Georeference | None:
+    def _own_georeference(self) -> Georeference:
         def own(file: Any) -> Georeference:
             points, points_crs = file.gcps
             crs = file.crs or points_crs
@@ -186,10 +186,7 @@ class GdalRaster(Raster):
                 file.rpcs.to_dict() if file.rpcs else None,
             )
 
-        place = with_sidecars(self.path, self._with_file(own))
-        if place and self._header.orientation in _TURNS:
-            raise FileError(self.path, "is both georeferenced and turned by EXIF data, which maps ignore; remove one")
-        return place
+        return self._with_file(own)
 
 
 def _placing(place: Georeference | None) -> dict[str, Any]:

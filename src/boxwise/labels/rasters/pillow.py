@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from boxwise.labels.files import FileError, open_plain
-from boxwise.labels.rasters.geo import Georeference, need_rasterio, with_sidecars
+from boxwise.labels.rasters.geo import need_rasterio
 from boxwise.labels.rasters.header import Header, picture_header, scene_header
 from boxwise.labels.rasters.raster import GREY, RGB, Band, Profile, Raster, Window, check_pixels
 
@@ -123,10 +123,9 @@ class PillowRaster(Raster):
                 pixels[rows.within(window)] = np.atleast_3d(np.asarray(part))
             return pixels
 
-    def georeference(self) -> Georeference | None:
+    def _own_georeference(self) -> None:
         if self._header.is_georeferenced:
             need_rasterio(self.path, "reading its georeferencing")
-        return with_sidecars(self.path)
 
 
 def holds(format: str, profile: Profile) -> bool:

@@ -122,5 +122,12 @@ class Raster(abc.ABC):
         return map(self.read, windows)
 
     @abc.abstractmethod
+    def _own_georeference(self) -> Georeference | None:
+        """Return what the file itself says."""
+
     def georeference(self) -> Georeference | None:
         """Return where the pixels lie on the map, if the file or a world file beside it says so."""
+        place = with_sidecars(self.path, self._own_georeference())
+        if place and self._header.orientation in range(2, 9):
+            raise FileError(self.path, "is both georeferenced and turned by EXIF data, which maps ignore; remove one")
+        return place
