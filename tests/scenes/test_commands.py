@@ -1,5 +1,6 @@
 """`draw`, `tile` and `merge` from the command line."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 
 from boxwise.cli import messages
-from tests.scenes.helpers import levels, pixels_of, save_raster
+from tests.scenes.helpers import INPUTS, UTM, contents, levels, opened, pixels_of, save_raster
 
 QUAD = "10 10 30 10 30 20 10 20"
 
@@ -117,3 +118,61 @@ def test_wrong_arguments(command, arguments, message):
     status, text = command(*arguments.split())
     assert status == 2
     assert message in text
+
+
+def test_a_second_merge_leaves_nothing_of_the_first(command):
+    rerun = INPUTS / "rerun"
+    assert command("merge", rerun / "first", "out")[0] == 0
+    first = contents("out")
+    status, text = command("merge", rerun / "second", "out")
+    assert (status, contents("out")) == (1, first)
+    assert "'Task1_ship.txt'; give --overwrite" in text
+    assert command("merge", rerun / "second", "out", "--overwrite")[0] == 0
+    text = command("eval", rerun / "truth", "out", "--json")[1]
+    assert json.JSONDecoder().raw_decode(text)[0]["map"] == pytest.approx(0.5)
+
+
+def test_merge_writes_any_format_and_asks_for_the_scenes_it_needs(command):
+    Path("Task1_ship.txt").write_text("a__1__20___0 0.5 10 10 25 10 25 20 10 20\n")
+    for to in "yolo", "geojson":
+        status, text = command("merge", "Task1_ship.txt", "out", "--to", to)
+        assert (status, Path("out").exists()) == (1, False)
+        assert "give its folder with --scenes" in text
+    assert command("merge", "Task1_ship.txt", "out", "--to", "yolo", "--scenes", "a.png")[0] == 0
+    assert Path("out/a.txt").read_text() == "0 0.625 0.375 0.25 0.25 0.5\n"
+    status, text = command("merge", "Task1_ship.txt", "out.geojson", "--scenes", ".")
+    assert status == 1
+    assert "a.png: has no georeferencing" in text
+
+
+@pytest.mark.parametrize("to", ["dota", "yolo-obb"])
+def test_a_four_band_geotiff_through_tile_merge_and_geojson(rasterio, command, rng, to):
+    from rasterio import warp
+
+    Path("scenes").mkdir()
+    scene = save_raster("scenes/sea.tif", pixels := levels(rng, (230, 310, 4), "u2"), **UTM)
+    centres = np.stack(np.meshgrid(np.arange(25, 300, 37.3), np.arange(20, 220, 41.7)), -1).reshape(-1, 1, 2)
+    turns = rng.uniform(0, np.pi, (len(centres), 1)) + np.array([0.4, np.pi - 0.4, np.pi + 0.4, -0.4])
+    corners = centres + 12 * np.stack([np.cos(turns), np.sin(turns)], -1)
+    np.savetxt("sea.txt", corners.reshape(-1, 8), "%.6f " * 8 + "ship 0")
+    options = "--size", 96, "--overlap", 32, "--scale", "1,0.75", "--to", to, "--image-format", "tif"
+    assert command("tile", "scenes", "sea.txt", "tiles", *options)[0] == 0
+
+    mosaic = np.zeros_like(pixels)
+    for path in Path("tiles/images").glob("sea__1.0__*"):
+        with opened(scene) as whole, opened(path) as part:
+            top, left = whole.index(*part.xy(0, 0))
+            np.testing.assert_array_equal(pixels_of(path), pixels[top : top + 96, left : left + 96], strict=True)
+            mosaic[top : top + 96, left : left + 96] = pixels_of(path)
+    np.testing.assert_array_equal(mosaic, pixels)
+
+    assert command("merge", "tiles", "sea.geojson", "--scenes", "scenes")[0] == 0
+    features = json.loads(Path("sea.geojson").read_text())["features"]
+    lonlat = np.array([feature["geometry"]["coordinates"][0][:4] for feature in features]).reshape(-1, 2)
+    found = np.stack(warp.transform("EPSG:4326", UTM["crs"], *lonlat.T), 1)
+    a, b, c, d, e, f = UTM["transform"]
+    expected = (corners @ [[a, d], [b, e]] + [c, f]).reshape(-1, 2)
+    distances = np.linalg.norm(found[:, None] - expected, axis=2) / np.hypot(a, d)
+    assert len(found) == len(expected)
+    assert max(distances.min(0).max(), distances.min(1).max()) < 0.01
+    assert f"Wrote {len(corners)} boxes" in command("draw", scene, "sea.geojson", "-o", "sea.png")[1]

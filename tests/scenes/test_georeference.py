@@ -62,6 +62,22 @@ def test_each_tile_lies_where_it_was_cut(scene):
         np.testing.assert_allclose(found, expected_lonlat((POINTS + np.array([left, top])) / scale), rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("crs", "transform"),
+    [
+        ("EPSG:3857", (10, 0, 20_037_300, 0, -10, 0)),
+        ("EPSG:4326", (5.9, 0, 0, 0, -1, 40)),
+        ("EPSG:32660", (900, 0, 8e5, 0, -9, 0)),
+    ],
+)
+def test_a_scene_may_reach_beyond_180_degrees(rasterio, crs, transform):
+    place = georeference(save_raster("a.tif", BLANK, crs=crs, transform=transform))
+    lonlat = place.to_lonlat(corners := np.array([[1, 0], [60, 40]]))
+    lonlat[:, 0] = (lonlat[:, 0] + 180) % 360 - 180
+    assert lonlat[0, 0] > 0 > lonlat[1, 0]
+    np.testing.assert_allclose(place.to_pixels(lonlat), corners, rtol=0, atol=1e-6)
+
+
 def test_tiles_keep_a_sensor_model(rasterio):
     def terms(*first):
         return [*first, *[0] * (20 - len(first))]

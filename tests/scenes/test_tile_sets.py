@@ -53,6 +53,19 @@ def test_a_coco_set():
     assert found == [(1, "ship", [10, 10, 10, 10]), (2, "car", [24, 10, 10, 10])]
 
 
+def test_an_upright_set_keeps_the_tight_box_of_a_polygon():
+    cut(objects([[70, 10, 80, 20, 70, 30, 60, 20]], xywh=[[62, 12, 16, 16]]), to="yolo", scales=2, skip_empty=True)
+    assert read("out").xywh.tolist() == [[12, 24, 32, 32]]
+
+
+def test_a_split_is_read_from_a_source_that_has_it(command):
+    for split, name in ("train", "ship"), ("val", "car"):
+        Path("truth", split).mkdir(parents=True)
+        Path("truth", split, "a.txt").write_text(f"0 0 9 0 9 9 0 9 {name} 0\n")
+    assert command("tile", "a.png", "truth", "out", "--to", "yolo", "--split", "val")[0] == 0
+    assert data_yaml()["names"] == {0: "car"}
+
+
 def test_a_class_name_stays_text_in_the_yaml():
     names = ["a: b # c", "'", '"x"', "[1]", "*ship", "船 🚢", "1e3", "a\\nb"]
     cut(objects([square(0, 0)], classes=names), to="yolo")

@@ -12,7 +12,7 @@ from PIL import Image
 import boxwise
 from boxwise.cli.image_options import Bands, ScaleLabels, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.cli.sources import From, NamesFile, input_files, load
+from boxwise.cli.sources import FirstId, From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
 from boxwise.labels.files import stem
 from boxwise.labels.formats import TABLE
@@ -68,6 +68,7 @@ def draw(
     scale_labels: ScaleLabels = False,
     format: From = None,
     names: NamesFile = None,
+    first_id: FirstId = None,
 ) -> None:
     """Draw labels or detections on their image, with class colours, names and scores. Deep pixels are stretched."""
     if min_score is not None and math.isnan(min_score):
@@ -77,7 +78,8 @@ def draw(
     image_format(output)
     check_output(output, [image, *input_files(labels, names)])
     size, source = read_size(image), file_for_image(labels, image)
-    objects = fitted(_of_image(load(source, format, names, None, size), image, source), image, size, scale_labels)
+    objects = _of_image(load(source, format, names, image, size, first_id=first_id), image, source)
+    objects = fitted(objects, image, size, scale_labels)
     if objects.scores is not None:
         order = np.argsort(objects.scores, kind="stable")  # the best lie on top
         order = order[objects.scores[order] >= (-math.inf if min_score is None else min_score)]

@@ -11,7 +11,8 @@ import typer
 
 from boxwise.cli.image_options import Bands, ScaleLabels, numbers, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.cli.sources import From, NamesFile, describe, input_files, load
+from boxwise.cli.sources import FirstId, From, NamesFile, describe, input_files, load
+from boxwise.labels.locating import locate
 from boxwise.labels.recognise import file_for_image
 from boxwise.labels.table import CUT
 from boxwise.scenes.pixels import IMAGE_FORMATS
@@ -89,6 +90,7 @@ def tile(
     ] = None,
     format: From = None,
     names: NamesFile = None,
+    first_id: FirstId = None,
 ) -> None:
     """Cut large scenes and their labels into overlapping tiles, or into a set that is ready to train on."""
     has_labels = str(labels) != "-"
@@ -105,7 +107,9 @@ def tile(
         raise typer.BadParameter(str(error)) from None
     objects, inputs = None, []
     if has_labels:
-        objects, inputs = load(file_for_image(labels, images), format, names, images), input_files(labels, names)
+        own = options.split if options.split in [each.name for each in locate(labels)] else None
+        source = labels if own else file_for_image(labels, images)
+        objects, inputs = load(source, format, names, images, first_id=first_id, split=own), input_files(labels, names)
     with _cluster(scheduler) as executor, showing("Writing tiles") as progress:
         tiles, notes = write_tiles(images, objects, out, options, names, executor, progress, inputs)
     say_notes(notes)

@@ -48,9 +48,12 @@ class ImageFolder:
 
 
 def images_beside(label_file: Path) -> ImageFolder:
-    """Return the images beside a label file, in the matching `images` folder, or in one next to its folder."""
+    """Return the images beside a label file, in the matching `images` folder, or in one next to its folder.
+
+    VOC and HRSC2016 have their own names for that.
+    """
     folder = label_file.absolute().parent
-    places = [folder, folder / "images", folder.parent / "images"]
+    places = [folder, folder / "images", *(folder.parent / name for name in ("images", "JPEGImages", "AllImages"))]
     if folder.parent.name == "labels":
         places.insert(1, folder.parent.parent / "images" / folder.name)
     return ImageFolder(*filter(os.path.isdir, places))

@@ -34,6 +34,9 @@ def cut_objects(
     tiles, rows, share = tiles[order], rows[order], share[order]
     cut = Labels(
         quads=objects.quads[rows] * scales[tiles] - np.tile(origins[tiles], 4),
+        xywh=None
+        if objects.xywh is None
+        else objects.xywh[rows] * scales[tiles] - np.pad(origins[tiles], ((0, 0), (0, 2))),
         image_index=tiles,
         class_index=objects.class_index[rows],
         difficulty=np.where(share < min_visible - _ROUNDING, CUT, objects.difficulty[rows]),

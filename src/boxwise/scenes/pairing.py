@@ -48,5 +48,6 @@ def fitted(objects: Labels, path: Path, size: tuple[int, int], scale_labels: boo
             + "its EXIF data may turn it, which the labelling tool ignored, or " * is_turned
             + "if it is a resized copy, --scale-labels fits them to it",
         )
-    quads = objects.quads * np.tile((size / stated)[::-1], 4)
-    return dataclasses.replace(objects, quads=quads, xywh=None, area=None)
+    factors = (size / stated)[::-1]
+    xywh = None if objects.xywh is None else objects.xywh * np.tile(factors, 2)
+    return dataclasses.replace(objects, quads=objects.quads * np.tile(factors, 4), xywh=xywh, area=None)

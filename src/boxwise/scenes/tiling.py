@@ -17,6 +17,7 @@ from boxwise.labels.files import FileError
 from boxwise.labels.numbering import classes_like, only_classes
 from boxwise.labels.output import check_folder, one_result, write_new
 from boxwise.labels.rasters import Raster, open_raster
+from boxwise.labels.reading import ClassNames
 from boxwise.labels.spelling import as_file_word, respell
 from boxwise.labels.table import CUT, Labels, rows_by
 from boxwise.labels.wording import counted
@@ -30,8 +31,6 @@ from boxwise.scenes.tile_set import DATA_YAML, TileSet
 
 MAX_TILES = 1_000_000
 """For one scene."""
-
-Names = Labels | PathLike | Sequence[str] | None
 
 
 class Tiles(NamedTuple):
@@ -80,7 +79,7 @@ def _plan(path: Path, name: str, objects: Labels, options: TileOptions, for_yolo
 def _joined(scenes: list[_Scene], source: Labels, size: int) -> Labels:
     parts = [scene.objects for scene in scenes]
     offsets = np.cumsum([0, *(len(part.images) for part in parts)])
-    columns = ("quads", "class_index", "difficulty", "crowd")
+    columns = ("quads", "class_index", "difficulty", "crowd", *["xywh"] * (source.xywh is not None))
     return Labels(
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},  # type: ignore[arg-type]
         image_index=np.concatenate([part.image_index + offset for part, offset in zip(parts, offsets, strict=False)]),
@@ -137,7 +136,7 @@ def _write_images(
 
 
 def write_tiles(
-    images: Path, labels: Labels | None, out: Path, options: TileOptions, names: Names,
+    images: Path, labels: Labels | None, out: Path, options: TileOptions, names: ClassNames,
     executor: Executor | None, progress: Progress | None, inputs: Sequence[Path] = (),
 ) -> Tiles:  # fmt: skip
     """Do the work of `tile`, with checked options. All that can be refused is, before anything is written."""
@@ -191,7 +190,7 @@ def tile(
     skip_empty: bool = False,
     to: str = "dota",
     split: str | None = None,
-    names: Labels | PathLike | Sequence[str] | None = None,
+    names: ClassNames = None,
     image_format: str | None = None,
     bands: Sequence[int] | None = None,
     stretch: bool | tuple[float, float] = False,

@@ -15,6 +15,7 @@ import numpy as np
 
 from boxwise.labels.files import FileError, read_text
 
+_EQUATOR = 2 * math.pi * 6_378_137
 _LONLAT = "OGC:CRS84"
 _NAMES_A_FILE = re.compile(r"PARAMETERFILE|grids\b(?!=@null\s)|\binit\s*=|\bfile\s*=|\bmodel\s*=", re.IGNORECASE)
 
@@ -44,6 +45,8 @@ class Georeference:
     gcps: tuple[tuple[float, ...], ...] = ()
     """Rows of x and y in pixels, then x, y and z on the map."""
     rpcs: dict[str, Any] | None = None
+    centre: tuple[float, float] = (0, 0)
+    """Of the image, in pixels. Where a map repeats beyond 180°, a longitude is taken to be the one nearest to it."""
 
     def of_tile(self, scale: float, left: float, top: float) -> "Georeference":
         """Return that of a tile in which the point (x, y) lies at (x × scale − left, y × scale − top)."""
@@ -60,7 +63,8 @@ class Georeference:
                 rpcs[f"{axis}_off"] = (rpcs[f"{axis}_off"] + 0.5) * scale - start - 0.5
                 rpcs[f"{axis}_scale"] *= scale
         gcps = tuple((x * scale - left, y * scale - top, *place) for x, y, *place in self.gcps)
-        return dataclasses.replace(self, transform=transform, gcps=gcps, rpcs=rpcs)
+        centre = self.centre[0] * scale - left, self.centre[1] * scale - top
+        return dataclasses.replace(self, transform=transform, gcps=gcps, rpcs=rpcs, centre=centre)
 
     def control_points(self) -> list[Any]:
         """Return `gcps` as rasterio holds them."""
@@ -84,6 +88,9 @@ class Georeference:
         """Return (..., 2) float64 points in pixels for (..., 2) longitudes and latitudes on WGS 84."""
         with self._projecting():
             flat = _reproject(np.asarray(points, np.float64).reshape(-1, 2), _LONLAT, self.crs)
+            if period := _period(self.crs):
+                middle = np.dot(self.transform[:3], (*self.centre, 1)) if self.transform else self.gcps[0][2]
+                flat[:, 0] -= period * np.rint((flat[:, 0] - middle) / period)
             if self.transform:
                 matrix = np.reshape(self.transform, (2, 3))
                 flat = np.linalg.solve(matrix[:, :2], (flat - matrix[:, 2]).T).T
@@ -113,6 +120,15 @@ class Georeference:
                 yield
         except Exception as error:  # PROJ's errors have no public class
             raise FileError(self.path, f"points cannot be taken between it and the map: {error}") from None
+
+
+def _period(wkt: str | None) -> float | None:
+    """Return the width after which a map in degrees or in the world's Mercator projection repeats."""
+    from rasterio.crs import CRS
+
+    if (crs := CRS.from_wkt(wkt)).is_geographic:
+        return 2 * math.pi / crs.units_factor[1]
+    return _EQUATOR if "Mercator" in str(wkt) and crs.to_epsg() in (3395, 3857) else None
 
 
 def _reproject(points: np.ndarray, source: str | None, target: str | None) -> np.ndarray:

@@ -130,4 +130,4 @@ class Raster(abc.ABC):
         place = with_sidecars(self.path, self._own_georeference())
         if place and self._header.orientation in range(2, 9):
             raise FileError(self.path, "is both georeferenced and turned by EXIF data, which maps ignore; remove one")
-        return place
+        return place and dataclasses.replace(place, centre=(self.width / 2, self.height / 2))
