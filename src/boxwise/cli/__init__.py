@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -52,7 +53,9 @@ def main() -> None:
     LOGGER.addHandler(handler)  # a command always says when it is compiling
     LOGGER.setLevel(logging.INFO)
     try:
-        app(prog_name="boxwise")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # of flaws in metadata that do not touch the pixels
+            app(prog_name="boxwise")
     except (FileError, OSError) as error:
         say(f"Error: {error}", aside=True)
         sys.exit(1)

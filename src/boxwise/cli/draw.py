@@ -10,15 +10,18 @@ import typer
 from PIL import Image
 
 import boxwise
+from boxwise.cli.image_options import Bands, ScaleLabels, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.cli.sources import From, NamesFile, input_files, load
+from boxwise.cli.sources import FirstId, From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
 from boxwise.labels.files import stem
+from boxwise.labels.formats import TABLE
 from boxwise.labels.images import image_format, read_image, read_size, write_image
 from boxwise.labels.output import check_output
 from boxwise.labels.recognise import file_for_image
 from boxwise.labels.spelling import as_word, base_name
 from boxwise.labels.wording import counted, some
+from boxwise.scenes.pairing import fitted
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
 
@@ -40,7 +43,7 @@ def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: in
 
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
     """A file that is made for one image belongs to the image, whatever their names."""
-    if not len(labels) or (labels.format in ("dota", "yolo", "yolo-obb") and source.is_file()):
+    if not len(labels) or (TABLE[str(labels.format)].file_holds == "image" and source.is_file()):
         return labels
     name = as_word(stem(image))
     own = [at for at, known in enumerate(labels.images) if as_word(base_name(known)) == name]
@@ -61,16 +64,22 @@ def draw(
         int | None, typer.Option(min=1, max=1000, help="Of lines, in pixels. By default it follows the image's size.")
     ] = None,
     text: Annotated[bool, typer.Option(help="Write class names and scores.")] = True,
+    bands: Bands = None,
+    scale_labels: ScaleLabels = False,
     format: From = None,
     names: NamesFile = None,
+    first_id: FirstId = None,
 ) -> None:
-    """Draw labels or detections on their image, with class colours, names and scores."""
+    """Draw labels or detections on their image, with class colours, names and scores. Deep pixels are stretched."""
     if min_score is not None and math.isnan(min_score):
         raise typer.BadParameter("must be a number, got nan", param_hint="--min-score")
+    if (picks := parse_bands(bands)) and len(picks) not in (1, 3):
+        raise typer.BadParameter(f"a picture takes one band or three, got {bands!r}", param_hint="--bands")
     image_format(output)
     check_output(output, [image, *input_files(labels, names)])
     size, source = read_size(image), file_for_image(labels, image)
-    objects = _of_image(load(source, format, names, None, size), image, source)
+    objects = _of_image(load(source, format, names, image, size, first_id=first_id), image, source)
+    objects = fitted(objects, image, size, scale_labels)
     if objects.scores is not None:
         order = np.argsort(objects.scores, kind="stable")  # the best lie on top
         order = order[objects.scores[order] >= (-math.inf if min_score is None else min_score)]
@@ -83,7 +92,7 @@ def draw(
         captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
     width = width or max(1, round(max(size) / 1000))
     with showing("Drawing"):
-        pixels = read_image(image)
+        pixels = read_image(image, picks)
         boxwise.draw(
             pixels,
             objects.quads,

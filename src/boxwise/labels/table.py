@@ -11,6 +11,9 @@ import numpy as np
 
 from boxwise import convert
 
+CUT = 2
+"""The difficulty of a sliver: an object that a tile shows too little of."""
+
 _ROWS = {
     "quads": (np.float64, (8,)),
     "image_index": (np.int64, ()),
@@ -146,12 +149,21 @@ def envelopes(labels: Labels) -> np.ndarray:
     return convert(labels.quads, "quad", "xywh") if labels.xywh is None else labels.xywh
 
 
-def count_slanted(quads: np.ndarray) -> int:
-    """Count the quads that are not upright rectangles, whose sides run along the axes in turn."""
+def class_ids(labels: Labels) -> list[int]:
+    """Return COCO's id for each class. Without ids of their own, classes count from 1."""
+    return labels.class_ids or list(range(1, len(labels.classes) + 1))
+
+
+def is_slanted(quads: np.ndarray) -> np.ndarray:
+    """Tell which quads are not upright rectangles, whose sides run along the axes in turn."""
     moves = np.roll(quads, 2, 1).reshape(-1, 4, 2) != quads.reshape(-1, 4, 2)
     across_first = ~(moves[:, ::2, 0] | moves[:, 1::2, 1]).any(1)
     down_first = ~(moves[:, ::2, 1] | moves[:, 1::2, 0]).any(1)
-    return int((~(across_first | down_first)).sum())
+    return ~(across_first | down_first)
+
+
+def count_slanted(quads: np.ndarray) -> int:
+    return int(is_slanted(quads).sum())
 
 
 def rows_by(index: np.ndarray, count: int) -> list[np.ndarray]:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from boxwise import area, iou, overlapping_pairs
-from boxwise.labels.dota import CUT
-from boxwise.labels.table import Labels
+from boxwise.labels.table import CUT, Labels
 from boxwise.scenes.patches import Patch
 
 _ROUNDING = 1e-9  # of a visible share
@@ -35,6 +34,9 @@ def cut_objects(
     tiles, rows, share = tiles[order], rows[order], share[order]
     cut = Labels(
         quads=objects.quads[rows] * scales[tiles] - np.tile(origins[tiles], 4),
+        xywh=None
+        if objects.xywh is None
+        else objects.xywh[rows] * scales[tiles] - np.pad(origins[tiles], ((0, 0), (0, 2))),
         image_index=tiles,
         class_index=objects.class_index[rows],
         difficulty=np.where(share < min_visible - _ROUNDING, CUT, objects.difficulty[rows]),
