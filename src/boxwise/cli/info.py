@@ -35,7 +35,8 @@ def _processor() -> str:
 
 
 def _try_cpu() -> tuple[float, str]:
-    return float(boxwise.iou(np.float32(_BOXES), np.float32(_BOXES), fmt="obb")[0, 1]), _processor()
+    boxes = np.array(_BOXES, np.float32)
+    return float(boxwise.iou(boxes, boxes, fmt="obb")[0, 1]), _processor()
 
 
 def _try_gpu() -> tuple[float, str]:

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ _FIRST = {
 _XS = {"xyxy": [0, 2], "obb": [0], "quad": [0, 2, 4, 6], "box3d": [0]}
 
 
-class Samples(NamedTuple):
+@dataclass(frozen=True)
+class Samples:
     """Makes arrays for one device and one floating-point type."""
 
     device: str
@@ -34,7 +36,7 @@ class Samples(NamedTuple):
 
     def boxes(self, fmt: str, count: int = FEW) -> Array:
         """A row of boxes that do not meet."""
-        boxes = np.tile(np.float64(_FIRST[fmt]), (count, 1))  # type: ignore[arg-type]
+        boxes = np.array([_FIRST[fmt]] * count, np.float64)
         boxes[:, _XS[fmt]] += 8 * np.arange(count)[:, None]
         return self.put(boxes)
 

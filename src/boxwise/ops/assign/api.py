@@ -63,7 +63,7 @@ def assign(
         raise TypeError(f"low_quality must be None or the least IoU to promote, such as 0.0, got {low_quality}")
     low = real("low", low, 0, 1)
     least = _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1)
-    options = *how, low, real("high", high, low, 1), least
+    options: tuple[float, ...] = *how, low, real("high", high, low, 1), least
     dtype, wanted = working_dtype(anchors, truths), result_dtype(anchors, truths)
     prepare_anchors, prepare_truths = dense_as(anchors, dtype), dense_as(truths, dtype)
     match, batched = kernel("assign.assign", anchors, truths), anchors.ndim > 2
@@ -72,7 +72,7 @@ def assign(
         if valid is not None:
             _check_valid(valid, tuple(truths.shape)[:-1])
         if batched:  # anchors that all images share are read in place
-            lead = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
+            lead: tuple[int, ...] = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
             anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
             truths = spread(truths, (*lead, *truths.shape[-2:]), dtype)
         if valid is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.dispatch import kernel
 
 _MAX_BOXES = 2**31 - 1  # ranks are 32 bits inside the kernels
-_CANDIDATES = {"boxes": Boxes(), "scores": Data(), "groups": Data(optional=True), "max_keep": Setting()}
+_CANDIDATES: dict[str, Any] = {"boxes": Boxes(), "scores": Data(), "groups": Data(optional=True), "max_keep": Setting()}
 
 
 @operator(**_CANDIDATES, top_k=Setting())
@@ -63,7 +64,7 @@ def nms(
         array([1, 2])
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=True)
-    options = *shape, *thresholds(iou_threshold, min_score)
+    options: tuple[Any, ...] = *shape, *thresholds(iou_threshold, min_score)
     suppress = kernel("nms.nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, groups: Array, top_k: int | None, max_keep: int | None) -> Array:
@@ -106,7 +107,7 @@ def nms_padded(
         Kept(indices=array([[ 1, -1, -1]]), counts=array([1]))
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=True, detach=True)
-    options = *shape, *thresholds(iou_threshold, min_score)
+    options: tuple[Any, ...] = *shape, *thresholds(iou_threshold, min_score)
     suppress = kernel("nms.nms_padded", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, groups: Array, top_k: int | None) -> Kept[Array]:
@@ -152,7 +153,12 @@ def soft_nms(
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=False)
     decay = choice("method", method, METHODS), positive("sigma", sigma)
-    options = *shape, *decay, real("iou_threshold", iou_threshold, 0, 1), real("min_score", min_score, 0)
+    options: tuple[Any, ...] = (
+        *shape,
+        *decay,
+        real("iou_threshold", iou_threshold, 0, 1),
+        real("min_score", min_score, 0),
+    )
     soften, dtype = kernel("nms.soft.soft_nms", boxes, scores), working_dtype(scores)
     wanted = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
 
