@@ -63,7 +63,8 @@ def assign(
         raise TypeError(f"low_quality must be None or the least IoU to promote, such as 0.0, got {low_quality}")
     low = real("low", low, 0, 1)
     least = _NO_PROMOTION if low_quality is None else real("low_quality", low_quality, 0, 1)
-    options: tuple[float, ...] = *how, low, real("high", high, low, 1), least
+    limits = low, real("high", high, low, 1), least
+    options = how + limits
     dtype, wanted = working_dtype(anchors, truths), result_dtype(anchors, truths)
     prepare_anchors, prepare_truths = dense_as(anchors, dtype), dense_as(truths, dtype)
     match, batched = kernel("assign.assign", anchors, truths), anchors.ndim > 2

@@ -64,7 +64,7 @@ def nms(
         array([1, 2])
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=True)
-    options: tuple[Any, ...] = *shape, *thresholds(iou_threshold, min_score)
+    options = shape + thresholds(iou_threshold, min_score)
     suppress = kernel("nms.nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, groups: Array, top_k: int | None, max_keep: int | None) -> Array:
@@ -107,7 +107,7 @@ def nms_padded(
         Kept(indices=array([[ 1, -1, -1]]), counts=array([1]))
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=True, detach=True)
-    options: tuple[Any, ...] = *shape, *thresholds(iou_threshold, min_score)
+    options = shape + thresholds(iou_threshold, min_score)
     suppress = kernel("nms.nms_padded", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, groups: Array, top_k: int | None) -> Kept[Array]:
@@ -153,12 +153,8 @@ def soft_nms(
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=False)
     decay = choice("method", method, METHODS), positive("sigma", sigma)
-    options: tuple[Any, ...] = (
-        *shape,
-        *decay,
-        real("iou_threshold", iou_threshold, 0, 1),
-        real("min_score", min_score, 0),
-    )
+    limits = real("iou_threshold", iou_threshold, 0, 1), real("min_score", min_score, 0)
+    options = shape + decay + limits
     soften, dtype = kernel("nms.soft.soft_nms", boxes, scores), working_dtype(scores)
     wanted = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
 
