@@ -268,6 +268,7 @@ def test_commands_keep_splits_apart(command):
     assert "One file gets the splits 'train', 'val'" in command("convert", "set", "all.json", "--to", "coco")[1]
     labels = read("all.json")
     assert (labels.file_names, labels.sizes[2].tolist()) == (["train/a.png", "val/a.png", "val/b.png"], [5, 7])
+    assert "Wrote 0 boxes" in command("draw", "set/val/images/b.png", "set/data.yaml", "-o", "b.png")[1]
     assert "say which to score with --split" in command("eval", "set", "out/val")[1]
     assert "mAP 1.0000" in command("eval", "set", "out/val", "--split", "val")[1]
 

@@ -1,6 +1,7 @@
 """Ground truth for trainers: no slivers, no box that Ultralytics rejects, and one number for a class."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,23 @@ def test_a_class_has_one_number_in_every_split(command, layout, order):
     (harbor, *in_train), in_val = (numbers_in(layout.replace("{}", split)) for split in ("train", "val"))
     assert in_train == in_val
     assert harbor not in in_val
+
+
+def test_the_splits_of_one_source_are_one_result(command):
+    convert = "convert", "splits", "labels", "--to", "yolo", "--image-size", 200
+    Path("splits/test").mkdir()
+    Path("splits/test/c.txt").write_text("0 0 9 0 9 9 0 9 tank")
+    status, _ = command(*convert, "--names", "class-ids/names.txt")
+    assert (status, Path("labels").exists()) == (1, False)
+    assert command(*convert)[0] == 0
+    assert numbers_in("labels/train")[1:] == numbers_in("labels/val")
+
+    shutil.rmtree("splits/test")
+    Path("names.txt").write_text("ship\nplane\nharbor")
+    assert "--overwrite" in command(*convert, "--names", "names.txt")[1]
+    assert command(*convert, "--names", "names.txt", "--overwrite")[0] == 0
+    assert (numbers_in("labels/train"), numbers_in("labels/val")) == ([2, 1, 0], [1, 0])
+    assert not Path("labels/test").exists()
 
 
 def test_folders_that_are_no_splits_do_not_share_numbers():

@@ -27,6 +27,7 @@ from boxwise.labels.formats import TABLE, is_yolo
 from boxwise.labels.formats.format import Holds
 from boxwise.labels.images import images_beside
 from boxwise.labels.locating import Split, locate
+from boxwise.labels.numbering import with_same_classes
 from boxwise.labels.reading import with_images
 from boxwise.labels.wording import some
 from boxwise.labels.writing import is_one_file
@@ -66,23 +67,26 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Convert labels or results from one format to another, and report what the target cannot hold."""
-    size, splits, inputs = parse_size(image_size), locate(source, split), input_files(source, names)
-    jobs = [(split, splits, target)]
-    if len(splits) > 1 and is_one_file(target, to.value):
-        say_notes([f"One file gets the splits {some(each.name for each in splits)}; --split picks one."])
-    elif len(splits) > 1:
-        jobs = [(each.name, [each], target / each.name) for each in splits]
+    size, splits = parse_size(image_size), locate(source, split)
 
-    tables = []
-    for name, own, _ in jobs:
+    def read(name: str | None, own: list[Split]) -> Labels:
         labels = load(source, format, names, images, size, first_id=first_id, split=name)
         say(f"Read {describe(labels)} as {labels.format} from {source}" + f", split {name}" * (name is not None))
         if images is None and (is_yolo(to.value) or Holds.SIZES in TABLE[to.value].holds):
             labels = _with_own_images(labels, own)
-        if labels.format == "labelme" and labels.scores is not None and not to.endswith("-results"):
+        suggested = labels.format == "labelme" and labels.scores is not None and not to.endswith("-results")
+        if suggested:
             say_notes(["Took the shapes for labels that a model suggested; --to dota-results keeps their scores."])
-            labels = dataclasses.replace(labels, scores=None)
-        tables.append(dataclasses.replace(labels, scores=None) if drop_scores else labels)
-    for labels, (_, own, path) in zip(tables, jobs, strict=True):
-        scenes = images or (_scenes_beside(labels, own[0].files[0]) if to == "geojson" else None)
-        save(labels, path, to.value, inputs, names, images=scenes, overwrite=overwrite)
+        return dataclasses.replace(labels, scores=None) if drop_scores or suggested else labels
+
+    inputs = input_files(source, names)
+    if len(splits) > 1 and not is_one_file(target, to.value):
+        tables = with_same_classes([read(each.name, [each]) for each in splits])
+        named = {each.name: table for each, table in zip(splits, tables, strict=True)}
+        save(named, target, to.value, inputs, names, overwrite=overwrite)
+        return
+    labels = read(split, splits)
+    if len(splits) > 1:
+        say_notes([f"One file gets the splits {some(each.name for each in splits)}; --split picks one."])
+    scenes = images or (_scenes_beside(labels, splits[0].files[0]) if to == "geojson" else None)
+    save(labels, target, to.value, inputs, names, images=scenes, overwrite=overwrite)

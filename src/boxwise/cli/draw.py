@@ -14,6 +14,7 @@ from boxwise.cli.image_options import Bands, ScaleLabels, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import FirstId, From, NamesFile, input_files, load
 from boxwise.labels import FileError, Labels
+from boxwise.labels.data_yaml import is_yaml
 from boxwise.labels.files import stem
 from boxwise.labels.formats import TABLE
 from boxwise.labels.images import image_format, read_image, read_size, write_image
@@ -43,7 +44,8 @@ def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: in
 
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
     """A file that is made for one image belongs to the image, whatever their names."""
-    if not len(labels) or (TABLE[str(labels.format)].file_holds == "image" and source.is_file()):
+    is_own_file = TABLE[str(labels.format)].file_holds == "image" and source.is_file() and not is_yaml(source)
+    if not len(labels) or is_own_file:
         return labels
     name = as_word(stem(image))
     own = [at for at, known in enumerate(labels.images) if as_word(base_name(known)) == name]

@@ -12,7 +12,7 @@ from boxwise.labels import FORMATS, FileError, Labels, read
 from boxwise.labels.class_lists import class_list_beside
 from boxwise.labels.formats import TABLE, WRITABLE, is_yolo
 from boxwise.labels.images import without_extension
-from boxwise.labels.locating import label_files
+from boxwise.labels.locating import label_files, split_folders
 from boxwise.labels.output import check_folder
 from boxwise.labels.wording import counted, some
 from boxwise.labels.writing import is_one_file, prepare, target_format, write_prepared
@@ -78,25 +78,31 @@ def input_files(labels: Path, names: Path | None) -> list[Path]:
 
 
 def save(
-    labels: Labels, path: Path, format: str, inputs: list[Path], names: Path | None = None, *,
+    labels: Labels | dict[str, Labels], path: Path, format: str, inputs: list[Path], names: Path | None = None, *,
     images: Path | None = None, overwrite: bool = False,
 ) -> None:  # fmt: skip
-    """Write labels, never over one of `inputs`, and tell what was written and what was lost."""
-    format = target_format(labels, format)
+    """Write labels, or splits of them into subfolders, never over one of `inputs`. Tell what was written and lost."""
+    tables = {path / name: each for name, each in labels.items()} if isinstance(labels, dict) else {path: labels}
+    first = max(tables.values(), key=len)
+    format = target_format(first, format)
     if TABLE[format].syntax == "json" and without_extension(path.name) != path.name:
         raise FileError(path, "is named like an image, but would be a JSON file")
-    class_list = class_list_beside(inputs[0]) if is_yolo(labels.format) else None
+    class_list = class_list_beside(inputs[0]) if is_yolo(first.format) else None
     if class_list and (is_one_file(path, format) or is_yolo(format)):
         inputs = [*inputs, class_list]
-    if not is_one_file(path, format):
-        check_folder(path, [source for source in inputs if source.suffix.lower() in (".txt", ".xml")])
-    labels, notes = prepare(labels, path, format, names)
+    notes, replaced = [], [] if path in tables else [*tables, *split_folders(path)]
+    for place, table in tables.items():
+        if not is_one_file(place, format):
+            check_folder(place, [source for source in inputs if source.suffix.lower() in (".txt", ".xml")])
+        tables[place], changes = prepare(table, place, format, names, replaced)
+        notes += changes
     with showing("Writing files") as progress:
         notes += write_prepared(
-            labels, path, format, images=images, overwrite=overwrite, inputs=inputs, progress=progress
+            tables, path, format, images=images, overwrite=overwrite, inputs=inputs, progress=progress
         )
     say_notes(notes)
-    say(f"Wrote {describe(labels)} as {format} to {path}")
+    for place, table in tables.items():
+        say(f"Wrote {describe(table)} as {format} to {place}")
 
 
 def describe(labels: Labels, image: str = "image") -> str:

@@ -75,6 +75,12 @@ def label_files(path: Path) -> list[Path]:
     return [file for split in locate(path) for file in split.files]
 
 
+def split_folders(folder: Path) -> list[Path]:
+    """Return the subfolders that are named as splits are."""
+    entries = list_folder(folder) if os.path.isdir(folder) else []
+    return [entry for entry in entries if _SPLIT_FOLDER.fullmatch(entry.name) and os.path.isdir(entry)]
+
+
 def check_reads_alone(folder: Path) -> None:
     """Refuse an output folder in which a reader would turn to a subfolder, and so to other labels than the new ones."""
     for name in _SUBFOLDERS:

@@ -144,12 +144,17 @@ def number_like(labels: Labels, reference: Labels, first_id: int | None = None) 
     return _images_like(labels, reference) if reference.images else labels
 
 
-def joined(parts: list[Labels]) -> Labels:
-    """Return the tables of several files as one. Classes match by name, and ids are kept only for those."""
+def with_same_classes(parts: list[Labels]) -> list[Labels]:
+    """Give all tables one list of classes: the first table's, and then those that others add."""
     listed = parts[0]
     for part in parts[1:]:
         listed = classes_like(part.select(slice(0)), listed)
-    parts = [classes_like(part, listed) for part in parts]
+    return [classes_like(part, listed) for part in parts]
+
+
+def joined(parts: list[Labels]) -> Labels:
+    """Return the tables of several files as one. Classes match by name, and ids are kept only for those."""
+    parts = with_same_classes(parts)
     filled = [part for part in parts if len(part)] or parts
     if len({part.scores is None for part in filled}) > 1:
         raise ValueError("some files have scores and others none")
@@ -165,8 +170,8 @@ def joined(parts: list[Labels]) -> Labels:
         images=[name for part in parts for name in part.images],
         sizes=np.concatenate([part.sizes for part in parts]),
         file_names=[name for part in parts for name in part.file_names or []] if has_files else None,
-        classes=listed.classes,
-        class_ids=listed.class_ids,
+        classes=parts[0].classes,
+        class_ids=parts[0].class_ids,
         format=parts[0].format,
         unread=tuple(
             sorted({key for part in parts for key in part.unread} | {"id" for part in parts if part.image_ids})

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,13 @@ from boxwise.labels.wording import counted, some
 _DEPTH = 3  # as in train/annotations/instances.json
 
 
-def number_classes(labels: Labels, path: Path, format: str, names: Labels | None, notes: list[str]) -> Labels:
+def number_classes(
+    labels: Labels, path: Path, format: str, names: Labels | None, notes: list[str], replaced: Collection[Path] = ()
+) -> Labels:
     """Return `labels` with the class numbers that they get at `path`, in a `format` that writes numbers.
 
     Those are the numbers of `names`, which must list every class that has an object. Without `names` they are those
-    of the splits that lie beside `path`, and further classes follow them.
+    of the splits that lie beside `path`, and further classes follow them. Splits in `replaced` do not count.
     """
     is_coco = format.startswith("coco")
     if names is not None:
@@ -31,7 +33,8 @@ def number_classes(labels: Labels, path: Path, format: str, names: Labels | None
     if labels.scores is not None or are_numbers(labels.classes) or (is_coco and labels.class_ids and names is None):
         return labels
     found = _coco_splits(path) if is_coco else _yolo_splits(path)
-    others = {source if path.is_absolute() else Path(os.path.relpath(source)): other for source, other in found}
+    gone, spell = set(map(os.path.abspath, replaced)), os.path.abspath if path.is_absolute() else os.path.relpath
+    others = {Path(spell(source)): other for source, other in found if str(source.parent) not in gone}
     if others and names is None:
         source = max(others, key=lambda other: len(others[other].classes))
         before, labels = labels.classes, classes_like(labels, others[source])

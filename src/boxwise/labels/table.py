@@ -123,7 +123,23 @@ class Labels:
         return f"<Labels: {len(self):,} {kind}, {len(self.images):,} images, {len(self.classes):,} classes>"
 
     def select(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
-        """Return the rows that a mask, indices or a slice picks. All images and classes stay listed."""
+        """Return the rows that a mask, indices or a slice picks. All images and classes stay listed.
+
+        Args:
+            rows: An (N,) mask, a sequence of row numbers, or a slice.
+
+        Returns:
+            A table of those rows, in the order given.
+
+        Example:
+            >>> from boxwise.labels import Labels
+            >>> found = Labels(
+            ...     quads=[[0, 0, 4, 0, 4, 4, 0, 4]] * 2, image_index=[0, 0], class_index=[0, 0], images=["a"],
+            ...     classes=["ship"], scores=[0.9, 0.1],
+            ... )
+            >>> found.select(found.scores > 0.5).scores
+            array([0.9])
+        """
         if isinstance(rows, tuple) and len(rows) == 1 and np.ndim(rows[0]) == 1:  # from `nonzero`
             rows = np.asarray(rows[0])
         if not isinstance(rows, slice):

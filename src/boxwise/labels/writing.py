@@ -1,6 +1,7 @@
 """`write`: any format, with an account of what it cannot hold."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ from boxwise.labels.class_lists import CLASS_LIST
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
 from boxwise.labels.formats import TABLE, WRITABLE, counts_classes
-from boxwise.labels.locating import check_reads_alone
+from boxwise.labels.locating import check_reads_alone, split_folders
 from boxwise.labels.not_kept import not_kept
 from boxwise.labels.output import Part, check_output, is_label_text, make_folder, one_result, write_new, write_text
 from boxwise.labels.reading import ClassNames, as_reference
@@ -40,8 +41,13 @@ def is_one_file(path: Path, format: str) -> bool:
     return suffix is None or (path.suffix.lower() == suffix and not os.path.isdir(path))
 
 
-def prepare(labels: Labels, path: Path, format: str, names: ClassNames = None) -> tuple[Labels, list[str]]:
-    """Return the rows and class numbers that `write` puts at `path`, with notes on what changed. Nothing is written."""
+def prepare(
+    labels: Labels, path: Path, format: str, names: ClassNames = None, replaced: Collection[Path] = ()
+) -> tuple[Labels, list[str]]:
+    """Return the rows and class numbers that `write` puts at `path`, with notes on what changed. Nothing is written.
+
+    `replaced` are the folders of other splits that the same run replaces, whose old numbers do not matter.
+    """
     format, reference, notes = target_format(labels, format), as_reference(names), list[str]()
     for name in "quads", "scores", "xywh", "area":
         if (column := getattr(labels, name)) is not None and not (np.abs(column) <= MAX_COORDINATE).all():
@@ -53,7 +59,7 @@ def prepare(labels: Labels, path: Path, format: str, names: ClassNames = None) -
     if TABLE[format].for_trainers:
         labels = for_training(labels, notes)
     if counts_classes(format):
-        labels = number_classes(labels, path, format, reference, notes)
+        labels = number_classes(labels, path, format, reference, notes, replaced)
     return labels, notes
 
 
@@ -76,26 +82,34 @@ def _is_ours(path: Path) -> bool:
 
 
 def write_prepared(
-    labels: Labels, path: Path, format: str, *, images: Path | None, overwrite: bool, inputs: Collection[Path] = (),
-    progress: Progress | None = None,
+    tables: dict[Path, Labels], path: Path, format: str, *, images: Path | None, overwrite: bool,
+    inputs: Collection[Path] = (), progress: Progress | None = None,
 ) -> list[str]:  # fmt: skip
-    """Write what `prepare` returned, never over one of `inputs`. Return the notes on what is lost."""
+    """Write what `prepare` returned as one result, never over one of `inputs`. Return the notes on what is lost.
+
+    `tables` holds the labels for `path` itself, or for each of its subfolders that is a split.
+    """
     notes: list[str] = []
     with blaming(path):
-        names, texts = file_texts(labels, path, format, notes, images)
+        files = {place: file_texts(labels, place, format, notes, images) for place, labels in tables.items()}
         if is_one_file(path, format):
+            names, texts = files[path]
             if len(names) != 1:
                 raise FileError(path, f"these labels make {counted(len(names), 'file')} in {format}; name a folder")
             make_folder(path.parent)
             check_output(path, inputs)
             write_text(path, "".join(texts))
             return notes
-        if format != "dota-results":  # whose names tell a reader to stay
+        if format != "dota-results":  # whose names keep a reader from turning to a subfolder
             check_reads_alone(path)
-        part = Part(path, names, tuple(_SUFFIXES.values()), _is_ours)
-        with one_result(part, overwrite=overwrite, inputs=inputs) as (stage,):
-            for text, name in zip(texts, reporting(names, progress), strict=True):
-                write_new(stage / name, text)
+        nothing: tuple[list[str], Iterable[str]] = [], []
+        files = dict.fromkeys([path, *([] if path in files else split_folders(path))], nothing) | files
+        parts = [Part(place, names, tuple(_SUFFIXES.values()), _is_ours) for place, (names, _) in files.items()]
+        with one_result(*parts, overwrite=overwrite, inputs=inputs) as stages:
+            staged = [stage / name for stage, part in zip(stages, parts, strict=True) for name in part.names]
+            texts = itertools.chain.from_iterable(texts for _, texts in files.values())
+            for text, file in zip(texts, reporting(staged, progress), strict=True):
+                write_new(file, text)
     return notes
 
 
@@ -146,4 +160,4 @@ def write(
     path, format = as_path("path", path), target_format(labels, format)
     scenes, overwrite = None if images is None else as_path("images", images), flag("overwrite", overwrite)
     labels, notes = prepare(labels, path, format, names)
-    return notes + write_prepared(labels, path, format, images=scenes, overwrite=overwrite, progress=progress)
+    return notes + write_prepared({path: labels}, path, format, images=scenes, overwrite=overwrite, progress=progress)

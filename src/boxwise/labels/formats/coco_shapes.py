@@ -42,8 +42,8 @@ def _outlines(rows: Entries, unread: set[str]) -> tuple[np.ndarray, np.ndarray]:
     key = "poly" if "poly" in unread else "segmentation"
     masks = rows.values(key, None) if key in unread else []
     rings = list(map(_ring, masks))
-    given = [at for at, ring in enumerate(rings) if ring]
-    if (quads := float_rows([rings[at] for at in given], 8)) is None:
+    given = list(itertools.compress(range(len(rings)), rings))
+    if (quads := float_rows(list(filter(None, rings)), 8)) is None:
         raise rows.blame(key, rings, lambda ring: not ring or float_rows([ring], 8) is not None, "finite numbers")
     if len(given) < sum(map(bool, masks)):
         kept = _are_rectangles(quads)
@@ -57,7 +57,7 @@ def _around(mask: Any) -> list[float] | None:
     rings = [ring] if (ring := _ring(mask)) else mask
     if type(rings) is not list or not all(type(ring) is list and len(ring) % 2 == 0 for ring in rings):
         return None
-    if (values := floats(list(itertools.chain.from_iterable(rings)))) is None or not len(values):
+    if (values := floats(list(itertools.chain.from_iterable(rings)), quoted=True)) is None or not len(values):
         return None
     points = values.reshape(-1, 2)
     return [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
