@@ -273,6 +273,16 @@ def test_commands_keep_splits_apart(command):
     assert "mAP 1.0000" in command("eval", "set", "out/val", "--split", "val")[1]
 
 
+def test_no_folder_of_labels_is_passed_over():
+    put({f"set/{split}/labels/a.txt": BOX for split in ("train", "extra")})
+    assert read("set", image_size=(9, 9)).images == ["train/a", "extra/a"]
+    Path("set/train/labels/loop").symlink_to(".")
+    assert len(read("set/train", image_size=(9, 9))) == 1
+    Path("set/train/labels/more").symlink_to("../../extra/labels")
+    with pytest.raises(FileError, match="has more files in a subfolder"):
+        read("set/train", image_size=(9, 9))
+
+
 def test_splits_that_are_the_same_files_count_once():
     put({"set/data.yaml": f"train: images\nval: images\n{NAMES}", "set/labels/a.txt": TRAIN})
     assert read("set/data.yaml", image_size=(9, 9)).images == ["a"]

@@ -56,7 +56,9 @@ def convert(
         Path, typer.Argument(metavar="SRC", help="A label or result file, a folder of them, or a data.yaml.")
     ],
     target: Annotated[Path, typer.Argument(metavar="DST", help="A file for COCO and GeoJSON, else a folder.")],
-    to: Annotated[Target, typer.Option(help="The format to write. Detections become that format's result files.")],
+    to: Annotated[
+        Target, typer.Option(metavar="FORMAT", help=f"One of {', '.join(Target)}. Detections become its result files.")
+    ],
     format: From = None,
     names: NamesFile = None,
     images: Images = None,

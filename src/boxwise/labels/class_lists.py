@@ -10,7 +10,7 @@ from boxwise.labels.files import FileError, read_lines
 
 CLASS_LIST = "classes.txt"
 
-_LISTS = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper(), "obj.names"
+_LISTS = CLASS_LIST, "classes.TXT", CLASS_LIST.capitalize(), CLASS_LIST.upper(), "obj.names", "_darknet.labels"
 _YAMLS = "data.yaml", "data.yml", "dataset.yaml"
 
 

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from boxwise.labels.class_lists import CLASS_LIST, yaml_in
@@ -127,7 +128,8 @@ def _in_folder(path: Path) -> list[Split]:
             if os.path.isdir(path / name):
                 return _in_folder(path / name)
     if own := _of_one_kind(path, files, entries):
-        if below := _label_file_below(path, own[0].suffix.lower()):
+        inner = _label_files_under(path, (own[0].suffix.lower(),)) if any(map(os.path.isdir, entries)) else []
+        if below := next((file for file in inner if file.parent != path), None):
             raise FileError(
                 path,
                 f"has more files in a subfolder, such as {below.relative_to(path)}; name "
@@ -139,11 +141,12 @@ def _in_folder(path: Path) -> list[Split]:
     splits = [
         dataclasses.replace(split, name=name)
         for name, folder in named.items()
-        if any(_label_file_below(folder.parent, suffix, folder) for suffix in _SUFFIXES)
+        if any(_label_files_under(folder, _SUFFIXES))
         for split in _in_folder(folder)
     ]
+    splits = splits and _with_the_rest(splits, [folder for folder in folders if folder not in named.values()])
     if splits and len(splits) == len({split.name for split in splits}):
-        return _with_the_rest(splits, [folder for folder in folders if folder not in named.values()])
+        return splits
     if config := yaml_in(path):
         return _in_yaml(config)
     hint = f"; name one of its folders, {some(folder.name for folder in folders)}" if folders else ""
@@ -159,13 +162,11 @@ def _file_for_each_split(files: list[Path]) -> list[Split]:
 
 
 def _with_the_rest(splits: list[Split], others: list[Path]) -> list[Split]:
-    """Where splits are bare folders of labels, as under `labels`, a folder of any other name is one too."""
-    if splits[0].root.name != splits[0].name:
-        return splits
-    suffix = splits[0].files[0].suffix.lower()
+    """A folder that is laid out as the splits are is one too, whatever its name."""
+    inner, suffix = splits[0].root.name, splits[0].files[0].suffix.lower()
     for folder in others:
-        if _label_file_below(folder.parent, suffix, folder):
-            splits += [dataclasses.replace(split, name=folder.name) for split in _in_folder(folder)]
+        if any(_label_files_under(place := folder / inner if inner in _SUBFOLDERS else folder, (suffix,))):
+            splits += [dataclasses.replace(split, name=folder.name) for split in _in_folder(place)]
     return splits
 
 
@@ -181,33 +182,31 @@ def _of_one_kind(folder: Path, files: list[Path], entries: list[Path]) -> list[P
     return kinds[0] if kinds else []
 
 
-def _label_file_below(folder: Path, suffix: str, only: Path | None = None) -> Path | None:
-    """Return a label file in a subfolder, or under `only`. A data set of its own, such as tiles, is no subfolder."""
-    for parent, folders, names in os.walk(only or folder):
-        here = Path(parent)
-        is_own_set = only is None and here != folder and "images" in folders and not {*folders}.isdisjoint(_SUBFOLDERS)
-        folders[:] = [] if is_own_set else sorted(name for name in folders if not name.startswith("."))
-        if here != folder and not is_own_set:
-            files = (here / name for name in sorted(names) if name.lower().endswith(suffix) and name[0] != ".")
-            if file := next(filter(_may_hold_labels, files), None):
-                return file
-        if only and not {*folders}.isdisjoint(_SUBFOLDERS):  # they may be links, which the walk does not follow
-            return here
-    return None
+def _label_files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Yield the label files at any depth, from the top down. A data set of its own, such as tiles, is left alone."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_own_set = parent != str(folder) and "images" in folders and not {*folders}.isdisjoint(_SUBFOLDERS)
+        if is_own_set or (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files = (Path(parent, name) for name in sorted(names) if name.lower().endswith(suffixes) and name[0] != ".")
+        yield from filter(_may_hold_labels, files)
 
 
 def _labels_of(image: Path) -> Path:
     return counterpart(image.parent, "images", "labels") / f"{image.stem}.txt"
 
 
-def _below(folder: Path) -> list[Path]:
-    return (
-        sorted(folder / name for name in glob.glob("**/*", root_dir=folder, recursive=True)) if folder.is_dir() else []
-    )
+def _under(folder: Path) -> list[Path]:
+    names = glob.glob("**/*", root_dir=folder, recursive=True) if os.path.isdir(folder) else []
+    return sorted(folder / name for name in names)
 
 
 def _in_yaml(path: Path) -> list[Split]:
-    """A split without label files is passed over: exports list a test split whether or not it has any."""
+    """A test split without label files is passed over, since exports list one whether or not it has any."""
     config, splits = DataYaml.read(path), []
     for name, entries in config.splits().items():
         files, images = list[Path](), list[Path]()
@@ -217,11 +216,8 @@ def _in_yaml(path: Path) -> list[Split]:
                 files += filter(os.path.isfile, map(_labels_of, listed))
                 images += listed
             else:
-                texts = (
-                    file for file in _below(counterpart(place, "images", "labels")) if file.suffix.lower() == ".txt"
-                )
-                files += filter(_may_hold_labels, texts)
-                images += filter(_is_image, _below(place))
+                files += _label_files_under(counterpart(place, "images", "labels"), (".txt",))
+                images += filter(_is_image, _under(place))
         if files := list(dict.fromkeys(files)):
             root = Path(os.path.commonpath({file.parent for file in [*files, *map(_labels_of, images)]}))
             splits.append(_distinct(Split(files, root, name, listed=images)))
