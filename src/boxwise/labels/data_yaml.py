@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from boxwise.labels.fields import CONTROL
 from boxwise.labels.files import FileError, read_text
 
 _SPLITS = ("train", "val", "valid", "validation", "test")
@@ -52,14 +53,15 @@ class DataYaml:
         splits = {}
         for name in filter(self.entries.get, _SPLITS):
             splits[name] = listed if isinstance(listed := self.entries[name], list) else [listed]
-            if not all(isinstance(entry, str) for entry in splits[name]):
+            if not all(isinstance(entry, str) and not CONTROL.search(entry) for entry in splits[name]):
                 raise FileError(self.path, f"expected a path or a list of paths after `{name}:`")
         return splits
 
     def resolve(self, entry: str) -> Path:
         """Return where an entry lies: under `path:`, or else beside this file, as in a data set that was moved."""
         home, entry = self.path.parent, entry.replace("\\", "/")
-        root = home / root if isinstance(root := self.entries.get("path"), str) else home
+        given = self.entries.get("path")
+        root = home / given if isinstance(given, str) and not CONTROL.search(given) else home
         places = [root / entry, home / entry]
         if entry.startswith("../"):  # Roboflow writes ../train/images for the folder beside this file
             places.insert(0, root / entry[3:])
