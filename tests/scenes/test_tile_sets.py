@@ -139,6 +139,20 @@ def test_overwrite_removes_nothing_that_tile_did_not_write(name):
     assert contents("out") == {name: b"mine"}
 
 
+def test_a_data_sets_own_annotations_are_not_replaced():
+    Path("out/annotations").mkdir(parents=True)
+    Path("out/annotations/val.json").write_text('{"images":[{"id":1,"file_name":"holiday.jpg"}]}')
+    with pytest.raises(FileError, match="was not written by tile"):
+        cut(to="coco", split="val", overwrite=True)
+
+
+def test_what_a_killed_run_of_another_format_left_is_cleared():
+    Path("out/labelTxt/.boxwise-0123456789abcdef.partial").mkdir(parents=True)
+    Path("out/labelTxt/.boxwise-unfinished").touch()
+    cut(to="yolo")
+    assert read("out").format == "yolo"
+
+
 def test_overwrite_removes_no_input(command):
     cut()
     Path("out/images").rename("scenes")

@@ -265,8 +265,8 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
             if (real := os.path.realpath(parts[at].folder)) not in taken:
                 taken.add(real)
                 _take(parts[at].folder, stack)
-        stale = [_stale(part, inputs) for part in parts]
-        if (earlier := [path for paths in stale for path in paths]) and not overwrite:
+        earlier = [path for part in parts for path in _stale(part, inputs)]
+        if earlier and not overwrite:
             raise FileError(
                 parts[0].folder,
                 f"holds {counted(len(earlier), 'earlier file')} that would pass for part of the result: "
@@ -284,8 +284,8 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
             raise FileError(place, error.cause, error.line) from None
         _commit([parts[at] for at in used], [stages[at] for at in used], earlier)
     make_folder(parts[0].folder)
-    for part, removed in zip(parts[1:], stale[1:], strict=True):
-        if removed and not part.names:
+    for part in parts[1:]:
+        if not part.names:
             _remove_if_empty(part.folder)
 
 

@@ -29,7 +29,9 @@ def _described(profile: Profile) -> str:
 
 
 def _has_metadata(profile: Profile) -> bool:
-    return profile.nodata is not None or any(band.role == "mask" or band[2:4] != (1, 0) for band in profile.bands)
+    """Tell whether the levels mean something that only a TIFF from rasterio can say."""
+    is_scaled = any((band.scale, band.offset) != (1, 0) for band in profile.bands)
+    return profile.nodata is not None or "mask" in profile.roles or is_scaled
 
 
 def is_ordinary(profile: Profile) -> bool:

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from boxwise.labels.class_lists import CLASS_LIST, read_classes
@@ -19,6 +20,7 @@ SPLITS = ("train", "val", "test")
 IMAGES, DATA_YAML = "images", "data.yaml"
 
 _UNSPLIT_JSON = "tiles.json"
+_FIRST_IMAGE = re.compile(r'"images": \[\]|"file_name": "([^"]*)\.\w+"')
 _SIGNATURE = "# Written by boxwise tile."
 
 
@@ -26,7 +28,7 @@ def _is_tile_file(path: Path) -> bool:
     return is_tile_name(path.stem) or path.name == CLASS_LIST
 
 
-def _tile_files(folder: Path, suffixes: Sequence[str]) -> list[str]:
+def _tile_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Return the files of earlier tiles in a folder. A class list counts only beside them."""
     held = list_folder(folder) if os.path.isdir(folder) else []
     names = [path.name for path in held if path.suffix.lower() in suffixes and _is_tile_file(path)]
@@ -89,35 +91,44 @@ class TileSet:
         ]
         return "\n".join(lines) + "\n"
 
-    def parts(self, pictures: Sequence[str], texts: Sequence[str]) -> list[Part]:
-        """Return the parts of the result: `out`, the images, any labels, and where else an earlier run left tiles."""
+    def _check(self) -> None:
+        """Refuse what is in the way and is not for `overwrite` to remove."""
+        foreign = "was not written by tile, and will not be replaced; name another folder"
         if self.is_yolo and os.path.lexists(self.out / DATA_YAML) and not self.has_own_yaml:
-            raise FileError(
-                self.out / DATA_YAML, "was not written by tile, and will not be replaced; name another folder"
-            )
-        if not self.split and (held := [split for split in SPLITS if _tile_files(self.images / split, [*EXTENSIONS])]):
+            raise FileError(self.out / DATA_YAML, foreign)
+        if self.to == "coco" and os.path.lexists(self.labels) and not _lists_tiles(self.labels):
+            raise FileError(self.labels, foreign)
+        if not self.split and (held := [split for split in SPLITS if _tile_files(self.images / split, EXTENSIONS)]):
             raise FileError(self.out, f"holds the split {held[0]}; give --split, or name another folder")
         if self.is_yolo and os.path.isdir(self.images) and (inner := [*filter(Path.is_dir, list_folder(self.images))]):
             raise FileError(inner[0], "is a folder whose images a trainer would take for tiles; name another output")
+
+    def parts(self, pictures: Sequence[str], texts: Sequence[str]) -> list[Part]:
+        """Return the parts of the result: `out`, the images, any labels, and where else an earlier run left tiles."""
+        self._check()
         parts = [
             Part(self.out, [DATA_YAML] * self.is_yolo, is_ours=lambda _: True, earlier=[DATA_YAML] * self.has_own_yaml),
             Part(self.images, pictures, EXTENSIONS, _is_tile_file),
         ]
-        documents = [_UNSPLIT_JSON, f"{self.split}.json"] if self.split else [_UNSPLIT_JSON]
         if self.to not in (None, "coco"):
             parts.append(Part(self.labels, texts, [".txt"], _is_tile_file))
-        if self.to == "coco" or any((self.out / TARGETS["coco"] / name).exists() for name in documents):
-            names = texts if self.to == "coco" else []
-            parts.append(Part(self.out / TARGETS["coco"], names, is_ours=_lists_tiles, earlier=documents))
+        folder, documents = self.out / TARGETS["coco"], [_UNSPLIT_JSON, *[f"{self.split}.json"] * bool(self.split)]
+        if self.to == "coco" or _is_bare(folder) or any((folder / name).exists() for name in documents):
+            parts.append(Part(folder, texts if self.to == "coco" else [], is_ours=_lists_tiles, earlier=documents))
         for name in IMAGES, TARGETS["dota"], TARGETS["yolo"]:
-            for folder in dict.fromkeys([self.out / name / (self.split or ""), self.out / name]):
-                earlier = _tile_files(folder, [*EXTENSIONS] if name == IMAGES else [".txt"])
-                if earlier and folder not in [part.folder for part in parts]:
+            for folder in self.out / name / (self.split or ""), self.out / name:
+                earlier = _tile_files(folder, EXTENSIONS if name == IMAGES else [".txt"])
+                if (earlier or _is_bare(folder)) and folder not in [part.folder for part in parts]:
                     parts.append(Part(folder, [], is_ours=_is_tile_file, earlier=earlier))
         return parts
 
 
+def _is_bare(folder: Path) -> bool:
+    """A killed run may leave a folder of labels with only hidden files, which a reader would prefer to the new ones."""
+    return os.path.isdir(folder) and not list_folder(folder)
+
+
 def _lists_tiles(path: Path) -> bool:
-    """Tell whether a COCO file's first image is a tile."""
-    first = read_text(path).partition('"file_name": "')[2].partition('"')[0]
-    return not first or is_tile_name(first.rpartition(".")[0])
+    """Tell whether a COCO file's first image is a tile, or it has none."""
+    first = _FIRST_IMAGE.search(read_text(path))
+    return first is not None and (first[1] is None or is_tile_name(first[1]))
