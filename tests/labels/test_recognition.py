@@ -268,8 +268,19 @@ def test_commands_keep_splits_apart(command):
     assert "One file gets the splits 'train', 'val'" in command("convert", "set", "all.json", "--to", "coco")[1]
     labels = read("all.json")
     assert (labels.file_names, labels.sizes[2].tolist()) == (["train/a.png", "val/a.png", "val/b.png"], [5, 7])
+    assert "Wrote 0 boxes" in command("draw", "set/val/images/b.png", "set/data.yaml", "-o", "b.png")[1]
     assert "say which to score with --split" in command("eval", "set", "out/val")[1]
     assert "mAP 1.0000" in command("eval", "set", "out/val", "--split", "val")[1]
+
+
+def test_no_folder_of_labels_is_passed_over():
+    put({f"set/{split}/labels/a.txt": BOX for split in ("train", "extra")})
+    assert read("set", image_size=(9, 9)).images == ["train/a", "extra/a"]
+    Path("set/train/labels/loop").symlink_to(".")
+    assert len(read("set/train", image_size=(9, 9))) == 1
+    Path("set/train/labels/more").symlink_to("../../extra/labels")
+    with pytest.raises(FileError, match="has more files in a subfolder"):
+        read("set/train", image_size=(9, 9))
 
 
 def test_splits_that_are_the_same_files_count_once():
