@@ -1,4 +1,4 @@
-"""Every public function says what it takes and gives, and has an example that runs."""
+"""Every public function says what it takes and gives. It has an example that runs, and so does every PyTorch module."""
 
 import doctest
 import importlib
@@ -12,28 +12,28 @@ import torch
 import boxwise
 from tests.references.signatures import MODULES
 
-FUNCTIONS = {
+PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in map(importlib.import_module, MODULES)
     for name in module.__all__
-    if inspect.isfunction(getattr(module, name))
 }
-each_function = pytest.mark.parametrize("name", FUNCTIONS)
+FUNCTIONS = [name for name, thing in PUBLIC.items() if inspect.isfunction(thing)]
+TORCH_MODULES = [name for name, thing in PUBLIC.items() if torch.nn.Module in getattr(thing, "__mro__", ())]
 
 
-@each_function
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_docstring_has_every_argument_and_the_result(name):
-    text = inspect.getdoc(FUNCTIONS[name])
+    text = inspect.getdoc(PUBLIC[name])
     arguments = text.partition("\nArgs:\n")[2].partition("\nReturns:\n")[0]
-    assert re.findall(r"^    (\w+):", arguments, re.MULTILINE) == list(inspect.signature(FUNCTIONS[name]).parameters)
+    assert re.findall(r"^    (\w+):", arguments, re.MULTILINE) == list(inspect.signature(PUBLIC[name]).parameters)
     assert "\nReturns:\n" in text
 
 
-@each_function
+@pytest.mark.parametrize("name", FUNCTIONS + TORCH_MODULES)
 def test_the_example_runs_and_prints_what_it_says(name, tmp_path, monkeypatch):
     """It may take `boxwise`, `np` and `torch` to be imported."""
     monkeypatch.chdir(tmp_path)
-    text, report = inspect.getdoc(FUNCTIONS[name]).partition("\nExample:\n")[2], []
+    text, report = inspect.getdoc(PUBLIC[name]).partition("\nExample:\n")[2], []
     example = doctest.DocTestParser().get_doctest(text, {"boxwise": boxwise, "np": np, "torch": torch}, name, None, 0)
     assert f"{name.rpartition('.')[2]}(" in text
     assert doctest.DocTestRunner(verbose=False).run(example, out=report.append).failed == 0, "".join(report)

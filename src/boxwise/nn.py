@@ -38,7 +38,16 @@ class OptionsModule(torch.nn.Module):
 
 
 class RoIAlign(OptionsModule):
-    """`boxwise.roi_align`, on one map or on a pyramid with a list of scales."""
+    """`boxwise.roi_align` as a module, on one map or on a pyramid with a list of scales.
+
+    It is built with that function's options, and called with its `features`, `boxes`, `index` and `levels`.
+
+    Example:
+        >>> from boxwise.nn import RoIAlign
+        >>> pool = RoIAlign(7, scale=[1 / 8, 1 / 16])
+        >>> pool([torch.ones(1, 3, 32, 32), torch.ones(1, 3, 16, 16)], torch.tensor([[8.0, 8, 40, 40]])).shape
+        torch.Size([1, 3, 7, 7])
+    """
 
     def __init__(
         self, output_size: int | Sequence[int], *, scale: float | Sequence[float] = 1.0, sampling_ratio: int = 0,
@@ -59,7 +68,15 @@ class RoIAlign(OptionsModule):
 
 
 class RoISample(OptionsModule):
-    """`boxwise.roi_sample`."""
+    """`boxwise.roi_sample` as a module.
+
+    It is built with that function's options, and called with its `images`, `boxes` and `index`.
+
+    Example:
+        >>> from boxwise.nn import RoISample
+        >>> RoISample(2)(torch.arange(16.0).reshape(1, 1, 4, 4), torch.tensor([[1.0, 1, 3, 3]])).tolist()
+        [[[[5.0, 6.0], [9.0, 10.0]]]]
+    """
 
     def __init__(
         self, output_size: int | Sequence[int], *, interpolation: str = "bilinear", padding: str = "border",
@@ -75,7 +92,15 @@ class RoISample(OptionsModule):
 
 
 class IoULoss(OptionsModule):
-    """`boxwise.iou_loss`."""
+    """`boxwise.iou_loss` as a module.
+
+    It is built with that function's options, and called with its `pred`, `target` and `weight`.
+
+    Example:
+        >>> from boxwise.nn import IoULoss
+        >>> IoULoss(mode="giou")(torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([[0.0, 0, 10, 7.5]]))
+        tensor(0.2500)
+    """
 
     def __init__(
         self, *, mode: str = "iou", form: str = "linear", eps: float = 1e-6, reduction: str = "mean",
@@ -88,7 +113,16 @@ class IoULoss(OptionsModule):
 
 
 class RandomFlip(OptionsModule):
-    """`boxwise.random_flip`. Like dropout, it acts only in training: after `eval()` it flips nothing."""
+    """`boxwise.random_flip` as a module. Like dropout, it acts only in training: after `eval()` it flips nothing.
+
+    It is built with that function's options, and called with its `images`, `boxes`, `index`, `sizes` and `generator`.
+
+    Example:
+        >>> from boxwise.nn import RandomFlip
+        >>> flip, images = RandomFlip(p=1.0), torch.tensor([[[[1, 2, 3]]]])
+        >>> flip(images).images, flip.eval()(images).images
+        (tensor([[[[3, 2, 1]]]]), tensor([[[[1, 2, 3]]]]))
+    """
 
     def __init__(
         self, p: float = 0.5, *, direction: str = "horizontal", layout: str | None = None, normalized: bool = False,

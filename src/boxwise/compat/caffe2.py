@@ -72,9 +72,28 @@ def bbox_transform(
     rotated: bool = False, angle_bound_on: bool = True, angle_bound_lo: float = -90, angle_bound_hi: float = 90,
     clip_angle_thresh: float = 1.0, legacy_plus_one: bool = True,
 ) -> Transformed:  # fmt: skip
-    """Apply deltas (R, K·D) to rois (R, 1 + D), image number first, in any order; (R, D) will do for one image.
+    """Apply deltas to rois, and clip the boxes to their images.
 
-    `im_info` is (B, 3): height, width and scale. Returns clipped boxes (R, K·D), and float counts of rois by image.
+    Args:
+        rois: (R, 1 + D) boxes after their image's number, in any order. (R, D) will do for one image.
+        deltas: (R, K·D) deltas, for each of K classes. The delta of an angle is in radians.
+        im_info: (B, 3) rows of height, width and scale. Each roi is first divided by its image's scale.
+        weights: What the deltas of x, y, w and h are divided by.
+        apply_scale: Whether to multiply the results by the scale again.
+        rotated: Whether D is 5 rather than 4.
+        angle_bound_on: Whether to move an angle outside the bounds towards them, once, by the distance between them.
+        angle_bound_lo: The lower bound, in degrees.
+        angle_bound_hi: The upper bound, a positive multiple of 180 above the lower.
+        clip_angle_thresh: A rotated box is clipped only if its angle is at most this many degrees from 0.
+        legacy_plus_one: Whether a side counts both of its end pixels.
+
+    Returns:
+        The (R, K·D) `boxes`, and `batch_splits`, the float32 count of each image's rois.
+
+    Example:
+        >>> from boxwise.compat.caffe2 import bbox_transform
+        >>> bbox_transform(np.float32([[0, 10, 10, 29, 29]]), np.float32([[0.5, 0, 0, 0]]), np.float32([[64, 36, 1]]))
+        Transformed(boxes=array([[20., 10., 35., 29.]], dtype=float32), batch_splits=array([1.], dtype=float32))
     """
     rules = _rules(legacy_plus_one, angle_bound_on, angle_bound_lo, angle_bound_hi, clip_angle_thresh)
     boxes, counts = _transform.bbox_transform(rois, deltas, im_info, weights, apply_scale, 5 if rotated else 4, rules)
@@ -87,9 +106,34 @@ def generate_proposals(
     angle_bound_on: bool = True, angle_bound_lo: float = -90, angle_bound_hi: float = 90,
     clip_angle_thresh: float = 1.0, legacy_plus_one: bool = True,
 ) -> Proposals:  # fmt: skip
-    """Turn scores (B, A, H, W) and deltas (B, A·D, H, W) for anchors (A, D) into proposals.
+    """Turn the output of a region proposal network into proposals: decode, clip, filter and suppress.
 
-    Returns rois (n, 1 + D), image number first, and their scores, by image and then falling score.
+    Args:
+        scores: (B, A, H, W) scores, one for each anchor at each cell.
+        bbox_deltas: (B, A·D, H, W) deltas.
+        im_info: (B, 3) rows of height, width and scale.
+        anchors: The (A, D) anchors of the first cell. D is 4 for upright boxes, and 5 for rotated ones.
+        spatial_scale: One over the stride of the cells.
+        pre_nms_topN: How many of an image's best anchors to decode. Zero or less takes all.
+        post_nms_topN: The most proposals for an image. Zero or less sets no limit.
+        nms_thresh: A kept box suppresses those whose IoU with it is greater.
+        min_size: A box is dropped if a side is less than this times its image's scale.
+        angle_bound_on: As in `bbox_transform`.
+        angle_bound_lo: As in `bbox_transform`.
+        angle_bound_hi: As in `bbox_transform`.
+        clip_angle_thresh: As in `bbox_transform`.
+        legacy_plus_one: As in `bbox_transform`.
+
+    Returns:
+        The (n, 1 + D) `rois`, with the image's number first, and their scores `rois_probs`, by image and then by
+        falling score.
+
+    Example:
+        >>> from boxwise.compat.caffe2 import generate_proposals
+        >>> scores, deltas = np.float32([[[[0.25, 0.75]]]]), np.zeros((1, 4, 1, 2), np.float32)
+        >>> rois, _ = generate_proposals(scores, deltas, np.float32([[16, 32, 1]]), np.float32([[0, 0, 15, 15]]))
+        >>> rois.tolist()
+        [[0.0, 16.0, 0.0, 31.0, 15.0], [0.0, 0.0, 0.0, 15.0, 15.0]]
     """
     arrays = as_arrays(scores=scores, bbox_deltas=bbox_deltas, im_info=im_info, anchors=anchors)
     scores, bbox_deltas, im_info, anchors = map(detached, arrays)
@@ -106,13 +150,13 @@ def generate_proposals(
     boxes = _transform.decoded(anchors, deltas, (1, 1, 1, 1), rules)
     boxes = _transform.clipped(boxes, xp.trunc(im_info[:, :2]), rules)
 
-    rivals, fmt = _for_overlap(boxes, legacy_plus_one)
-    centred = boxwise.convert(rivals, "xyxy", "cxcywh") if fmt == "xyxy" else boxes
+    candidates, fmt = _for_overlap(boxes, legacy_plus_one)
+    centred = boxwise.convert(candidates, "xyxy", "cxcywh") if fmt == "xyxy" else boxes
     large = (centred[..., 2:4] >= real("min_size", min_size) * im_info[:, None, 2:]).all(-1)
     wanted = large & (centred[..., 0] < im_info[:, 1:2]) & (centred[..., 1] < im_info[:, :1])
     scores = xp.where(wanted, take_along(scores, chosen), math.nan)
     most = min(_limit("post_nms_topN", post_nms_topN) or total, chosen.shape[1])
-    kept = boxwise.nms_padded(rivals, scores, real("nms_thresh", nms_thresh, 0, 1), most, fmt=fmt).indices
+    kept = boxwise.nms_padded(candidates, scores, real("nms_thresh", nms_thresh, 0, 1), most, fmt=fmt).indices
     image, place = xp.where(kept >= 0)
     kept = kept[image, place]
     return Proposals(xp.concatenate([cast(image, dtype)[:, None], boxes[image, kept]], 1), scores[image, kept])
@@ -147,10 +191,36 @@ def box_with_nms_limit(
     cls_agnostic_bbox_reg: bool = False, input_boxes_include_bg_cls: bool = True,
     output_classes_include_bg_cls: bool = True, legacy_plus_one: bool = True,
 ) -> Detections:  # fmt: skip
-    """Suppress boxes (R, K·D) with scores (R, K) in each image and class but the background, and keep the best.
+    """Suppress boxes in each image and each class but the background, and keep the best.
 
-    `batch_splits` counts each image's rows. Detections come by image, class and falling score. `keeps` are their rows
-    within the image, and `keeps_size` (B, K) counts them by image and class.
+    Args:
+        scores: (R, K) scores, for K classes of which one is the background.
+        boxes: (R, K·D) boxes, one for each class.
+        batch_splits: The count of each image's rows. None means one image.
+        score_thresh: Only boxes with a greater score take part.
+        nms: A kept box suppresses those whose IoU with it is greater. Linear soft NMS lowers their scores instead.
+        detections_per_im: The most to keep in an image. Zero or less sets no limit.
+        soft_nms_enabled: Whether to lower scores rather than drop boxes.
+        soft_nms_method: `linear` or `gaussian`.
+        soft_nms_sigma: The width of the Gaussian.
+        soft_nms_min_score_thres: Soft NMS drops a box whose score is below this, unless it is the best of its class.
+        rotated: Whether D is 5 rather than 4.
+        cls_agnostic_bbox_reg: Whether `boxes` are (R, D), with one box for all classes.
+        input_boxes_include_bg_cls: Whether the background comes first. If not, it has the last score and no box.
+        output_classes_include_bg_cls: Whether the classes of the result count from 1 rather than from 0.
+        legacy_plus_one: As in `bbox_transform`.
+
+    Returns:
+        The `scores`, `boxes` and `classes` of the detections, by image, class and falling score. `batch_splits` counts
+        them by image, `keeps` holds their rows within the image, and `keeps_size` (B, K) counts them by image and
+        class.
+
+    Example:
+        >>> from boxwise.compat.caffe2 import box_with_nms_limit
+        >>> scores, boxes = np.float32([[0.5, 0.5], [0.25, 0.75]]), np.float32([[0, 0, 9, 9], [0, 0, 9, 7]])
+        >>> found = box_with_nms_limit(scores, boxes, cls_agnostic_bbox_reg=True)
+        >>> found.scores.tolist(), found.classes.tolist(), found.keeps.tolist()
+        ([0.75], [1.0], [1])
     """
     scores, boxes = map(detached, as_arrays(scores=scores, boxes=boxes))
     scores, boxes, xp = _as_matrix("scores", scores), _as_matrix("boxes", boxes), namespace(scores)
@@ -191,8 +261,8 @@ def _detect(
     xp = namespace(scores)
     label, row = xp.where(floor < scores.T)  # by class, so that ties go to the lower
     found = boxes[row, label]
-    rivals, fmt = _for_overlap(found, plus_one)
-    kept, final = suppress(rivals, scores[row, label], groups=label, fmt=fmt)
+    candidates, fmt = _for_overlap(found, plus_one)
+    kept, final = suppress(candidates, scores[row, label], groups=label, fmt=fmt)
     by_class = label[kept].argsort(stable=True)
     kept = kept[by_class]
     sizes = xp.bincount(label[kept] + 1, minlength=scores.shape[1] + 1)

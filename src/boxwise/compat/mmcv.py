@@ -68,23 +68,81 @@ def _with_old_names(function: _Function) -> _Function:
 def box_iou_rotated(
     bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Tensor:
-    """Return the `iou` or `iof` (N, M) of boxes (N, 5) and (M, 5), or (N,) of `aligned` pairs, with no gradient."""
+    """Measure the overlap of rotated boxes.
+
+    Args:
+        bboxes1: (N, 5) boxes: cx, cy, w, h and radians. A sixth column, of scores, is ignored.
+        bboxes2: (M, 5) likewise. Either set may have the shape (0,) if it is empty.
+        mode: `iou`, or `iof` for the share of a box of `bboxes1`.
+        aligned: Whether to compare each box only with the one at its own place.
+        clockwise: Whether angles run clockwise on screen.
+
+    Returns:
+        The (N, M) overlaps, or (N,) if `aligned`, with no gradient.
+
+    Example:
+        >>> from boxwise.compat.mmcv import box_iou_rotated
+        >>> box_iou_rotated(torch.tensor([[0.0, 0, 4, 2, 0]]), torch.tensor([[0.0, 0, 4, 2, np.pi / 2]]))
+        tensor([[0.3333]])
+    """
     return _overlap(bboxes1, bboxes2, 5, mode, aligned, _direction(clockwise))
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
-    """Return the `iou` or `iof` (N, M) of quads (N, 8) and (M, 8), or (N,) of `aligned` pairs, with no gradient."""
+    """Measure the overlap of quadrilaterals.
+
+    Args:
+        bboxes1: (N, 8) quads: the x and y of each corner in turn. A ninth column, of scores, is ignored.
+        bboxes2: (M, 8) likewise. Either set may have the shape (0,) if it is empty.
+        mode: `iou`, or `iof` for the share of a quad of `bboxes1`.
+        aligned: Whether to compare each quad only with the one at its own place.
+
+    Returns:
+        The (N, M) overlaps, or (N,) if `aligned`, with no gradient.
+
+    Example:
+        >>> from boxwise.compat.mmcv import box_iou_quadri
+        >>> box_iou_quadri(torch.tensor([[0.0, 0, 4, 0, 4, 4, 0, 4]]), torch.tensor([[2.0, 0, 4, 2, 2, 4, 0, 2]]))
+        tensor([[0.5000]])
+    """
     return _overlap(bboxes1, bboxes2, 8, mode, aligned, "quad")
 
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
-    """Return the differentiable IoU (B, N) of paired clockwise boxes (B, N, 5)."""
+    """Measure the IoU of paired rotated boxes, with gradients.
+
+    Args:
+        box1: (B, N, 5) boxes: cx, cy, w, h and clockwise radians.
+        box2: (B, N, 5) boxes, one for each of `box1`.
+
+    Returns:
+        The (B, N) IoU, whose gradient reaches both sets.
+
+    Example:
+        >>> from boxwise.compat.mmcv import diff_iou_rotated_2d
+        >>> diff_iou_rotated_2d(torch.tensor([[[0.0, 0, 4, 2, 0]]]), torch.tensor([[[1.0, 0, 4, 2, 0]]]))
+        tensor([[0.6000]])
+    """
     box1, box2 = as_arrays(box1=box1, box2=box2)
     return as_stored(boxwise.iou(box1, box2, paired=True, fmt="obb"), box1, box2)
 
 
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
-    """Return the differentiable IoU (B, N) of paired boxes (B, N, 7): the centre, three sides and the yaw."""
+    """Measure the IoU of paired boxes in space, with gradients.
+
+    Args:
+        box3d1: (B, N, 7) boxes: the centre, the three sides and the yaw in radians.
+        box3d2: (B, N, 7) boxes, one for each of `box3d1`.
+
+    Returns:
+        The (B, N) IoU by volume, whose gradient reaches both sets.
+
+    Example:
+        >>> from boxwise.compat.mmcv import diff_iou_rotated_3d
+        >>> box = torch.tensor([[[0.0, 0, 0, 4, 2, 2, 0]]])
+        >>> diff_iou_rotated_3d(box, torch.tensor([[[0.0, 0, 0.5, 4, 2, 2, 0]]]))
+        tensor([[0.6000]])
+    """
     box3d1, box3d2 = as_arrays(box3d1=box3d1, box3d2=box3d2)
     return as_stored(boxwise.iou3d(box3d1, box3d2, paired=True), box3d1, box3d2)
 
@@ -93,9 +151,25 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
 def nms(
     boxes: Kind, scores: Array, iou_threshold: float, offset: int = 0, score_threshold: float = 0, max_num: int = -1
 ) -> tuple[Kind, Kind]:
-    """Return the (K, 5) kept boxes with their scores, best first, and their indices, from (N, 4) `xyxy` boxes.
+    """Keep the best of the upright boxes that overlap, by greedy suppression.
 
-    `offset` 1 adds one to each width and height. `score_threshold` and `max_num` apply only if above 0.
+    Args:
+        boxes: (N, 4) `xyxy` boxes, as a tensor or a NumPy array.
+        scores: (N,) scores.
+        iou_threshold: A kept box suppresses those whose IoU with it is greater.
+        offset: 0, or 1 to add one to each width and height.
+        score_threshold: If above 0, only boxes with a greater score take part.
+        max_num: If above 0, the most to keep.
+
+    Returns:
+        The (K, 5) kept boxes with their scores, best first, and their indices.
+
+    Example:
+        >>> from boxwise.compat.mmcv import nms
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8]])
+        >>> dets, keep = nms(boxes, torch.tensor([0.5, 0.75]), 0.5)
+        >>> dets.tolist(), keep
+        ([[0.0, 0.0, 10.0, 8.0, 0.75]], tensor([1]))
     """
     return _nms(boxes, scores, None, iou_threshold, offset, score_threshold, max_num)
 
@@ -110,9 +184,25 @@ def soft_nms(
     method: str = "linear",
     offset: int = 0,
 ) -> tuple[Kind, Kind]:
-    """Return the (K, 5) kept boxes with their lowered scores, and their indices.
+    """Keep the best upright box and lower the scores of those that it overlaps, over and over.
 
-    `method` is `linear`, `gaussian`, or `naive` for hard suppression.
+    Args:
+        boxes: (N, 4) `xyxy` boxes, as a tensor or a NumPy array.
+        scores: (N,) scores.
+        iou_threshold: `linear` and `naive` act only where the IoU is greater.
+        sigma: The width of the Gaussian.
+        min_score: A box takes part while its score is greater.
+        method: `linear` multiplies a score by 1 − IoU, and `gaussian` by exp(−IoU² / `sigma`). `naive` drops the box.
+        offset: As in `nms`.
+
+    Returns:
+        The (K, 5) kept boxes with their lowered scores, best first, and their indices.
+
+    Example:
+        >>> from boxwise.compat.mmcv import soft_nms
+        >>> dets, keep = soft_nms(torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 5]]), torch.tensor([0.9, 0.8]))
+        >>> dets[:, -1], keep
+        (tensor([0.9000, 0.4000]), tensor([0, 1]))
     """
     return _soft_nms(boxes, scores, None, iou_threshold, sigma, min_score, method, offset, -1)
 
@@ -120,9 +210,24 @@ def soft_nms(
 def nms_rotated(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, clockwise: bool = True
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the (K, 6) kept boxes with their scores, and their indices; for no boxes, `dets` and None.
+    """Keep the best of the rotated boxes that overlap, by greedy suppression.
 
-    Boxes with different `labels` do not suppress each other.
+    Args:
+        dets: (N, 5) boxes: cx, cy, w, h and radians.
+        scores: (N,) scores.
+        iou_threshold: As in `nms`.
+        labels: (N,) categories. Boxes with different labels never suppress each other.
+        clockwise: Whether angles run clockwise on screen.
+
+    Returns:
+        The (K, 6) kept boxes with their scores, best first, and their indices. No boxes give `dets` and None.
+
+    Example:
+        >>> from boxwise.compat.mmcv import nms_rotated
+        >>> boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 4, 2, 0.1], [0, 0, 4, 2, 1.5]])
+        >>> dets, keep = nms_rotated(boxes, torch.tensor([0.8, 0.9, 0.7]), 0.5)
+        >>> dets.shape, keep
+        (torch.Size([2, 6]), tensor([1, 2]))
     """
     dets, scores = as_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
@@ -133,7 +238,24 @@ def nms_rotated(
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    """`nms_rotated` for (N, 8) quads, giving (K, 9)."""
+    """Keep the best of the quadrilaterals that overlap, by greedy suppression.
+
+    Args:
+        dets: (N, 8) quads: the x and y of each corner in turn.
+        scores: (N,) scores.
+        iou_threshold: As in `nms`.
+        labels: As in `nms_rotated`.
+
+    Returns:
+        The (K, 9) kept quads with their scores, best first, and their indices. No quads give `dets` and None.
+
+    Example:
+        >>> from boxwise.compat.mmcv import nms_quadri
+        >>> quads = torch.tensor([[0.0, 0, 4, 0, 4, 4, 0, 4], [2, 0, 4, 2, 2, 4, 0, 2]])
+        >>> dets, keep = nms_quadri(quads, torch.tensor([0.8, 0.9]), 0.4)
+        >>> dets.shape, keep
+        (torch.Size([1, 9]), tensor([1]))
+    """
     dets, scores = as_arrays(dets=dets, scores=scores)
     if dets.shape[:1] == (0,):
         return dets, None
@@ -143,10 +265,26 @@ def nms_quadri(
 def batched_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: Mapping[str, Any] | None, class_agnostic: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Suppress within each category of `idxs` (N,). Returns the kept boxes with their scores, and their indices.
+    """Suppress within each category, in the way that a configuration names.
 
-    `nms_cfg` holds `type` (`nms` by default, `soft_nms`, `nms_rotated` or `nms_quadri`) and that function's options,
-    and may hold `max_num`, `class_agnostic` and `split_thr`, which has no effect. None only sorts by score.
+    Args:
+        boxes: (N, D) boxes, as that type of suppression takes them.
+        scores: (N,) scores.
+        idxs: (N,) categories. Boxes of different categories never suppress each other.
+        nms_cfg: The `type` and that function's options. The type is `nms` by default, `soft_nms`, `nms_rotated`,
+            `nms_quadri`, or any function that is called like them. The mapping may also hold `max_num`,
+            `class_agnostic` and `split_thr`, which has no effect. None only sorts by score.
+        class_agnostic: Whether to ignore `idxs`, unless `nms_cfg` says.
+
+    Returns:
+        The (K, D + 1) kept boxes with their scores, best first, and their indices.
+
+    Example:
+        >>> from boxwise.compat.mmcv import batched_nms
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 9]])
+        >>> scores, idxs = torch.tensor([0.8, 0.9, 0.7]), torch.tensor([0, 1, 1])
+        >>> batched_nms(boxes, scores, idxs, {"type": "nms", "iou_threshold": 0.5})[1]
+        tensor([1, 0])
     """
     boxes, scores = as_arrays(boxes=boxes, scores=scores)
     if not isinstance(nms_cfg, (Mapping, type(None))):
@@ -179,7 +317,26 @@ def roi_align(
     pool_mode: str = "avg",
     aligned: bool = True,
 ) -> Tensor:
-    """Pool (K, C, h, w) from `input` (N, C, H, W) and `rois` (K, 5): the image, then x1, y1, x2, y2."""
+    """Pool each upright box of a feature map into a grid of fixed size.
+
+    Args:
+        input: (N, C, H, W) feature maps.
+        rois: (K, 5) rows of the image's number, x1, y1, x2 and y2.
+        output_size: The (h, w) of the grid, or one number for both.
+        spatial_scale: The factor from the coordinates of the boxes to those of the maps.
+        sampling_ratio: The samples along each side of a cell. Zero or less takes about one for each pixel.
+        pool_mode: Only `avg`.
+        aligned: Whether to move the boxes back by half a pixel, which puts pixel centres at half-integers.
+
+    Returns:
+        The (K, C, h, w) averages, in a contiguous tensor.
+
+    Example:
+        >>> from boxwise.compat.mmcv import roi_align
+        >>> maps = torch.arange(16.0).reshape(1, 1, 4, 4)
+        >>> roi_align(maps, torch.tensor([[0.0, 1, 1, 3, 3]]), 2).tolist()
+        [[[[5.0, 6.0], [9.0, 10.0]]]]
+    """
     choice("pool_mode", pool_mode, _POOL_MODES)
     boxes, index = split_rois("rois", rois, 4, input)
     return pooled(input, boxes, index, output_size, sampling_ratio, scale=spatial_scale, aligned=aligned, fmt="xyxy")
@@ -194,9 +351,26 @@ def roi_align_rotated(
     aligned: bool = True,
     clockwise: bool = False,
 ) -> Tensor:
-    """Pool (K, C, h, w) from `input` (N, C, H, W) and `rois` (K, 6): the image, then a rotated box.
+    """Pool each rotated box of a feature map into an upright grid of fixed size.
 
-    Angles run counter-clockwise by default, against those of `box_iou_rotated` and `nms_rotated`.
+    Args:
+        input: (N, C, H, W) feature maps.
+        rois: (K, 6) rows of the image's number, cx, cy, w, h and radians.
+        output_size: As in `roi_align`.
+        spatial_scale: As in `roi_align`.
+        sampling_ratio: As in `roi_align`.
+        aligned: As in `roi_align`.
+        clockwise: Whether angles run clockwise on screen. By default they do not, against those of `box_iou_rotated`
+            and `nms_rotated`.
+
+    Returns:
+        The (K, C, h, w) averages, in a contiguous tensor.
+
+    Example:
+        >>> from boxwise.compat.mmcv import roi_align_rotated
+        >>> maps = torch.arange(16.0).reshape(1, 1, 4, 4)
+        >>> roi_align_rotated(maps, torch.tensor([[0.0, 2, 2, 2, 2, np.pi / 2]]), 2, 1.0).round().tolist()
+        [[[[9.0, 5.0], [10.0, 6.0]]]]
     """
     boxes, index = split_rois("rois", rois, 5, input)
     scale, fmt = positive("spatial_scale", spatial_scale), _direction(clockwise)
@@ -207,7 +381,15 @@ def roi_align_rotated(
 
 
 class RoIAlign(OptionsModule):
-    """`roi_align` as a module. `use_torchvision` has no effect."""
+    """`roi_align` as a module. It is built with that function's options, and called with the maps and the boxes.
+
+    `use_torchvision` has no effect.
+
+    Example:
+        >>> from boxwise.compat.mmcv import RoIAlign
+        >>> RoIAlign(7, spatial_scale=1 / 4)(torch.ones(1, 3, 16, 16), torch.tensor([[0.0, 8, 8, 40, 40]])).shape
+        torch.Size([1, 3, 7, 7])
+    """
 
     @_with_old_names
     def __init__(
@@ -231,7 +413,14 @@ class RoIAlign(OptionsModule):
 
 
 class RoIAlignRotated(OptionsModule):
-    """`roi_align_rotated` as a module."""
+    """`roi_align_rotated` as a module. It is built with that function's options, and called with the maps and boxes.
+
+    Example:
+        >>> from boxwise.compat.mmcv import RoIAlignRotated
+        >>> pool = RoIAlignRotated(7, spatial_scale=1 / 4, clockwise=True)
+        >>> pool(torch.ones(1, 3, 16, 16), torch.tensor([[0.0, 32, 32, 24, 12, 0.3]])).shape
+        torch.Size([1, 3, 7, 7])
+    """
 
     @_with_old_names
     def __init__(
@@ -328,12 +517,12 @@ def _soft_nms(
     iou_threshold: float, sigma: float, min_score: float, method: str, offset: int, max_num: int,
 ) -> tuple[Array, Array]:  # fmt: skip
     boxes, scores = as_arrays(boxes=boxes, scores=scores)
-    rivals, scores, decay = _continuous(boxes, offset), detached(scores), choice("method", method, _METHODS)
+    candidates, scores, decay = _continuous(boxes, offset), detached(scores), choice("method", method, _METHODS)
     options = {"iou_threshold": iou_threshold, "min_score": min_score, "groups": groups, "max_keep": _limit(max_num)}
     if decay is None:
-        keep = boxwise.nms(rivals, scores, **options, fmt="xyxy")
+        keep = boxwise.nms(candidates, scores, **options, fmt="xyxy")
         return _detections(boxes, keep, scores[keep])
-    return _detections(boxes, *boxwise.soft_nms(rivals, scores, method=decay, sigma=sigma, **options, fmt="xyxy"))
+    return _detections(boxes, *boxwise.soft_nms(candidates, scores, method=decay, sigma=sigma, **options, fmt="xyxy"))
 
 
 def _nms_rotated(

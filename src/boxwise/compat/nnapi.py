@@ -12,10 +12,23 @@ __all__ = ["axis_aligned_bbox_transform", "rotated_bbox_transform"]
 def axis_aligned_bbox_transform(
     rois: Kind, deltas: Array, im_info: Array, weights: Any, apply_scale: bool
 ) -> tuple[Kind, Kind]:
-    """Apply deltas (R, K·4) to rois (R, 5): image number, x1, y1, x2, y2. With one image the number may be left out.
+    """Apply deltas to upright rois, and clip the boxes to their images.
 
-    `im_info` is (B, 3): height, width and scale. Returns the clipped boxes (R, K·4), and the int32 count of each
-    image's rois.
+    Args:
+        rois: (R, 5) rows of the image's number, x1, y1, x2 and y2. With one image the number may be left out.
+        deltas: (R, K·4) deltas, for each of K classes.
+        im_info: (B, 3) rows of height, width and scale. Each roi is first divided by its image's scale.
+        weights: What the deltas of x, y, w and h are divided by.
+        apply_scale: Whether to multiply the results by the scale again.
+
+    Returns:
+        The (R, K·4) clipped boxes, and the int32 count of each image's rois.
+
+    Example:
+        >>> from boxwise.compat.nnapi import axis_aligned_bbox_transform
+        >>> rois, deltas = np.float32([[0, 10, 10, 29, 29]]), np.float32([[0.5, 0, 0, 0]])
+        >>> axis_aligned_bbox_transform(rois, deltas, np.float32([[64, 36, 1]]), (1, 1, 1, 1), True)
+        (array([[20., 10., 35., 29.]], dtype=float32), array([1], dtype=int32))
     """
     rules = _transform.Rules(extra=1, android=True)
     boxes, counts = _transform.bbox_transform(rois, deltas, im_info, weights, apply_scale, 4, rules)
@@ -29,9 +42,27 @@ def rotated_bbox_transform(
     rois: Kind, deltas: Array, im_info: Array, weights: Any, apply_scale: bool,
     angle_bound_on: bool, angle_bound_low: float, angle_bound_high: float, clip_angle_threshold: float,
 ) -> tuple[Kind, Kind]:  # fmt: skip
-    """`axis_aligned_bbox_transform` for boxes of cx, cy, w, h and degrees; the fifth delta is in radians.
+    """Apply deltas to rotated rois, and clip the boxes that are nearly upright to their images.
 
-    Angles wrap into the closed bounds. A box is clipped only if its angle is then below `clip_angle_threshold`.
+    Args:
+        rois: (R, 6) rows of the image's number, cx, cy, w, h and degrees. With one image the number may be left out.
+        deltas: (R, K·5) deltas, for each of K classes. The fifth is in radians.
+        im_info: As in `axis_aligned_bbox_transform`.
+        weights: As in `axis_aligned_bbox_transform`.
+        apply_scale: As in `axis_aligned_bbox_transform`.
+        angle_bound_on: Whether angles wrap into the bounds, which include both ends.
+        angle_bound_low: The lower bound, in degrees.
+        angle_bound_high: The upper bound, a positive multiple of 180 above the lower.
+        clip_angle_threshold: A box is clipped only if its angle is then less than this many degrees from 0.
+
+    Returns:
+        The (R, K·5) boxes, and the int32 count of each image's rois.
+
+    Example:
+        >>> from boxwise.compat.nnapi import rotated_bbox_transform
+        >>> rois, deltas = np.float32([[0, 20, 20, 10, 4, 120]]), np.float32([[0.5, 0, 0, 0, 0]])
+        >>> rotated_bbox_transform(rois, deltas, np.float32([[64, 64, 1]]), (1, 1, 1, 1), True, True, -90, 90, 1)
+        (array([[ 25.,  20.,  10.,   4., -60.]], dtype=float32), array([1], dtype=int32))
     """
     bounds = _transform.angle_bounds(angle_bound_on, angle_bound_low, angle_bound_high)
     rules = _transform.Rules(1, bounds, real("clip_angle_threshold", clip_angle_threshold), android=True)

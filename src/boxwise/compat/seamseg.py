@@ -17,10 +17,27 @@ def roi_sampling(
     padding: str = "border",
     valid_mask: bool = False,
 ) -> Kind | tuple[Kind, Kind]:
-    """Crop (K, 4) boxes (y0, x0, y1, x1) from the images `idx` (K,) of `x` (N, C, H, W), giving (K, C, h, w).
+    """Crop boxes out of images, with one sample at the centre of each cell.
 
     Cell (i, j) is the sample at y0 + (i + 0.5) / h · (y1 − y0), and likewise in x, with pixel centres at half-integers.
-    Coordinates are float32 whatever `x` is. `valid_mask` adds a uint8 (K, h, w) mask of the samples on the image.
+
+    Args:
+        x: (N, C, H, W) images of float32, float64 or integers.
+        bbx: (K, 4) boxes of y0, x0, y1 and x1. They are taken as float32, whatever `x` is.
+        idx: (K,) integers, the image of each box.
+        roi_size: The (h, w) of a crop.
+        interpolation: `bilinear`, or `nearest`, which alone takes integer images.
+        padding: What lies off the image: its `border`, or `zero`.
+        valid_mask: Whether to tell which samples lie on the image.
+
+    Returns:
+        The (K, C, h, w) crops. With `valid_mask`, those and a uint8 (K, h, w) mask.
+
+    Example:
+        >>> from boxwise.compat.seamseg import roi_sampling
+        >>> images = torch.arange(16.0).reshape(1, 1, 4, 4)
+        >>> roi_sampling(images, torch.tensor([[0.0, 1, 2, 3]]), torch.tensor([0]), (2, 2)).tolist()
+        [[[[1.0, 2.0], [5.0, 6.0]]]]
     """
     x, bbx, idx = as_arrays(x=x, bbx=bbx, idx=idx)
     if dtype_name(x) in (*HALVES, "bool"):

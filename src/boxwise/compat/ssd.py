@@ -7,10 +7,23 @@ __all__ = ["random_horiz_flip"]
 
 
 def random_horiz_flip(img: Kind, bboxes: Array, bbox_offsets: Array, p: float, nhwc: bool) -> list[Kind]:
-    """Flip each image and its boxes with probability `p`, and return `[new_img, new_bboxes]`.
+    """Flip each image and its boxes from left to right, by chance.
 
-    `img` is (N, C, H, W), or (N, H, W, C) if `nhwc`. `bboxes` are (M, 4): left, top, right and bottom, from 0 to 1.
-    Image n owns the rows from `bbox_offsets[n]` up to `bbox_offsets[n + 1]`. The inputs do not change.
+    Args:
+        img: (N, C, H, W) images, or (N, H, W, C) if `nhwc`.
+        bboxes: (M, 4) boxes of left, top, right and bottom, from 0 to 1.
+        bbox_offsets: (N + 1,) integers. Image n owns the boxes from `bbox_offsets[n]` up to `bbox_offsets[n + 1]`.
+        p: The chance of a flip.
+        nhwc: Whether the channels come last.
+
+    Returns:
+        The list `[new_img, new_bboxes]`. The inputs do not change.
+
+    Example:
+        >>> from boxwise.compat.ssd import random_horiz_flip
+        >>> img, bboxes = torch.tensor([[[[1, 2, 3]]]]), torch.tensor([[0, 0, 0.25, 1]])
+        >>> random_horiz_flip(img, bboxes, torch.tensor([0, 1]), 1.0, False)
+        [tensor([[[[3, 2, 1]]]]), tensor([[0.7500, 0.0000, 1.0000, 1.0000]])]
     """
     img, bboxes, offsets = as_arrays(img=img, bboxes=bboxes, bbox_offsets=bbox_offsets)
     if img.ndim != 4:

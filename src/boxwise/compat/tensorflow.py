@@ -28,13 +28,26 @@ _DEFAULT = [float(level) for color in _COLORS for level in (*color, 1)]
 
 
 def draw_bounding_boxes(images: Kind, boxes: Array, colors: Any = None) -> Kind:
-    """Return a copy of (B, H, W, C) images with the one-pixel outlines of (B, M, 4) boxes; C is 1, 3 or 4.
+    """Draw the outlines of boxes, one pixel wide, on a copy of a batch of images.
 
-    A box is (y0, x0, y1, x1), normalised. Its first and last rows are y × (H − 1), in float32 and truncated towards
-    zero, and its columns likewise. Sides off the image are left out, as are inverted boxes and those with a NaN.
+    The first and last rows of a box are y × (H − 1), in float32 and truncated towards zero, and its columns likewise.
+    Sides off the image are left out, as are inverted boxes and those with a NaN. Later boxes lie on top.
 
-    Box k of each image takes the first C values of row k mod L of the (L, C or more) `colors`, cast to the image's
-    type and not scaled. Without colours it takes TensorFlow's ten, or 1 if C is 1. Later boxes lie on top.
+    Args:
+        images: (B, H, W, C) images, where C is 1, 3 or 4.
+        boxes: (B, M, 4) normalised boxes of y0, x0, y1 and x1.
+        colors: (L, C or more) colours. Box k of each image takes the first C values of row k mod L, cast to the
+            image's type and not scaled. None means TensorFlow's ten colours, or 1 if C is 1.
+
+    Returns:
+        New images of the same shape and type.
+
+    Example:
+        >>> from boxwise.compat.tensorflow import draw_bounding_boxes
+        >>> draw_bounding_boxes(np.zeros((1, 3, 5, 1), np.float32), np.float32([[[0, 0, 1, 0.5]]]))[0, :, :, 0]
+        array([[1., 1., 1., 0., 0.],
+               [1., 0., 1., 0., 0.],
+               [1., 1., 1., 0., 0.]], dtype=float32)
     """
     images, boxes = as_arrays(images=images, boxes=boxes)
     as_batch("images", images, True)

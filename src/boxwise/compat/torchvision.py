@@ -27,21 +27,62 @@ except (ImportError, RuntimeError):  # the latter if it was built for another Py
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """Return the int64 indices of the (N, 4) `xyxy` boxes that greedy suppression keeps, best score first."""
+    """Keep the best of the boxes that overlap, by greedy suppression.
+
+    Args:
+        boxes: (N, 4) `xyxy` boxes.
+        scores: (N,) scores.
+        iou_threshold: A kept box suppresses those whose IoU with it is greater.
+
+    Returns:
+        The int64 indices of the kept boxes, best score first.
+
+    Example:
+        >>> from boxwise.compat.torchvision import nms
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [20, 0, 30, 10]])
+        >>> nms(boxes, torch.tensor([0.8, 0.9, 0.7]), 0.5)
+        tensor([1, 2])
+    """
     return boxwise.nms(rows("boxes", boxes, 4), scores, iou_threshold, fmt="xyxy")
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """Run `nms` within each category of `idxs` (N,). The indices of all categories come in one order of score."""
+    """Run `nms` within each category.
+
+    Args:
+        boxes: (N, 4) `xyxy` boxes.
+        scores: (N,) scores.
+        idxs: (N,) categories. Boxes of different categories never suppress each other.
+        iou_threshold: As in `nms`.
+
+    Returns:
+        The int64 indices of the kept boxes of all categories, in one order of falling score.
+
+    Example:
+        >>> from boxwise.compat.torchvision import batched_nms
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 9]])
+        >>> batched_nms(boxes, torch.tensor([0.8, 0.9, 0.7]), torch.tensor([0, 1, 1]), 0.5)
+        tensor([1, 0])
+    """
     boxes = rows("boxes", boxes, 4)
     return boxwise.nms(boxes, scores, iou_threshold, groups=categories("idxs", idxs, boxes), fmt="xyxy")
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    """Return the (..., N, M) IoU of boxes (..., N, D) and (..., M, D).
+    """Measure the IoU of each box of one set with each of another.
 
-    `fmt` is `xyxy`, `xywh` or `cxcywh`; or `cxcywhr` or `xywhr`, in counter-clockwise degrees; or `xyxyxyxy`.
-    The last three give float32, with no gradient.
+    Args:
+        boxes1: (..., N, D) boxes.
+        boxes2: (..., M, D) boxes.
+        fmt: `xyxy`, `xywh` or `cxcywh`; or `cxcywhr` or `xywhr`, in counter-clockwise degrees; or `xyxyxyxy`.
+
+    Returns:
+        The (..., N, M) IoU. The last three formats give float32, with no gradient.
+
+    Example:
+        >>> from boxwise.compat.torchvision import box_iou
+        >>> box_iou(torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([[0.0, 0, 10, 8], [20, 0, 30, 10]]))
+        tensor([[0.8000, 0.0000]])
     """
     ours = choice("fmt", fmt, _FORMATS)
     if fmt in _UPRIGHT:
@@ -60,13 +101,38 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Pool (K, C, h, w) from `input` (N, C, H, W). `boxes` are (K, 5), image first, or one (L, 4) an image."""
+    """Pool each box of a feature map into a grid of fixed size.
+
+    Args:
+        input: (N, C, H, W) feature maps.
+        boxes: (K, 5) rows of the image's number, x1, y1, x2 and y2; or a list of one (L, 4) tensor for each image.
+        output_size: The (h, w) of the grid, or one number for both.
+        spatial_scale: The factor from the coordinates of the boxes to those of the maps.
+        sampling_ratio: The samples along each side of a cell. Zero or less takes about one for each pixel.
+        aligned: Whether to move the boxes back by half a pixel, which puts pixel centres at half-integers.
+
+    Returns:
+        The (K, C, h, w) averages, in a contiguous tensor.
+
+    Example:
+        >>> from boxwise.compat.torchvision import roi_align
+        >>> maps = torch.arange(16.0).reshape(1, 1, 4, 4)
+        >>> roi_align(maps, torch.tensor([[0.0, 1, 1, 3, 3]]), 2, aligned=True).tolist()
+        [[[[5.0, 6.0], [9.0, 10.0]]]]
+    """
     boxes, index = _joined(boxes) if isinstance(boxes, (list, tuple)) else split_rois("boxes", boxes, 4, input)
     return pooled(input, boxes, index, output_size, sampling_ratio, scale=spatial_scale, aligned=aligned, fmt="xyxy")
 
 
 class RoIAlign(OptionsModule):
-    """`roi_align` as a module."""
+    """`roi_align` as a module. It is built with that function's options, and called with the maps and the boxes.
+
+    Example:
+        >>> from boxwise.compat.torchvision import RoIAlign
+        >>> pool = RoIAlign(7, spatial_scale=1 / 4, sampling_ratio=2)
+        >>> pool(torch.ones(1, 3, 16, 16), [torch.tensor([[8.0, 8, 40, 40]])]).shape
+        torch.Size([1, 3, 7, 7])
+    """
 
     def __init__(
         self, output_size: int | Sequence[int], spatial_scale: float, sampling_ratio: int, aligned: bool = False
@@ -80,10 +146,25 @@ class RoIAlign(OptionsModule):
 
 
 class MultiScaleRoIAlign(_Pooler):
-    """Unaligned RoIAlign on the maps `featmap_names` of a pyramid, each box on the level that suits its area.
+    """Unaligned RoIAlign on a pyramid, each box on the level that suits its area.
 
-    A box of side `canonical_scale` goes to the level of stride 2^`canonical_level`. The first call sets `scales`, the
-    powers of two nearest to each map's height over that of the tallest image.
+    It is called with a dictionary of maps, one (L, 4) tensor of `xyxy` boxes for each image, and the (height, width) of
+    each image. The first call sets `scales`, the powers of two nearest to each map's height over that of the tallest
+    image.
+
+    Args:
+        featmap_names: The keys of the maps to pool from.
+        output_size: As in `roi_align`.
+        sampling_ratio: As in `roi_align`.
+        canonical_scale: The side of a box that goes to `canonical_level`.
+        canonical_level: The level whose stride is 2 to this power.
+
+    Example:
+        >>> from boxwise.compat.torchvision import MultiScaleRoIAlign
+        >>> pool = MultiScaleRoIAlign(["p3", "p4"], 7, 2)
+        >>> maps = {"p3": torch.ones(1, 3, 32, 32), "p4": torch.ones(1, 3, 16, 16)}
+        >>> pool(maps, [torch.tensor([[8.0, 8, 40, 40]])], [(256, 256)]).shape, pool.scales
+        (torch.Size([1, 3, 7, 7]), [0.125, 0.0625])
     """
 
     def __init__(
