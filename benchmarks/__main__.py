@@ -16,7 +16,7 @@ from benchmarks.harness import tables
 
 FAMILIES = (
     "iou", "pairs", "assign", "nms", "boxes", "proposals", "roi", "flip", "draw", "scenes", "detector",
-    "small", "threads", "startup", "accuracy", "sweep",
+    "small", "threads", "startup", "accuracy", "sweep", "scaling",
 )  # fmt: skip
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
 PEERS = ("torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco")
@@ -29,7 +29,7 @@ def parse(arguments):
     parser.add_argument("--threads", type=int, default=1, help="for Boxwise and its peers alike; default: 1")
     parser.add_argument("-k", action="append", metavar="TEXT", help="only rows whose name holds this; may be repeated")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each call; default: 0.3")
-    parser.add_argument("--largest", type=int, default=10**6, metavar="BOXES", help="where the sweep ends")
+    parser.add_argument("--largest", type=int, metavar="BOXES", help="where sweep and scaling end; default: 1e6, 1e7")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args(arguments)
     if unknown := set(options.families) - set(FAMILIES):
@@ -67,7 +67,7 @@ def rows(family, options):
     """A row has a `name`, and a `measure(device, seconds)` that gives what its family's table shows."""
     if ONLY_ON.get(family, options.device) != options.device:
         return []
-    limits = {"largest": options.largest} if family == "sweep" else {}
+    limits = {"largest": options.largest} if options.largest and family in ("sweep", "scaling") else {}
     every = importlib.import_module(f"benchmarks.{family}").rows(options.device, **limits)
     return (row for row in every if any(text in row.name for text in options.k or [""]))
 

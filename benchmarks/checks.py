@@ -41,12 +41,13 @@ def nms(boxes, scores, threshold, groups, fmt, kept):
     assert np.where(is_kept, worst < threshold + ROUNDING, worst > threshold - ROUNDING).all()
 
 
-def overlapping_pairs(a, b, fmt, pairs):
+def overlapping_pairs(a, b, fmt, pairs, min_iou=0.0):
     for i in _sample(len(a), 2):
         expected, found = get(boxwise.iou(a[i : i + 1], b, fmt=fmt))[0], np.zeros(len(b))
         own = pairs.rows == i
         found[get(pairs.cols[own])] = get(pairs.values[own])
-        np.testing.assert_allclose(found, expected, atol=ROUNDING)
+        sure = (abs(expected - min_iou) > ROUNDING) | (expected == 0)
+        np.testing.assert_allclose(found[sure], (expected * (expected > min_iou))[sure], atol=ROUNDING)
 
 
 def assign(anchors, truths, low, high, fmt, result):

@@ -72,6 +72,15 @@ def _sweep(result, device):
     return {f"Boxes on {device}, µs": result["name"], **cells}
 
 
+def _scaling(result, device):
+    sizes, times = result["sizes"], result["times"]
+    ratios = [micros / before for before, micros in itertools.pairwise(times)]
+    cells = {f"Boxes on {device}, µs": result["name"], f"{sizes[0]:,}": figure(times[0])}
+    for count, micros, ratio in zip(sizes[1:], times[1:], ratios, strict=True):
+        cells[f"{count:,}"] = f"{figure(micros)} ({ratio:.1f}×)"
+    return cells | {"Target": _verdict(max(ratios, default=0), result["most"], f"{result['most']}×")}
+
+
 def _sizes(findings):
     return ", ".join(f"{found.count:,} ({found.ratio:.1f}×)" for found in findings)
 
@@ -99,7 +108,7 @@ def _sweep_notes(results):
     yield from jumps or ["- nowhere"]
 
 
-_CELLS = {"threads": _threads, "startup": _startup, "accuracy": _accuracy, "sweep": _sweep}
+_CELLS = {"threads": _threads, "startup": _startup, "accuracy": _accuracy, "sweep": _sweep, "scaling": _scaling}
 
 
 def lines(device, setup, results):

@@ -17,6 +17,7 @@ from benchmarks.sweep import layouts
 from tests.draw.reference import check_outlines
 
 SIDE, STRIDE = 1024, 8
+MATRIX = 200 * 10**6  # the most pairs that a peer is asked to store
 
 
 class Case(NamedTuple):
@@ -57,12 +58,15 @@ def iou(layout, count, device, fmt, rows=None):
     return Case(ours, partial(checks.iou, a, b, fmt), peers.iou(a, b, fmt), lambda matrix: len(a) * count)
 
 
-def assign(layout, count, device, fmt):
+def assign(layout, count, device, fmt, many=False):
+    """To 200 truths, or to `many`: a tenth of the anchors."""
     anchors, truths = _boxes(layout, count, fmt, device), _truths(layout, count, fmt, device)
+    if many:
+        truths = put(inputs.as_format(layouts.truths_of(layouts.boxes(layout, count)), fmt), device)
     return Case(
         partial(boxwise.assign, anchors, truths, low=0.3, high=0.7, low_quality=0.0, fmt=fmt),
         partial(checks.assign, anchors, truths, 0.3, 0.7, fmt),
-        peers.assign(anchors, truths, fmt),
+        peers.assign(anchors, truths, fmt) if count * len(truths) <= MATRIX else {},
         lambda assignment: count,
     )
 

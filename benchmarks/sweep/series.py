@@ -89,8 +89,9 @@ class Series:
 
 def rows(device, largest=SIZES[-1]):
     sizes, on_gpu = [count for count in SIZES if count <= largest], device == "cuda"
-    usual = [layout for layout in layouts.LAYOUTS if layout not in layouts.FOR_SUPPRESSION and layouts.exists(layout)]
-    plain = ["scatter", "sides 2 to 2,000"]
+    special = *layouts.FOR_SUPPRESSION, *layouts.SCENES
+    usual = [layout for layout in layouts.LAYOUTS if layout not in special and layouts.exists(layout)]
+    plain, scenes = ["scatter", "sides 2 to 2,000"], list(layouts.SCENES)
 
     def series(name, unit, case, chosen, most=SIZES[-1], **options):
         for layout in chosen:
@@ -103,7 +104,9 @@ def rows(device, largest=SIZES[-1]):
         yield from series(f"{kind} IoU, 200 × N", "a pair", cases.iou, usual, fmt=fmt, rows=200)
         yield from series(f"{kind} assign, N to 200", "an anchor", cases.assign, usual, fmt=fmt)
         yield from series(f"{kind} decode", "a box", cases.decode, plain, fmt=fmt)
-    for layout in usual:
+    yield from series("rotated NMS", "a box", cases.nms, scenes, fmt="obb")
+    yield from series("rotated assign, N to N/10", "an anchor", cases.assign, [*plain, *scenes], fmt="obb", many=True)
+    for layout in *usual, *scenes:
         most = {"coincident": 3000, "shuffled anchors": 10_000}.get(layout, SIZES[-1])  # these have N² pairs
         yield from series("rotated overlapping_pairs", "a box or a pair found", cases.pairs, [layout], most)
     most = 30_000 if on_gpu else 3000

@@ -3,9 +3,9 @@
 
 def match(overlaps, low, high, low_quality=None):
     """`overlaps` is (anchors, truths)."""
-    matches = []
+    matches, tops = [], overlaps.max(0)
     for row in overlaps:
-        ties = [iou for iou, top in zip(row, overlaps.max(0), strict=True) if iou == top and iou > 0]
+        ties = row[(row == tops) & (row > 0)]
         if not len(row):
             matches.append(-1)
         elif row.max() >= high or (low_quality is not None and any(iou >= low_quality for iou in ties)):

@@ -12,9 +12,21 @@ from tests.references.boxes import random_boxes
 PAIRINGS = [("xyxy", "xyxy"), ("obb", "obb"), ("quad", "xywh")]
 
 
+@pytest.fixture(params=["scan", "tree"])
+def route(request, backend, monkeypatch):
+    """Both ways to find the truths near an anchor, however few there are."""
+    if request.param == "scan":
+        return
+    if backend.name == "torch":
+        pytest.skip("the same kernels run in another case")
+    cpu_limits = "cpu._FEW_TRUTHS", "cpu._FEW_ANCHORS", "cpu._BRIEF"
+    for limit in cpu_limits if backend.name == "numpy" else ("gpu._FEW_TRUTHS", "gpu._FEW_PAIRS"):
+        monkeypatch.setattr(f"boxwise.ops.assign.{limit}", 0)
+
+
 @pytest.mark.parametrize("low_quality", [None, 0.0])
 @pytest.mark.parametrize(("low", "high"), [(0.3, 0.7), (0.5, 0.5), (0.0, 0.0)])
-def test_assign_equals_torchvisions_matcher_with_ties(backend, rng, low, high, low_quality):
+def test_assign_equals_torchvisions_matcher_with_ties(backend, route, rng, low, high, low_quality):
     count = 100 if backend.interpreted else 3000
     corners = rng.integers(0, 12, (count + 36, 2)) * np.float32(0.1)
     boxes = np.concatenate(
@@ -29,7 +41,7 @@ def test_assign_equals_torchvisions_matcher_with_ties(backend, rng, low, high, l
 
 
 @pytest.mark.parametrize("fmt", PAIRINGS, ids=str)
-def test_assign_in_a_padded_batch(backend, rng, fmt):
+def test_assign_in_a_padded_batch(backend, route, rng, fmt):
     anchors, truths = random_boxes(rng, 40, fmt[0]), random_boxes(rng, 12, fmt[1]).reshape(3, 4, -1)
     valid = np.array([[0, 1, 0, 1], [0, 0, 0, 0], [1, 1, 1, 1]], bool)
     truths[2, 1, :2], truths[2, 2, 0] = 1e6, np.nan
@@ -41,7 +53,7 @@ def test_assign_in_a_padded_batch(backend, rng, fmt):
         np.testing.assert_allclose(iou[image], overlaps.max(1, initial=0), atol=2e-6)
 
 
-def test_assign_many_anchors_of_each_image(backend, rng):
+def test_assign_many_anchors_of_each_image(backend, route, rng):
     count, truth_count = (130, 3) if backend.interpreted else (3000, 70)
     anchors = random_boxes(rng, 2 * count, span=500).reshape(2, count, 5)
     truths = random_boxes(rng, 2 * truth_count, span=500).reshape(2, truth_count, 5)
@@ -50,7 +62,7 @@ def test_assign_many_anchors_of_each_image(backend, rng):
     np.testing.assert_array_equal(matches, expected)
 
 
-def test_assign_edges(backend):
+def test_assign_edges(backend, route):
     anchors = np.float32([[0, 0, 1, 1], [np.nan, 0, 1, 1], [5, 5, 6, 6]])
     options = {"low": 0.3, "high": 0.7, "low_quality": 0.0}
     matches, iou = backend.run(boxwise.assign, anchors, np.float32([[9, 9, 10, 10], [0, 0, 2, 2]]), **options)

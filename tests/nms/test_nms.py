@@ -87,7 +87,7 @@ def test_kept_boxes_suppress_through_the_tree(triton, rng, small_chunks, monkeyp
 
 @pytest.mark.parametrize("fmt", ["xyxy", "xywh", "obb", "quad"])
 @pytest.mark.parametrize("layout", ["mixed sizes", "far from the origin", "outliers", "tiny"])
-def test_the_cpu_indices_miss_no_rival(rng, monkeypatch, fmt, layout):
+def test_the_cpu_indices_miss_no_candidate(rng, monkeypatch, fmt, layout):
     count = 1200
     boxes = np.repeat(rng.uniform([0, 0, 2, 2, -3], [300, 300, 9, 9, 3], (count // 6, 5)), 6, 0)
     if layout == "mixed sizes":
@@ -231,7 +231,9 @@ def test_soft_equals_a_plain_loop(backend, rng, fmt, options):
     np.testing.assert_allclose(final, expected_scores, rtol=1e-12)
 
 
-def test_soft_across_leaves(triton, rng):
+@pytest.mark.parametrize("few_leaves", [64, 0], ids=["in slabs", "along the curve"])
+def test_soft_across_leaves(triton, rng, monkeypatch, few_leaves):
+    monkeypatch.setattr("boxwise.ops.nms.gpu_soft._FEW_LEAVES", few_leaves)
     boxes, scores = random_boxes(rng, 600, "xyxy", 100), rng.random(600, np.float32)
     expected = boxwise.soft_nms(boxes, scores, max_keep=12)
     np.testing.assert_array_equal(triton.run(boxwise.soft_nms, boxes, scores, max_keep=12), expected)

@@ -24,7 +24,9 @@ def test_pairs_are_the_entries_of_the_matrix(backend, rng, monkeypatch, fmt):
         assert_pairs(backend.run(boxwise.overlapping_pairs, a, b, min_iou=min_iou, fmt=fmt), overlaps, min_iou)
 
 
-def test_pairs_through_every_level_of_the_index(backend, rng):
+def test_pairs_through_every_level_of_the_index(backend, rng, monkeypatch):
+    if backend.name == "triton":  # with the rows in spatial order, as for a million columns
+        monkeypatch.setattr("boxwise.ops.pairs.gpu._CACHED", 0)
     rows, columns = (4, 1100) if backend.interpreted else (700, 40_000)
     a, b = random_boxes(rng, rows, span=columns / 5), random_boxes(rng, columns, span=columns / 5)
     a[0, 0], b[1, 4], b[2, 2], b[3, :2] = np.nan, np.inf, 0, 1e30

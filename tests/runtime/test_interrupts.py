@@ -11,13 +11,14 @@ import boxwise
 from boxwise import scenes
 from boxwise.core import threads
 from boxwise.core.threads import MAX_WORK, in_order, parallel
+from boxwise.ops.assign import cpu as assign
 from boxwise.ops.draw import cpu as draw
-from boxwise.ops.nms import cpu as suppress
 from boxwise.ops.nms import cpu_ranking as ranking
-from boxwise.ops.nms import cpu_soft as soften
-from boxwise.ops.pairs import cpu as match
+from boxwise.ops.nms import cpu_soft as soft
+from boxwise.ops.nms import cpu_tree as greedy
+from boxwise.ops.pairs import cpu as pairs
 from boxwise.scenes import evaluation_kernels as evaluate
-from boxwise.spatial.cpu import tree
+from boxwise.spatial.cpu import order
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,7 @@ def turns(monkeypatch):
 
         in_order(turn, *args)
 
-    for module in draw, evaluate, match, soften, suppress:
+    for module in assign, draw, evaluate, greedy, pairs, soft:
         monkeypatch.setattr(module, "in_order", noting)
     return taken
 
@@ -139,7 +140,7 @@ def test_one_long_item_is_not_waited_for(ctrl_c):
         released.set()
 
 
-@pytest.mark.parametrize(("module", "name"), [(ranking, "_sort"), (tree, "_arrange")])
+@pytest.mark.parametrize(("module", "name"), [(ranking, "_sort"), (order, "_arrange")])
 def test_a_long_sort_leaves_the_main_thread_free(monkeypatch, module, name):
     boxes, scores = star(30_000)
     boxes[:, 0] = 2000 * np.arange(len(boxes))

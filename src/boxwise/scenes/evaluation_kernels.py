@@ -5,7 +5,7 @@ COCO's protocol matches forty times over: a lane is one range of areas at one Io
 
 import numpy as np
 
-from boxwise.core.threads import in_order, parallel
+from boxwise.core.threads import MAX_WORK, in_order, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.overlap import IOF, IOU, quotient, ratio
 from boxwise.geometry.shape import Figure
@@ -17,51 +17,44 @@ from boxwise.spatial.cpu.table import LANES, figure_at, found_ratios, new_tile, 
 from boxwise.spatial.cpu.tree import Tree, build, search
 
 _WORD = 64
+_BOX_NS = 500  # the usual cost of matching a box; kernels count their work, and return early where it is more
 _new_counts = on_stack(_WORD)
 
 
 def _index(
     truths: np.ndarray, truth_groups: np.ndarray, groups: np.ndarray, fmt: int, shape_code: int
-) -> tuple[Tree, np.ndarray, np.ndarray, float]:
-    """Return a tree of the truths, the group at each of its places, and for each of `groups` a place of it, or -1.
-
-    Last comes the cost of matching a box, which may meet all of the largest group.
-    """
-    tree = build(truths[None], np.arange(len(truths)), truth_groups, fmt, shape_code, True)
-    placed = truth_groups[tree.picks]
-    known, places, sizes = np.unique(placed, return_index=True, return_counts=True)
+) -> tuple[Tree, np.ndarray, int]:
+    """Return a tree of the truths, for each of `groups` its position in the tree or -1, and the size of the largest."""
+    tree = build(truths, truth_groups, fmt, shape_code, True)
+    known = truth_groups[tree.indices[tree.edges[:-1]]] if len(truths) else truth_groups
     at = np.searchsorted(known, groups)
-    homes = np.where(np.append(known, -1)[at] == groups, np.append(places, -1)[at], -1)
-    return tree, placed, homes, 300 + 2 * int(sizes.max(initial=0))
+    homes = np.where((at < len(known)) & (np.append(known, -1)[at] == groups), at, -1)
+    return tree, homes, int(np.diff(tree.edges).max())
 
 
-def _near(tree: Tree, placed: np.ndarray, home: int, figure: Figure, found: np.ndarray) -> int:
-    """List the places that meet `figure` and are in the group of the place `home`. Groups may share a span."""
-    start, stop, count = 0, len(placed), 0
-    if tree.spans.shape[1]:
-        start, stop = tree.spans[0, home], tree.spans[1, home]
-    for k in range(search(tree, shape.envelope(figure), start, stop, found) if shape.size(figure) > 0.0 else 0):
-        found[count] = found[k]
-        count += placed[found[k]] == placed[home]
-    return count
+def _near(tree: Tree, home: int, figure: Figure, found: np.ndarray) -> tuple[int, int]:
+    return search(tree, shape.envelope(figure), home, found) if shape.size(figure) > 0.0 else (0, 0)
 
 
 def _best(
-    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
-    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, threshold: float,
+    start: int, stop: int, tree: Tree, homes: np.ndarray, boxes: np.ndarray, fmt: int, threshold: float,
     found: np.ndarray, values: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    tree, tile = Tree(table, live, spans, picks), new_tile(threshold)
+) -> int:  # fmt: skip
+    tile, work = new_tile(threshold), 0
     for i in range(start, stop):
+        if work > MAX_WORK:
+            return i
         winner, top = -1, threshold
         if homes[i] >= 0:
             figure = read_figure(boxes, 0, i, fmt, threshold)
-            count = _near(tree, placed, homes[i], figure, found)
-            found_ratios(figure, table, found, count, tile, values)
+            count, cost = _near(tree, homes[i], figure, found)
+            found_ratios(figure, tree.table, found, count, tile, values)
+            work += cost
             for k in range(count):
-                if values[k] > top or (values[k] == top and picks[found[k]] < winner):
-                    winner, top = picks[found[k]], values[k]
+                if values[k] > top or (values[k] == top and tree.indices[found[k]] < winner):
+                    winner, top = tree.indices[found[k]], values[k]
         out[i] = winner
+    return stop
 
 
 def best_truths(
@@ -69,14 +62,14 @@ def best_truths(
     fmt: int, truth_fmt: int, shape_code: int, threshold: float,
 ) -> np.ndarray:  # fmt: skip
     """For (N, D) float64 boxes, the first truth of highest IoU in their group, or -1 if none is above `threshold`."""
-    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, shape_code)
+    tree, homes, largest = _index(truths, truth_groups, groups, truth_fmt, shape_code)
     kernel, out = compiled(_best, (shape, SHAPES[shape_code])), np.empty(len(boxes), np.int64)
 
     def match(start: int, stop: int) -> None:
-        scratch = np.empty(len(truths), np.int64), np.empty(len(truths) + LANES)
-        kernel(start, stop, *tree, placed, homes, boxes[None], fmt, threshold, *scratch, out)
+        scratch = np.empty(largest, np.int64), np.empty(largest + LANES)
+        in_order(kernel, start, stop, _BOX_NS, tree, homes, boxes[None], fmt, threshold, *scratch, out)
 
-    parallel(match, len(boxes), box_ns)
+    parallel(match, len(boxes), _BOX_NS)
     return out
 
 
@@ -89,7 +82,7 @@ def _rounded_as_coco(a: Figure, b: Figure, mode: int) -> float:
 
 
 def _claim(
-    lanes: np.int64, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, picks: np.ndarray,
+    lanes: np.int64, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, indices: np.ndarray,
     taken: np.ndarray, crowds: np.ndarray,
 ) -> int:  # fmt: skip
     """In each of `lanes`, take the last truth of highest IoU that is on offer there. Returns the lanes so served."""
@@ -97,8 +90,8 @@ def _claim(
     while True:
         best, top, last = -1, 0.0, -1
         for k in range(count):
-            if offers[k] & lanes & ~served and (values[k] > top or (values[k] == top and picks[found[k]] > last)):
-                best, top, last = k, values[k], picks[found[k]]
+            if offers[k] & lanes & ~served and (values[k] > top or (values[k] == top and indices[found[k]] > last)):
+                best, top, last = k, values[k], indices[found[k]]
         if best < 0:
             return served
         if not crowds[found[best]]:
@@ -107,29 +100,32 @@ def _claim(
 
 
 def _greedy(
-    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
-    placed: np.ndarray, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray,
+    start: int, stop: int, tree: Tree, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray,
     counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, taken: np.ndarray,
     found: np.ndarray, values: np.ndarray, offers: np.ndarray, hits: np.ndarray, matched: np.ndarray,
 ) -> int:  # fmt: skip
     """An item is a position in `order`. `counted`, `crowds` and `taken` are by place."""
-    tree = Tree(table, live, spans, picks)
+    work = 0
     for n in range(start, stop):
+        if work > MAX_WORK:
+            return n
         i = order[n]
         if homes[i] < 0:
             continue
         figure = read_figure(boxes, 0, i, fmt, thresholds[0])
-        count = _near(tree, placed, homes[i], figure, found)
+        count, cost = _near(tree, homes[i], figure, found)
+        work += cost + count * len(thresholds)
         for k in range(count):
             place, reached = found[k], 0
-            truth, mode = figure_at(table, place), IOF if crowds[place] else IOU
+            truth, mode = figure_at(tree.table, place), IOF if crowds[place] else IOU
             values[k] = _rounded_as_coco(figure, truth, mode) if upright else ratio(figure, truth, mode)
             for lane in range(len(thresholds)):
                 reached |= int(values[k] >= thresholds[lane]) << lane
             offers[k], offers[count + k] = reached & ~taken[place] & counted[place], reached & ~taken[place]
         for turn in range(2):  # a truth that does not count is matched only where none that does is to be had
             hits[i] = matched[i]
-            matched[i] |= _claim(~matched[i], count, found, values, offers[turn * count :], picks, taken, crowds)
+            offered = offers[turn * count :]
+            matched[i] |= _claim(~matched[i], count, found, values, offered, tree.indices, taken, crowds)
     return stop
 
 
@@ -142,15 +138,15 @@ def greedy_matches(
 
     Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth.
     """
-    tree, placed, homes, box_ns = _index(truths, truth_groups, groups, truth_fmt, shape_code)
+    tree, homes, largest = _index(truths, truth_groups, groups, truth_fmt, shape_code)
     kernel = compiled(_greedy, (shape, SHAPES[shape_code]))
     hits, matched, count = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64), len(truths)
-    rules = counted[tree.picks], crowds[tree.picks], thresholds, shape_code == UPRIGHT, np.zeros(count, np.int64)
+    rules = counted[tree.indices], crowds[tree.indices], thresholds, shape_code == UPRIGHT, np.zeros(count, np.int64)
 
     def match(start: int, stop: int) -> None:
-        scratch = np.empty(count, np.int64), np.empty(count), np.empty(2 * count, np.int64)
-        given = *tree, placed, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched
-        in_order(kernel, int(edges[start]), int(edges[stop]), box_ns, *given)
+        scratch = np.empty(largest, np.int64), np.empty(largest), np.empty(2 * largest, np.int64)
+        given = tree, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched
+        in_order(kernel, int(edges[start]), int(edges[stop]), _BOX_NS, *given)
 
     parallel(match, len(edges) - 1, 200 * len(order) / len(edges))
     return hits, matched

@@ -1,112 +1,106 @@
-"""Each anchor's best truth, with no matrix."""
+"""Each anchor's best truth, with no matrix.
+
+A few truths are scanned for each tile of anchors. Many are searched for in a tree; and unless the anchors of a tile
+lie together already, they are put in spatial order, so that it meets few truths.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from boxwise.core.memory import LARGE, require
-from boxwise.core.threads import parallel
+from boxwise.core.threads import in_order, indivisible, parallel
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import NAN
-from boxwise.geometry.overlap import IOU, apart
+from boxwise.geometry.boxes import INFINITY
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.assign.formula import BACKGROUND, promotes, verdict
+from boxwise.ops.assign.cpu_tiles import JUDGE, MATCH, Index, match_tiles, merged_peaks, new_peaks
+from boxwise.ops.assign.formula import BACKGROUND
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.primitives import Real, cast, maximum, minimum, where
+from boxwise.runtime.primitives import cast, maximum, minimum, wide
 from boxwise.spatial.cpu.boxes import as_images
-from boxwise.spatial.cpu.table import (
-    DENSE,
-    PAIR_NS,
-    TABLE_ROWS,
-    TILE,
-    bounds,
-    envelope_at,
-    figure_at,
-    fill_tile,
-    new_run,
-    new_tile,
-    precision,
-    put_figure,
-    read_figure,
-    row_ratios,
-)
+from boxwise.spatial.cpu.order import centre, spatial_order, taken
+from boxwise.spatial.cpu.scratch import PerThread
+from boxwise.spatial.cpu.table import PAIR_NS, TABLE_ROWS, TILE, precision
+from boxwise.spatial.cpu.tree import Tree, build, search
 
-_ALL_VALID = np.empty(0, bool)
-_NO_PEAKS = {np.dtype(real): np.empty((0, 0), real) for real in (np.float32, np.float64)}
+_FEW_TRUTHS = 384  # testing a tile against so many costs as much as sorting its anchors
+_FEW_ANCHORS = 4 * TILE  # so few tiles scan the truths sooner than a tree of them is built
+_BRIEF = 1 << 14  # pairs of a call that is over before threads or Ctrl-C matter
+_ALL_VALID, _NO_PEAKS = np.empty(0, bool), new_peaks(0)
 
 
-def _tabulate_truths(table: np.ndarray, truths: np.ndarray, valid: np.ndarray, image: int, fmt: int) -> int:
-    """Fill the table, with a left side of NaN for truths that take no part. Returns the first that does."""
-    count, first = truths.shape[1], BACKGROUND
-    for j in range(count):
-        put_figure(table, j, read_figure(truths, image, j, fmt, table[0, j]))
-        if len(valid) and not valid[image * count + j]:
-            table[0, j] = NAN
-        if first < 0 and table[0, j] == table[0, j]:
-            first = j
-    return first
-
-
-def _improve(
-    best: np.ndarray, winners: np.ndarray, count: int, truth: int, hits: int, found: np.ndarray, values: np.ndarray
-) -> Real:
-    """Give a truth the anchors that it overlaps more than any before it did. Returns its best IoU."""
-    peak = np.int64(0)  # as bits, whose maximum vectorises
-    for k in range(count if hits == DENSE else 0):
-        iou = cast(values[k], best[k])
-        winners[k], best[k] = where(iou > best[k], truth, winners[k]), maximum(iou, best[k])
-        peak = maximum(peak, np.float64(maximum(iou, 0.0)).view(np.int64))
-    top = cast(np.int64(peak).view(np.float64), best[0])
-    for k in range(hits):
-        iou, at = cast(values[k], top), np.uint64(found[k])
-        winners[at], best[at] = where(iou > best[at], truth, winners[at]), maximum(iou, best[at])
-        top = maximum(iou, top)
-    return top
-
-
-def _match(
-    start: int, stop: int, anchors: np.ndarray, truths: np.ndarray, valid: np.ndarray, table: np.ndarray,
-    peaks: np.ndarray, tops: np.ndarray, matches: np.ndarray, best: np.ndarray,
-    anchor_fmt: int, truth_fmt: int, low: float, high: float, least: float,
+def _in_passes(
+    kernel: Any, index: Index | None, dtype: np.dtype, truth_ns: float,
+    anchors: np.ndarray, truths: np.ndarray, *rest: Any,
 ) -> None:  # fmt: skip
-    """An item is one tile of one image's anchors. `valid` is flat, or empty.
+    """Share `match_tiles` among threads. `rest` are its last arguments; `truth_ns` is what truths cost an anchor."""
+    (batch, count, _), total, (*_, least) = truths.shape, anchors.shape[1], rest
+    tables = PerThread(lambda: np.empty((TABLE_ROWS, count + 1), dtype) if index is None else index.tree.table)
+    places = PerThread(lambda: None if index is None else np.empty(count, np.int64))
 
-    Promotion takes two passes. The first leaves in `peaks` each truth's best IoU with each tile, and no verdict. The
-    second has `tops`, the best with any tile, and looks again only where the two are equal.
-    """
-    like, total, count = table[0, 0], anchors.shape[1], truths.shape[1]
-    tile, found, values, near, promoted = new_tile(like), new_run(0), new_run(like), new_tile(like), new_run(False)
-    tiles, second_pass, fallback = (total + TILE - 1) // TILE, len(tops) > 0, BACKGROUND
-    for item in range(start, stop):
-        image, first = item // tiles, item % tiles * TILE
-        if item == start or first == 0:
-            fallback = _tabulate_truths(table, truths, valid, image, truth_fmt)
-        size, wanted = minimum(TILE, total - first), True
-        winners, own_best = matches[image, first:], best[image, first:]
-        if second_pass:
-            wanted = False
-            for j in range(count):
-                wanted |= promotes(peaks[item, j], tops[image, j], least)
-        for k in range(size):
-            promoted[k] = False
-        if wanted:
-            fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, size, anchor_fmt, like)
-            region = bounds(tile, 0, size)
-            for k in range(0 if second_pass else size):
-                own_best[k], winners[k] = 0.0 * shape.size(figure_at(tile, k)), fallback
-            for j in range(count):
-                if second_pass and not promotes(peaks[item, j], tops[image, j], least):
-                    continue
-                if table[0, j] != table[0, j] or apart(envelope_at(table, j), region):
-                    continue
-                hits = row_ratios(figure_at(table, j), tile, size, IOU, found, values, near)
-                if second_pass:
-                    for k in range(size if hits == DENSE else hits):
-                        promoted[k if hits == DENSE else found[k]] |= cast(values[k], own_best[0]) == tops[image, j]
-                else:
-                    peak = _improve(own_best, winners, size, j, hits, found, values)
-                    if len(peaks):
-                        peaks[item, j] = peak
-        for k in range(size if second_pass or not len(peaks) else 0):
-            winners[k] = verdict(winners[k], own_best[k], promoted[k], low, high)
+    def run(steps: int, peaks: PerThread[np.ndarray], anchor_ns: float) -> None:
+        def chunk(start: int, stop: int) -> None:
+            scratch = tables.own(), peaks.own(), index, places.own()
+            in_order(kernel, start, stop, 1, steps, *scratch, anchors, truths, *rest)
+
+        parallel(chunk, batch * -(-total // TILE), min(total, TILE) * anchor_ns)
+
+    if least > 1 or total <= TILE or not batch:
+        run(MATCH | JUDGE, PerThread(lambda: _NO_PEAKS), 20 + truth_ns)
+    else:
+        peaks = PerThread(lambda: new_peaks(batch * count))
+        run(MATCH, peaks, 20 + truth_ns)
+        merged = merged_peaks(list(peaks.by_thread.values()))
+        run(JUDGE, PerThread(lambda: merged), 10 + truth_ns / 20)
+
+
+def _index(truths: np.ndarray, valid: np.ndarray | None, fmt: int, shape_code: int, wide: bool) -> Index:
+    tree = build(truths if valid is None else truths.compress(valid, 0), None, fmt, shape_code, wide)
+    if valid is not None:
+        tree = tree._replace(indices=np.flatnonzero(valid)[tree.indices])
+    finite = tree.indices[~np.isnan(tree.table[0, : len(tree.indices)])]
+    return Index(tree, int(finite.min()) if len(finite) else BACKGROUND)
+
+
+def _is_scattered(anchors: np.ndarray, fmt: int, tree: Tree, found: np.ndarray, most: int) -> bool:
+    """Whether more than `most` truths lie among the centres of a tile, on average."""
+    total, like = anchors.shape[1], tree.table[0, 0]
+    allowed = most * ((total + TILE - 1) // TILE)
+    for first in range(0, total, TILE):
+        left = top = wide(INFINITY)
+        right = bottom = -left
+        for i in range(first, minimum(first + TILE, total)):
+            x, y = centre(anchors, i, fmt)
+            left, top, right, bottom = minimum(x, left), minimum(y, top), maximum(x, right), maximum(y, bottom)
+        region = cast(left, like), cast(top, like), cast(right, like), cast(bottom, like)
+        allowed -= search(tree, region, 0, found)[0]
+        if allowed < 0:
+            return True
+    return False
+
+
+def _by_tree(
+    kernel: Any, anchors: np.ndarray, truths: np.ndarray, valid: np.ndarray | None,
+    matches: np.ndarray, best: np.ndarray, shape_code: int, wide: bool, anchor_fmt: int, truth_fmt: int, *limits: float,
+) -> None:  # fmt: skip
+    """One image after another. Anchors that they share are put in order at most once."""
+    order, found = None, np.empty(truths.shape[1], np.int64)
+    for image in range(len(truths)):
+        index = _index(truths[image], None if valid is None else valid[image], truth_fmt, shape_code, wide)
+        if image < len(anchors):
+            own, order = anchors[image], None
+        if order is None and indivisible(
+            compiled(_is_scattered), 5 * len(own), own[None], anchor_fmt, index.tree, found, _FEW_TRUTHS
+        ):
+            order = spatial_order(own, anchor_fmt)
+            own = taken(own, order)
+        wanted = matches[image], best[image]
+        results = wanted if order is None else [np.empty_like(part) for part in wanted]
+        arrays = own[None], truths[image][None], _ALL_VALID, *(part[None] for part in results)
+        _in_passes(kernel, index, index.tree.table.dtype, 50, *arrays, anchor_fmt, truth_fmt, *limits)
+        if order is not None:
+            for whole, part in zip(wanted, results, strict=True):
+                indivisible(whole.__setitem__, 20 * len(order), order, part)
 
 
 def assign(
@@ -119,20 +113,17 @@ def assign(
     """
     lead, anchors, truths = truths.shape[:-2], as_images(anchors), as_images(truths)
     (batch, count, _), total = truths.shape, anchors.shape[1]
-    tiles, dtype, flat_valid = -(-total // TILE), anchors.dtype, _ALL_VALID if valid is None else valid.ravel()
-    if (slots := batch * (total + (tiles * count if least <= 1 else 0))) > LARGE:
-        require(f"Matching {batch:,} × {total:,} anchors", batch * total * 8 + slots * dtype.itemsize)
-    matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), dtype)
-    kernel, none = compiled(_match, (shape, SHAPES[shape_code])), _NO_PEAKS[dtype]
-    options = anchor_fmt, truth_fmt, low, high, least
-
-    def match(start: int, stop: int, peaks: np.ndarray, tops: np.ndarray) -> None:
-        table = np.empty((TABLE_ROWS, count + 1), precision(anchors, wide).dtype)
-        kernel(start, stop, anchors, truths, flat_valid, table, peaks, tops, matches, best, *options)
-
-    peaks = np.zeros((batch * tiles, count), dtype) if least <= 1 else none
-    parallel(match, batch * tiles, min(total, TILE) * (20 + count * PAIR_NS[shape_code]), peaks, none)
-    if len(peaks):
-        tops = peaks.reshape(batch, tiles, count).max(1)
-        parallel(match, batch * tiles, min(total, TILE) * (10 + count * PAIR_NS[shape_code] / 20), peaks, tops)
+    if batch * total > LARGE:
+        require(f"Matching {batch:,} × {total:,} anchors", batch * total * (8 + anchors.itemsize))
+    matches, best = np.empty((batch, total), np.int64), np.empty((batch, total), anchors.dtype)
+    kernel, dtype = compiled(match_tiles, (shape, SHAPES[shape_code])), precision(anchors, wide).dtype
+    flat_valid = _ALL_VALID if valid is None else valid.ravel()
+    arguments = anchors, truths, flat_valid, matches, best, anchor_fmt, truth_fmt, low, high, least
+    if 0 < total <= TILE and batch * total * (count + 1) <= _BRIEF:
+        kernel(0, batch, MATCH | JUDGE, np.empty((TABLE_ROWS, count + 1), dtype), _NO_PEAKS, None, None, *arguments)
+    elif count <= _FEW_TRUTHS or total <= _FEW_ANCHORS:
+        _in_passes(kernel, None, dtype, count * PAIR_NS[shape_code], *arguments)
+    else:
+        arrays = anchors, truths, None if valid is None else valid.reshape(batch, count), matches, best
+        _by_tree(kernel, *arrays, shape_code, wide, anchor_fmt, truth_fmt, low, high, least)
     return (matches.reshape(*lead, total), best.reshape(*lead, total)) if lead else (matches[0], best[0])

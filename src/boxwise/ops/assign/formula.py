@@ -5,6 +5,11 @@ from boxwise.runtime.primitives import Flag, Real, cast, where
 BACKGROUND, IGNORED = -1, -2
 
 
+def beats(iou: Real, truth: Real, best: Real, winner: Real) -> Flag:
+    """Whether an anchor prefers `truth` to its `winner` so far. On ties the lower wins, in whatever order they come."""
+    return (iou > best) | ((iou == best) & (truth < winner))
+
+
 def promotes(iou: Real, best_of_truth: Real, least: Real) -> Flag:
     return (iou == best_of_truth) & (iou > 0.0) & (iou >= cast(least, iou))
 

@@ -1,4 +1,9 @@
-"""Each anchor's best truth, with no matrix."""
+"""Each anchor's best truth, with no matrix.
+
+Each thread of a warp owns an anchor, and the warp takes the truths a word at a time. A few truths are all taken.
+Many are searched for in a tree, and the anchors are put in order of size and place, so that a warp meets few of them
+and its threads have equal work.
+"""
 
 import math
 
@@ -7,57 +12,134 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry import shape
+from boxwise.geometry.boxes import NAN, Extent
 from boxwise.geometry.overlap import IOU, ratio
+from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.assign.formula import BACKGROUND, promotes, verdict
+from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.primitives import cast
-from boxwise.runtime.triton.compiler import Float, Int, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
-from boxwise.spatial.gpu.table import read_figure
+from boxwise.spatial.gpu.order import spatial_order
+from boxwise.spatial.gpu.table import figure_at, read_figure, tabulate
+from boxwise.spatial.gpu.tree import Arguments, build, or_nowhere, search
 from boxwise.spatial.gpu.warp import WORD, as_words, last_first, near_rows, picked
 
+# With so few truths, or so few pairs, taking them all is quicker than the launches that sort them.
+_FEW_TRUTHS, _FEW_PAIRS = 1024, 1 << 28
+_AT_ONCE = 1 << 15  # fewer anchors than this take no less time
 
-def _match(
-    anchors: Pointer, truths: Pointer, valid: Pointer, tops: Pointer, matches: Pointer, best: Pointer,
+
+def _unmatched(anchor: Figure, like: Block) -> Arguments:
+    """The state of each anchor: its best truth, their IoU, and whether it is promoted."""
+    return tl.full((WORD,), BACKGROUND, tl.int64), cast(0.0 * shape.size(anchor), like), tl.zeros((WORD,), tl.int1)
+
+
+def _improve(
+    state: Arguments, anchor: Figure, truth: Figure, indices: Block, usable: Block, depth: Int32,
+    peaks: Pointer, least: Float, RAISE: tl.constexpr,
+) -> Arguments:  # fmt: skip
+    """Show the anchors a word of truths, the first `depth` of which may be `usable`.
+
+    `peaks` holds each truth's best IoU: this either helps to RAISE it, or promotes the anchors that reach it.
+    """
+    winner, best, promoted = state
+    if peaks is not None:
+        own_peaks = tl.load(peaks + indices, usable, 0.0)
+    near = near_rows(shape.envelope(truth), shape.envelope(anchor), depth)
+    bits = tl.where(shape.size(anchor) > 0.0, near & as_words(usable, 0), 0)
+    for _ in range(tl.max(count_bits(bits))):
+        j = tl.maximum(lowest_bit(bits), 0)
+        iou = tl.where(bits != 0, cast(ratio(picked(truth, j, shape.FIELDS), anchor, IOU), best), 0.0)
+        index, bits = tl.gather(indices, j, 0), bits & (bits - 1)
+        winner, best = tl.where(beats(iou, index, best, winner), index, winner), tl.where(iou > best, iou, best)
+        if peaks is not None:
+            peak = tl.gather(own_peaks, j, 0)
+            if RAISE:
+                latest = tl.load(peaks + index, iou > peak, 1.0, volatile=True)  # far cheaper than an atomic
+                tl.atomic_max(peaks + index, iou, iou > latest, sem="relaxed")
+            promoted |= promotes(iou, peak, least)
+    return winner, best, promoted
+
+
+def _judge(
+    state: Arguments, first: Int, lowest: Int, matches: Pointer, best: Pointer, mask: Block, low: Float, high: Float
+) -> None:
+    """Store the verdicts. `first` is the index of the image's first truth, and `lowest` its first that takes part."""
+    winner, iou, promoted = state
+    tl.store(matches, verdict(tl.where(winner < 0, lowest, winner - first), iou, promoted, low, high), mask)
+    tl.store(best, iou, mask)
+
+
+def _scan(
+    anchors: Pointer, truths: Pointer, valid: Pointer, peaks: Pointer, matches: Pointer, best: Pointer,
     total: Int, anchors_an_image: Int, count: Int, low: Float, high: Float, least: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each thread of one warp owns an anchor. With no `matches` this only raises `tops`, each truth's best IoU."""
-    per_image = tl.cdiv(total, WORD).to(tl.int32)
+    """With no `matches` this only raises `peaks`."""
+    per_image, lane = tl.cdiv(total, WORD).to(tl.int32), tl.arange(0, WORD)
     image = (tl.program_id(0) // per_image).to(tl.int64)
-    i = last_first(tl.program_id(0), per_image) * WORD + tl.arange(0, WORD)
+    i = last_first(tl.program_id(0), per_image) * WORD + lane
     anchor = read_figure(anchors, image * anchors_an_image + i, i < total, FMT, WIDTH, WIDE)
-    own_best = (0.0 * shape.size(anchor)).to(anchors.dtype.element_ty)
-    winner, promoted = tl.full((WORD,), BACKGROUND, tl.int64), tl.zeros((WORD,), tl.int1)
-    fallback = tl.full((), BACKGROUND, tl.int64)
+    state, lowest = _unmatched(anchor, tl.zeros((WORD,), anchors.dtype.element_ty)), tl.full((), BACKGROUND, tl.int64)
     for first in range(0, count, WORD):
-        depth, place = tl.minimum(count - first, WORD).to(tl.int32), image * count + first
-        k = tl.arange(0, WORD)
-        truth = read_figure(truths, place + k, k < depth, TRUTH_FMT, TRUTH_WIDTH, WIDE)
-        envelope = shape.envelope(truth)
-        usable = (k < depth) & (envelope[0] == envelope[0])
+        depth, indices = tl.minimum(count - first, WORD).to(tl.int32), image * count + first + lane
+        truth = read_figure(truths, indices, lane < depth, TRUTH_FMT, TRUTH_WIDTH, WIDE)
+        left = shape.envelope(truth)[0]
+        usable = (lane < depth) & (left == left)
         if valid is not None:
-            usable &= tl.load(valid + place + k, k < depth, 0) != 0
-        if tops is not None:
-            own_tops = tl.load(tops + place + k, k < depth, 0.0)
+            usable &= tl.load(valid + indices, lane < depth, 0) != 0
         usable_bits = as_words(usable, 0)
-        fallback = tl.where((fallback < 0) & (usable_bits != 0), first + lowest_bit(usable_bits), fallback)
-        bits = tl.where(shape.size(anchor) > 0.0, near_rows(envelope, shape.envelope(anchor), depth) & usable_bits, 0)
-        for _ in range(tl.max(count_bits(bits))):
-            j = tl.maximum(lowest_bit(bits), 0)
-            iou = tl.where(bits != 0, cast(ratio(picked(truth, j, shape.FIELDS), anchor, IOU), own_best), 0.0)
-            bits &= bits - 1
-            winner, own_best = tl.where(iou > own_best, first + j, winner), tl.where(iou > own_best, iou, own_best)
-            if tops is not None:
-                top = tl.gather(own_tops, j, 0)
-                if matches is None:
-                    latest = tl.load(tops + place + j, iou > top, 1.0, volatile=True)  # far cheaper than an atomic
-                    tl.atomic_max(tops + place + j, iou, iou > latest, sem="relaxed")
-                promoted |= promotes(iou, top, least)
+        lowest = tl.where((lowest < 0) & (usable_bits != 0), first + lowest_bit(usable_bits), lowest)
+        state = _improve(state, anchor, truth, indices, usable, depth, peaks, least, matches is None)
     if matches is not None:
-        winner = tl.where(winner < 0, fallback, winner)
-        tl.store(matches + image * total + i, verdict(winner, own_best, promoted, low, high), i < total)
-        tl.store(best + image * total + i, own_best, i < total)
+        _judge(
+            state, image * count, lowest, matches + image * total + i, best + image * total + i, i < total, low, high
+        )
+
+
+def _meets_any(nodes: Extent, anchors: Extent) -> Block:
+    return near_rows(anchors, nodes, tl.full((), WORD, tl.int32)) != 0
+
+
+def _visit(indices: Block, near: Block, state: Arguments, arguments: Arguments) -> Arguments:
+    anchor, table, pitch, peaks, matches, least = arguments
+    truth, depth = figure_at(table, pitch, indices), tl.full((), WORD, tl.int32)
+    return _improve(state, anchor, truth, indices, near, depth, peaks, least, matches is None)
+
+
+def _search(
+    anchors: Pointer, turns: Pointer, truths: Pointer, lowest: Pointer, peaks: Pointer, matches: Pointer, best: Pointer,
+    nodes: Pointer, order: Pointer, all_truths: Int, pitch: Int,
+    total: Int, anchors_an_image: Int, all_anchors: Int, count: Int, low: Float, high: Float, least: Float,
+    NARROW: tl.constexpr,
+) -> None:  # fmt: skip
+    """As `_scan`, but `anchors` and `truths` are tables, and `turns` is the order of the anchors."""
+    per_image = tl.cdiv(total, WORD)
+    image = tl.program_id(0) // per_image
+    turn, first = tl.program_id(0) % per_image * WORD + tl.arange(0, WORD), image * count
+    column = tl.load(turns + image * anchors_an_image + tl.minimum(turn, total - 1))
+    anchor = figure_at(anchors, all_anchors, column)
+    query = or_nowhere(shape.envelope(anchor), shape.size(anchor) > 0.0)
+    state = _unmatched(anchor, tl.zeros((WORD,), tl.float32 if NARROW else tl.float64))
+    tree, arguments = (nodes, order, all_truths, pitch), (anchor, truths, all_truths, peaks, matches, least)
+    state = search(tree, first, first + count, 0, 1, _meets_any, query, _visit, arguments, state)
+    if matches is not None:
+        i = image * (total - anchors_an_image) + column
+        _judge(state, first, tl.load(lowest + image), matches + i, best + i, turn < total, low, high)
+
+
+def _truth_table(
+    truths: Tensor, valid: Tensor | None, batch: int, fmt: int, shape_code: int, wide: bool
+) -> tuple[Tensor, Tensor]:
+    """A table with a left side of NaN for truths that take no part, and the first of each image that does."""
+    table = tabulate(truths, fmt, shape_code, wide)
+    left = table[0].view(batch, -1)
+    if valid is not None:
+        left.masked_fill_(~valid.view(batch, -1), NAN)
+    count = left.shape[1]
+    lowest = torch.arange(count, device=table.device).masked_fill(left.isnan(), count).amin(1)
+    return table, lowest.masked_fill_(lowest == count, BACKGROUND)
 
 
 def assign(
@@ -68,11 +150,23 @@ def assign(
     (*lead, count, truth_width), (*own, total, width) = truths.shape, anchors.shape
     batch = math.prod(lead)
     results = anchors.new_empty((*lead, total), dtype=torch.int64), anchors.new_empty((*lead, total))
-    tops = anchors.new_zeros((batch, count)) if least <= 1 else None
-    for outputs in (results,) if tops is None else ((None, None), results):
-        compiled(_match, (shape, SHAPES[shape_code]))(
-            batch * blocks(total, WORD), anchors, truths, valid, tops, *outputs,
-            total, total if own else 0, count, low, high, least,
-            warps=1, FMT=anchor_fmt, WIDTH=width, TRUTH_FMT=truth_fmt, TRUTH_WIDTH=truth_width, WIDE=wide,
+    peaks = anchors.new_zeros((batch, count)) if least <= 1 else None
+    passes = (results,) if peaks is None else ((None, None), results)
+    programs, anchors_an_image = batch * blocks(total, WORD), total if own else 0
+    if count <= _FEW_TRUTHS or count * max(batch * total, _AT_ONCE) <= _FEW_PAIRS or not programs:
+        for outputs in passes:
+            compiled(_scan, (shape, SHAPES[shape_code]))(
+                programs, anchors, truths, valid, peaks, *outputs, total, anchors_an_image, count, low, high, least,
+                warps=1, FMT=anchor_fmt, WIDTH=width, TRUTH_FMT=truth_fmt, TRUTH_WIDTH=truth_width, WIDE=wide,
+            )  # fmt: skip
+        return results
+    table = tabulate(anchors, anchor_fmt, shape_code, wide)
+    truth_table, lowest = _truth_table(truths, valid, batch, truth_fmt, shape_code, wide)
+    turns, tree = spatial_order(table, batch if own else 1, by_size=True), build(truth_table, batch)
+    for outputs in passes:
+        compiled(_search, (shape, SHAPES[shape_code]))(
+            programs, table, turns, truth_table, lowest, peaks, *outputs, *tree,
+            total, anchors_an_image, table.shape[1], count, low, high, least,
+            warps=1, NARROW=anchors.dtype is torch.float32,
         )  # fmt: skip
     return results

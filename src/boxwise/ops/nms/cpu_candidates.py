@@ -1,6 +1,7 @@
 """What greedy and soft suppression share: index boxes by rank, and find those that a kept one may act on."""
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,35 @@ from boxwise.geometry.shape import Figure
 from boxwise.ops.nms.cpu_ranking import rank_into
 from boxwise.runtime.primitives import Real, absolute, cast, divide, maximum, minimum, wide
 from boxwise.spatial.cpu.bitset_index import mark, new_bitset_index, put
-from boxwise.spatial.cpu.table import figure_at, found_ratios, read_figure
-from boxwise.spatial.cpu.tree import Tree, remove, search
+from boxwise.spatial.cpu.order import taken
+from boxwise.spatial.cpu.table import figure_at, read_figure
+from boxwise.spatial.cpu.tree import Tree, build, group_at, search
 
 ROOM = 20_480
 """The boxes that a thread's own scratch holds."""
+BOX_NS = 200
+"""The usual cost of a box in a tree. Kernels count their work, and so return early where it is more."""
+NO_GROUPS = np.empty(0, np.int64)
 
 _FLOAT64 = np.dtype(np.float64)
 _MARGIN = 0.01  # an IoU this far below the threshold does not round to above it
 _ROUNDING = 2.0**-22
+
+
+class Lists(NamedTuple):
+    """The integers that go with a bitset index."""
+
+    order: np.ndarray
+    """The index of the box of each rank."""
+    groups: np.ndarray
+    """The group of each rank."""
+    found: np.ndarray
+    heap: np.ndarray
+
+
+def as_lists(integers: np.ndarray) -> Lists:
+    """Kernels take the lists as one array, which is quicker to pass."""
+    return Lists(integers[0], integers[1], integers[2], integers[3])
 
 
 def search_window(figure: Figure, threshold: float) -> tuple[Extent, tuple[Real, Real]]:
@@ -43,50 +64,36 @@ def search_window(figure: Figure, threshold: float) -> tuple[Extent, tuple[Real,
 
 def index_image(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, image: int, fmt: int, min_score: float, top_k: int,
-    table: np.ndarray, edges: np.ndarray, bits: np.ndarray, work: np.ndarray,
+    table: np.ndarray, edges: np.ndarray, bits: np.ndarray, lists: Lists,
 ) -> int:  # fmt: skip
-    """Index the boxes that take part, by rank, and return their count. `groups` is flat, or empty.
-
-    `work` gets the index of each in row 0, and its group in row 2.
-    """
-    count = minimum(rank_into(boxes, image, scores, min_score, work), top_k)
+    """Index the boxes that take part, by rank, and return their count. `groups` is flat, or empty."""
+    count = minimum(rank_into(boxes, image, scores, min_score, lists.order, lists.found), top_k)
     for rank in range(count):
-        work[2, rank] = groups[image * len(scores) + work[0, rank]] if len(groups) else 0
-        put(table, rank, read_figure(boxes, image, work[0, rank], fmt, table[0, 0]), work[2, rank])
+        lists.groups[rank] = groups[image * len(scores) + lists.order[rank]] if len(groups) else 0
+        put(table, rank, read_figure(boxes, image, lists.order[rank], fmt, table[0, 0]), lists.groups[rank])
     mark(table, count, len(groups) > 0, edges, bits)
     return count
 
 
-def candidates(
-    tree: Tree, order: np.ndarray, groups: np.ndarray, place: int, threshold: float,
-    found: np.ndarray, tile: np.ndarray, values: np.ndarray,
-) -> int:  # fmt: skip
-    """Take `place` out of the tree. List the live boxes of its group that may exceed `threshold`, with their IoU."""
-    remove(tree, place)
+def ranked_tree(
+    boxes: np.ndarray, groups: np.ndarray | None, order: np.ndarray, fmt: int, shape_code: int, wide: bool
+) -> Tree:
+    """A tree of the boxes in `order`, whose `indices` are therefore ranks."""
+    return build(taken(boxes, order), None if groups is None else taken(groups, order), fmt, shape_code, wide)
+
+
+def candidates(tree: Tree, place: int, threshold: float, found: np.ndarray) -> tuple[int, int]:
+    """List the other live boxes of its group whose IoU with `place` may exceed `threshold`. Returns as `search`."""
     figure = figure_at(tree.table, place)
     if not shape.size(figure) > 0.0:
-        return 0
-    start, stop = (tree.spans[0, place], tree.spans[1, place]) if tree.spans.size else (0, len(order))
-    window, sizes = search_window(figure, threshold)
-    near, count = search(tree, window, start, stop, found), 0
+        return 0, 1
+    window, (smallest, largest) = search_window(figure, threshold)
+    (near, work), count = search(tree, window, group_at(tree, place), found), 0
     for k in range(near):
-        found[count], size = found[k], shape.size(figure_at(tree.table, found[k]))
-        wanted = (size >= sizes[0]) & (size <= sizes[1])
-        if len(groups):
-            wanted &= groups[order[tree.picks[found[k]]]] == groups[order[tree.picks[place]]]
-        count += wanted
-    found_ratios(figure, tree.table, found, count, tile, values)
-    return count
-
-
-def locate(tree: Tree, places: np.ndarray) -> None:
-    for place in range(len(places)):
-        places[tree.picks[place]] = place
-
-
-def step_ns(count: int) -> float:
-    """A guess between a box that is long gone and one that meets all others, to pace the checks for Ctrl-C."""
-    return 40 + count / 20
+        other = found[k]
+        found[np.uint64(count)], size = other, shape.size(figure_at(tree.table, other))
+        count += (size >= smallest) & (size <= largest) & (other != place)
+    return count, work
 
 
 def _new_scratch(count: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
@@ -104,6 +111,6 @@ _scratch = _Scratch()
 
 
 def bitset_scratch(boxes: np.ndarray, wide: bool) -> tuple[np.ndarray, ...]:
-    """A table, bits and work for a bitset index of (..., N, D) boxes."""
+    """A table, bits and integers for a bitset index of (..., N, D) boxes."""
     count, dtype = boxes.shape[-2], _FLOAT64 if wide else boxes.dtype
     return _scratch.by_type[dtype] if count <= ROOM else _new_scratch(count, dtype)

@@ -34,9 +34,11 @@ def ranked(boxes: np.ndarray, scores: np.ndarray, min_score: float) -> np.ndarra
     return indivisible(_sort, 30 * len(scores), boxes, scores, min_score)
 
 
-def rank_into(boxes: np.ndarray, image: int, scores: np.ndarray, min_score: float, work: np.ndarray) -> int:
-    """`ranked` inside a kernel, by radix sort, into the first of two rows of `work`. Returns the count."""
-    order, places, count = work[0], _new_digits(0), 0
+def rank_into(
+    boxes: np.ndarray, image: int, scores: np.ndarray, min_score: float, order: np.ndarray, spare: np.ndarray
+) -> int:
+    """`ranked` inside a kernel, by radix sort, into `order`. Returns the count."""
+    places, count = _new_digits(0), 0
     for i in range(len(scores)):
         order[np.uint64(count)] = i
         count += takes_part(read_row(boxes, image, i), scores[i], min_score)
@@ -56,7 +58,7 @@ def rank_into(boxes: np.ndarray, image: int, scores: np.ndarray, min_score: floa
             for byte in range(4):
                 places[byte, key >> 8 * byte & 255] += 1
         for byte in range(4):
-            source, target, total = work[byte & 1], work[1 - (byte & 1)], 0
+            source, target, total = spare if byte & 1 else order, order if byte & 1 else spare, 0
             for digit in range(256):
                 places[byte, digit], total = total, total + places[byte, digit]
             for k in range(count):

@@ -22,7 +22,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, b
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
 from boxwise.spatial.gpu.table import envelope_at, figure_at
-from boxwise.spatial.gpu.tree import Arguments, build, search
+from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, search
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
 _COMPARED = 32  # one warp, so that threads wait only for their neighbours
@@ -101,13 +101,13 @@ def _settle(
         earlier = tl.load(matrix + word * chunk + column[None, :], settled, 0) & tl.load(kept_bits + word, settled, 0)
         index = tl.load(live + rank, rank < count, -1)
         free = (index >= 0) & (tl.max((earlier != 0).to(tl.int32), 0) == 0)
-        candidates = tl.load(matrix + (first // WORD + own_word) * chunk + column[None, :])
-        candidates = tl.where(first + own_word * WORD <= column[None, :], candidates, 0)  # the rest was never written
+        suppressors = tl.load(matrix + (first // WORD + own_word) * chunk + column[None, :])
+        suppressors = tl.where(first + own_word * WORD <= column[None, :], suppressors, 0)  # the rest is unwritten
 
         # Each round fixes at least one more box, and most often all that are left.
         keep, bits, changed = free, _step_words(free), tl.full((), 1, tl.int32)
         while changed != 0:
-            keep = free & (tl.max((candidates & bits[:, None] != 0).to(tl.int32), 0) == 0)
+            keep = free & (tl.max((suppressors & bits[:, None] != 0).to(tl.int32), 0) == 0)
             previous, bits = bits, _step_words(keep)
             changed = tl.max((previous != bits).to(tl.int32))
         tl.store(kept_bits + first // WORD + tl.arange(0, _STEP // WORD), bits)
@@ -140,8 +140,8 @@ def _suppress_leaf(ranks: Block, near: Block, total: Int, arguments: Arguments) 
 
 def _suppress_later(
     table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer, counts: Pointer,
-    envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
-    count: Int, end: Int, max_keep: Int, threshold: Float, NARROW: tl.constexpr,
+    nodes: Pointer, order: Pointer, count: Int, pitch: Int, end: Int, max_keep: Int, threshold: Float,
+    NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
     """The programs share the searches of the boxes that a whole chunk, up to rank `end`, has just kept."""
     so_far, like = tl.load(counts), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
@@ -152,9 +152,9 @@ def _suppress_later(
         rank = tl.load(live + (so_far - 1 - task // shares))
         figure = figure_at(table, count, rank)
         if shape.size(figure) > 0.0:
-            tree = envelopes, leaves, branches, order
+            tree, zero, envelope = (nodes, order, count, pitch), tl.zeros((), tl.int64), shape.envelope(figure)
             arguments = figure, table, live, groups, rank, count, end, threshold, like
-            search(tree, count, shape.envelope(figure), task % shares, shares, _suppress_leaf, arguments)
+            search(tree, zero, count, task % shares, shares, meets_envelope, envelope, _suppress_leaf, arguments, zero)
 
 
 def _greedy(
@@ -177,7 +177,7 @@ def _greedy(
         settle(batch, live, matrix, kept, counts, count, start, chunk, max_keep, max_keep * (padded and last), warps=8)
         if tree and not last:
             compiled(_suppress_later, (shape, SHAPES[shape_code]))(
-                _SEARCHERS, table, groups, live, matrix, counts, *tree, count, start + chunk, max_keep, threshold,
+                _SEARCHERS, table, groups, live, matrix, counts, *tree, start + chunk, max_keep, threshold,
                 warps=1, NARROW=narrow,
             )  # fmt: skip
     return kept, counts

@@ -14,7 +14,7 @@ from boxwise.spatial.gpu.table import new_table, put_figure, read_figure
 
 _BOXES = 128
 _COUNTED_PAIRS = 1 << 28  # up to here, counting the better boxes is quicker than sorting
-_RANKED, _RIVALS = 16, 512
+_RANKED, _COMPARED = 16, 512
 
 
 def _score_keys(
@@ -50,9 +50,9 @@ def _count_better(scores: Pointer, keys: Pointer, first: Int32, total: Int32) ->
     """The ranks of the boxes from `first`. On equal keys the lower index wins."""
     i = first + tl.arange(0, _RANKED)
     key = _sortable(scores, keys, i, i < total)
-    better = tl.zeros((_RANKED, _RIVALS), tl.int32)
-    for start in range(0, total, _RIVALS):
-        j = start + tl.arange(0, _RIVALS)
+    better = tl.zeros((_RANKED, _COMPARED), tl.int32)
+    for start in range(0, total, _COMPARED):
+        j = start + tl.arange(0, _COMPARED)
         other = _sortable(scores, keys, j, j < total) - (j < first).to(tl.int32)
         better += (other[None, :] < key[:, None]).to(tl.int32)
     tied = (key[None, :] == key[:, None]) & (i[None, :] < i[:, None])

@@ -4,6 +4,8 @@ Boxes lie in leaves that are close together in space. A step reads each leaf's b
 that the winner touches.
 """
 
+import math
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -16,10 +18,12 @@ from boxwise.ops.nms.formula import decayed
 from boxwise.ops.nms.gpu_ranking import score_keys
 from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, compiled
+from boxwise.spatial.gpu.order import spatial_order
 from boxwise.spatial.gpu.table import envelope_at, figure_at, tabulate
-from boxwise.spatial.gpu.tree import arrangement, level_above
+from boxwise.spatial.gpu.tree import level_above
 
 _LEAF = 256
+_FEW_LEAVES = 64  # so few are tidier as a rectangular grid than along a curve
 _NOBODY = 2**63 - 1
 
 
@@ -95,6 +99,18 @@ def _soft_nms(
     tl.store(kept_count, so_far)
 
 
+def _slab_order(table: Tensor) -> Tensor:
+    """The columns sorted by x, cut into slabs of whole leaves, and sorted by y within each."""
+    count = table.shape[1]
+    if count <= _LEAF:
+        return torch.arange(count, device=table.device)
+    slab = _LEAF * math.ceil(math.sqrt(count / _LEAF))
+    slab_of = torch.arange(count, dtype=torch.int32, device=table.device) // slab
+    slab_of = torch.empty_like(slab_of).scatter_(0, (table[0] + table[2]).argsort(stable=True), slab_of)
+    by_y = (table[1] + table[3]).argsort(stable=True)
+    return by_y[slab_of[by_y].argsort(stable=True)]
+
+
 def soft_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, shape_code: int, wide: bool, method: int, sigma: float, threshold: float, min_score: float, max_keep: int,
@@ -105,7 +121,7 @@ def soft_nms(
     if not max_keep:
         return kept, kept_scores
     table = tabulate(boxes, fmt, shape_code, wide)
-    order = arrangement(table, _LEAF)
+    order = spatial_order(table) if count > _FEW_LEAVES * _LEAF else _slab_order(table)
     table = table.index_select(1, order)
     nodes = level_above(table, _LEAF)
     leaves = nodes.shape[1]

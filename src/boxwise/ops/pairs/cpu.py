@@ -1,111 +1,178 @@
-"""List the pairs that meet, row by row, through a tree of the columns."""
+"""List the pairs that meet, row by row, through a tree of the columns.
 
-import functools
-from collections.abc import Callable
+The rows of a large call take their turns in spatial order, so that the part of the tree in use stays in the cache.
+Their pairs are then moved to where the counts of the rows before them say.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from boxwise.core.memory import FEWER_PAIRS, host_bytes, require
-from boxwise.core.threads import MAX_WORK, in_order, parallel
+from boxwise.core.threads import MAX_WORK, in_order, indivisible, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.overlap import IOU, exceeds
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.iou.cpu import iou_matrix
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.spatial.cpu.table import (
-    LANES,
-    found_ratios,
-    new_tile,
-    read_figure,
-)
-from boxwise.spatial.cpu.tree import NO_GROUPS, Tree, build, search
+from boxwise.spatial.cpu.order import spatial_order
+from boxwise.spatial.cpu.scratch import PerThread
+from boxwise.spatial.cpu.table import LANES, found_ratios, new_tile, prefetch_box, read_figure
+from boxwise.spatial.cpu.tree import Tree, build, search
 
-_BUFFER = 1 << 16
+_BUFFER = 1 << 16  # pairs that are sorted at a time, unless one row has more
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
+_CACHED = 1 << 12  # a tree of so few columns stays in the cache, in whatever order the rows come
 _SAMPLE = 32  # rows
 # But for a chance of 10⁻⁸, one row in so many has as many pairs as the sampled row of this rank, from the poorest.
 _ONE_IN = {1: 2, 16: 12, 28: 2048}
 
-_Lister = Callable[[int, int], tuple[int, np.ndarray, np.ndarray]]
-"""From a range of rows to the row that was reached, and the cells and values up to there."""
+
+class _Scratch(NamedTuple):
+    found: np.ndarray
+    ratios: np.ndarray
+    cells: np.ndarray
+    values: np.ndarray
+
+
+class _Part(NamedTuple):
+    """The pairs of the turns from `start`, by turn and then column. A cell is turn × columns + column."""
+
+    start: int
+    stop: int
+    cells: np.ndarray
+    values: np.ndarray
 
 
 def _list_pairs(
-    start: int, stop: int, table: np.ndarray, live: np.ndarray, spans: np.ndarray, picks: np.ndarray,
-    a: np.ndarray, fmt: int, min_iou: float, found: np.ndarray, values: np.ndarray, cells: np.ndarray, out: np.ndarray,
+    start: int, stop: int, tree: Tree, a: np.ndarray, turns: np.ndarray, counts: np.ndarray,
+    fmt: int, min_iou: float, scratch: _Scratch,
 ) -> tuple[int, int]:  # fmt: skip
-    """List pairs as cells of the matrix, row by row while a whole row fits. Returns the next row and their count."""
-    tree, tile, count, pairs = Tree(table, live, spans, picks), new_tile(values[0]), 0, 0
-    for i in range(start, stop):
-        figure = read_figure(a, 0, i, fmt, values[0])
-        near = search(tree, shape.envelope(figure), 0, len(picks), found) if shape.size(figure) > 0.0 else 0
-        if count + near > len(cells) or pairs > MAX_WORK:
-            return i, count
-        pairs += near
-        found_ratios(figure, table, found, near, tile, values)
+    """List the cells of the rows `turns[start:stop]`, and count each turn's. Returns the next turn, and the total."""
+    found, ratios, cells, values = scratch
+    tile, total, work = new_tile(ratios[0]), 0, 0
+    for turn in range(start, stop):
+        if total > _BUFFER or work > MAX_WORK:
+            return turn, total
+        prefetch_box(a, turns, turn)
+        figure, before = read_figure(a, 0, turns[turn], fmt, ratios[0]), total
+        near, cost = search(tree, shape.envelope(figure), 0, found) if shape.size(figure) > 0.0 else (0, 0)
+        found_ratios(figure, tree.table, found, near, tile, ratios)
         for k in range(near):
-            cells[count], out[count] = i * len(picks) + picks[found[k]], values[k]
-            count += exceeds(values[k], min_iou, out[0])
-    return stop, count
+            cells[total], values[total] = turn * len(tree.indices) + tree.indices[found[k]], ratios[k]
+            total += exceeds(ratios[k], min_iou, values[0])
+        counts[turn], work = total - before, work + cost
+    return stop, total
 
 
-def _lister(tree: Tree, a: np.ndarray, fmt: int, shape_code: int, min_iou: float, rows: int) -> _Lister:
-    """`_list_pairs`, with scratch for so many `rows` at a time."""
-    kernel, columns = compiled(_list_pairs, (shape, SHAPES[shape_code])), len(tree.picks)
-    room = min(max(columns, _BUFFER), columns * rows)
-    scratch = np.empty(columns, np.int64), np.empty(columns + LANES, tree.table.dtype)
-    cells, values = np.empty(room, np.int64), np.empty(room, a.dtype)
-
-    def listed(start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray]:
-        reached, count = kernel(start, stop, *tree, a[None], fmt, min_iou, *scratch, cells, values)
-        return reached, cells[:count], values[:count]
-
-    return listed
+def _place(
+    part: _Part, turns: np.ndarray, counts: np.ndarray, starts: np.ndarray, columns: int,
+    cols: np.ndarray, values: np.ndarray,
+) -> None:  # fmt: skip
+    """Move a part into the result, in which the pairs of each turn begin at `starts`."""
+    source = 0
+    for turn in range(part.start, part.stop):
+        for target in range(starts[turn], starts[turn] + counts[turn]):
+            cols[target], values[target] = part.cells[source] - turn * columns, part.values[source]
+            source += 1
 
 
-def _walk(
-    lister: Callable[[int], _Lister], rows: int, columns: int, pair_bytes: int, keep: bool
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Go through all rows, and raise once memory cannot hold their pairs. With `keep`, return the pairs in order."""
-    parts, found, row_ns = {}, 0, 300 + min(columns, 2000)
+class _Walk:
+    """Takes rows of `a` through a tree, and raises once memory cannot hold their pairs."""
 
-    def turn(start: int, stop: int, listed: _Lister) -> int:
-        nonlocal found
-        reached, cells, values = listed(start, stop)
-        found += len(cells)
-        if found * pair_bytes > host_bytes():
-            require(f"At least {found:,} pairs", found * pair_bytes, None, FEWER_PAIRS)
-        if keep:
-            order = cells.argsort()
-            parts[start] = cells[order], values[order]
-        return reached
+    def __init__(self, tree: Tree, a: np.ndarray, fmt: int, shape_code: int, min_iou: float) -> None:
+        self._tree, self._a, self._fmt, self._min_iou = tree, a[None], fmt, min_iou
+        self._kernel = compiled(_list_pairs, (shape, SHAPES[shape_code]))
+        self.pair_bytes = 24 + 2 * a.itemsize  # in the parts and in the result
+        columns, room = len(tree.indices), len(tree.indices) + _BUFFER + 1
+        self._scratch = PerThread(
+            lambda: _Scratch(
+                np.empty(columns, np.int64), np.empty(columns + LANES, tree.table.dtype),
+                np.empty(room, np.int64), np.empty(room, a.dtype),
+            )
+        )  # fmt: skip
 
-    parallel(lambda start, stop: in_order(turn, start, stop, row_ns, lister(stop - start)), rows, row_ns)
-    return [parts[start] for start in sorted(parts)]
+    def through(self, turns: np.ndarray, parts: list[_Part] | None = None) -> np.ndarray:
+        """Return the count of pairs for each of the rows `turns`, and add the pairs to `parts`."""
+        counts, found, row_ns = np.empty(len(turns), np.int64), 0, 300 + min(len(self._tree.indices), 1000)
+
+        def step(start: int, stop: int) -> int:
+            nonlocal found
+            own = self._scratch.own()
+            stop, total = self._kernel(start, stop, self._tree, self._a, turns, counts, self._fmt, self._min_iou, own)
+            found += total
+            if found * self.pair_bytes > host_bytes():
+                require(f"At least {found:,} pairs", found * self.pair_bytes, None, FEWER_PAIRS)
+            if parts is not None:
+                order = own.cells[:total].argsort()
+                parts.append(_Part(start, stop, own.cells[order], own.values[order]))
+            return stop
+
+        parallel(lambda start, stop: in_order(step, start, stop, row_ns), len(turns), row_ns)
+        return counts
+
+
+def _refuse_too_many(walk: _Walk, turns: np.ndarray) -> None:
+    """Raise, before any is stored, if a sample of the rows or else a count shows more pairs than memory holds."""
+    rows, pair_bytes = len(turns), walk.pair_bytes
+    counts = sorted(walk.through(np.random.default_rng(0).integers(0, rows, _SAMPLE)).tolist())
+    likely = rows * sum(counts) // _SAMPLE
+    if max(rows // share * counts[rank] for rank, share in _ONE_IN.items()) * pair_bytes > host_bytes():
+        require(f"About {likely:,} pairs", likely * pair_bytes, None, FEWER_PAIRS)
+    if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
+        walk.through(turns)
+
+
+def _rows_and_starts(turns: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row of each pair of the result, and where in it the pairs of each turn begin."""
+    by_row = np.empty_like(counts)
+    by_row[turns] = counts
+    rows = np.arange(len(turns)).repeat(by_row)
+    starts = by_row.cumsum(out=by_row).take(turns)
+    starts -= counts
+    return rows, starts
+
+
+def _by_tree(
+    a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, min_iou: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    walk, columns = _Walk(build(b, None, b_fmt, shape_code, wide), a, a_fmt, shape_code, min_iou), len(b)
+    turns = spatial_order(a, a_fmt) if columns > _CACHED else np.arange(len(a))
+    if len(a) * columns * walk.pair_bytes > host_bytes():
+        _refuse_too_many(walk, turns)
+    parts: list[_Part] = []
+    counts = walk.through(turns, parts)
+    del walk
+    rows, starts = indivisible(_rows_and_starts, 20 * len(a) + 2 * int(counts.sum()), turns, counts)
+    cols, values = np.empty_like(rows), np.empty(len(rows), a.dtype)
+
+    def place(start: int, stop: int) -> None:
+        for part in parts[start:stop]:
+            compiled(_place)(part, turns, counts, starts, columns, cols, values)
+
+    parallel(place, len(parts), (20 * len(a) + 3 * len(rows)) / len(parts))
+    return rows, cols, values
+
+
+def _compact(matrix: np.ndarray, min_iou: float, rows: np.ndarray, cols: np.ndarray, values: np.ndarray) -> int:
+    """List the entries above `min_iou`, and return their count. `values` may be the matrix's own memory."""
+    count = 0
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            if exceeds(matrix[i, j], min_iou, matrix[i, j]):
+                rows[count], cols[count], values[count] = i, j, matrix[i, j]
+                count += 1
+    return count
 
 
 def overlapping_pairs(
     a: np.ndarray, b: np.ndarray, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, min_iou: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(N, D) and (M, D') boxes to the rows, columns and values of their matrix above `min_iou`, in order."""
-    rows, columns = len(a), len(b)
-    if not (rows and columns):
-        return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, a.dtype)
-    if rows * columns <= _FEW_PAIRS:
-        values = iou_matrix(a, b, a_fmt, b_fmt, shape_code, wide, IOU).ravel()
-        (cells,) = (values > min_iou).nonzero()
-        return *np.divmod(cells, columns), values[cells]
-    tree = build(b[None], np.arange(columns), NO_GROUPS, b_fmt, shape_code, wide)
-    lister = functools.partial(_lister, tree, a, a_fmt, shape_code, min_iou)
-    pair_bytes = 24 + 2 * a.itemsize  # in the parts and in the result
-    if rows * columns * pair_bytes > host_bytes():
-        listed, sample = lister(1), np.random.default_rng(0).integers(0, rows, _SAMPLE).tolist()
-        counts = sorted(len(listed(row, row + 1)[1]) for row in sample)
-        likely = rows * sum(counts) // _SAMPLE
-        if max(rows // share * counts[rank] for rank, share in _ONE_IN.items()) * pair_bytes > host_bytes():
-            require(f"About {likely:,} pairs", likely * pair_bytes, None, FEWER_PAIRS)
-        if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
-            _walk(lister, rows, columns, pair_bytes, keep=False)
-    parts = _walk(lister, rows, columns, pair_bytes, keep=True)
-    cells, values = map(np.concatenate, zip(*parts, strict=True))
-    return *np.divmod(cells, columns, out=(np.empty_like(cells), cells)), values
+    if len(a) * len(b) > _FEW_PAIRS:
+        return _by_tree(a, b, a_fmt, b_fmt, shape_code, wide, min_iou)
+    matrix = iou_matrix(a, b, a_fmt, b_fmt, shape_code, wide, IOU)
+    room = matrix.size
+    rows, cols, values = np.empty(room, np.int64), np.empty(room, np.int64), matrix.ravel()
+    count = compiled(_compact)(matrix, min_iou, rows, cols, values)
+    return rows[:count], cols[:count], values[:count]

@@ -9,9 +9,12 @@ from boxwise.geometry import shape
 from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, compiled
+from boxwise.spatial.gpu.order import spatial_order
 from boxwise.spatial.gpu.table import figure_at, tabulate
-from boxwise.spatial.gpu.tree import Arguments, build, search
+from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, search
 from boxwise.spatial.gpu.warp import WORD
+
+_CACHED = 1 << 19  # a tree of so few columns stays in the cache, in whatever order the rows come
 
 
 def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
@@ -25,16 +28,16 @@ def _list_leaf(j: Block, near: Block, count: Int, arguments: Arguments) -> Int:
 
 
 def _list_pairs(
-    a: Pointer, b: Pointer, envelopes: Pointer, leaves: Pointer, branches: Pointer, order: Pointer,
-    ends: Pointer, cells: Pointer, values: Pointer, rows: Int, columns: Int, min_iou: Float,
+    a: Pointer, turns: Pointer, b: Pointer, nodes: Pointer, order: Pointer, columns: Int, pitch: Int,
+    ends: Pointer, cells: Pointer, values: Pointer, rows: Int, min_iou: Float,
 ) -> None:  # fmt: skip
     """One warp lists the pairs of one row, back from its end, and leaves their count there. An end of 0 only counts."""
-    i = tl.program_id(0).to(tl.int64)
+    i = tl.program_id(0).to(tl.int64) if turns is None else tl.load(turns + tl.program_id(0))
     figure, like = figure_at(a, rows, i), tl.zeros((WORD,), values.dtype.element_ty)
     if shape.size(figure) > 0.0:
         arguments = figure, b, columns, min_iou, like, cells, values, tl.load(ends + i), i * columns
-        tree = envelopes, leaves, branches, order
-        tl.store(ends + i, search(tree, columns, shape.envelope(figure), 0, 1, _list_leaf, arguments))
+        tree, zero, envelope = (nodes, order, columns, pitch), tl.zeros((), tl.int64), shape.envelope(figure)
+        tl.store(ends + i, search(tree, zero, columns, 0, 1, meets_envelope, envelope, _list_leaf, arguments, zero))
 
 
 def overlapping_pairs(
@@ -45,13 +48,17 @@ def overlapping_pairs(
     ends = a.new_zeros(rows, dtype=torch.int64)
     if not (rows and columns):
         return ends.new_empty(0), ends.new_empty(0), a.new_empty(0)
-    tables = tabulate(a, a_fmt, shape_code, wide), tabulate(b, b_fmt, shape_code, wide)
-    inputs, kernel = (*tables, *build(tables[1]), ends), compiled(_list_pairs, (shape, SHAPES[shape_code]))
-    kernel(rows, *inputs, ends.new_empty(0), a.new_empty(0), rows, columns, min_iou, warps=1)
+    a_table, b_table = tabulate(a, a_fmt, shape_code, wide), tabulate(b, b_fmt, shape_code, wide)
+    turns = spatial_order(a_table) if columns > _CACHED else None
+    inputs, kernel = (
+        (a_table, turns, b_table, *build(b_table), ends),
+        compiled(_list_pairs, (shape, SHAPES[shape_code])),
+    )
+    kernel(rows, *inputs, ends.new_empty(0), a.new_empty(0), rows, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])
     if count > LARGE:  # sorting takes twice the room of the results
         require(f"{count:,} pairs", count * (40 + a.itemsize), a, FEWER_PAIRS)
     cells, values = ends.new_empty(count), a.new_empty(count)
-    kernel(rows if count else 0, *inputs, cells, values, rows, columns, min_iou, warps=1)
+    kernel(rows if count else 0, *inputs, cells, values, rows, min_iou, warps=1)
     cells, moved = cells.sort()
     return cells // columns, cells % columns, values[moved]

@@ -2,7 +2,7 @@
 
 Each key of a box (a side of its envelope, its size, its group) falls in a bin. For each key and bin, a row of bits
 marks the boxes in all lower bins. A search combines nine such rows, one cache line of each at a step: 512 boxes, near
-or far. Row 0 marks the boxes that are live.
+or far. Row 0 marks the boxes that are live. A handful of boxes get that row alone, and a search tests them all.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from boxwise.geometry.shape import Figure
 from boxwise.runtime.numba.primitives import lowest_bit, on_stack
 from boxwise.runtime.numba.vectors import LINE_WORDS, combine_lines, counter
 from boxwise.runtime.primitives import Real, cast, maximum, minimum
-from boxwise.spatial.cpu.table import LANES, TABLE_ROWS, envelope_at, list_bits, put_figure
+from boxwise.spatial.cpu.table import TABLE_ROWS, WORD, envelope_at, list_bits, near_bits, put_figure
 
 _LEFT, _TOP, _RIGHT, _BOTTOM, _SIZE, _GROUP = range(6)
 _KEYS, _EDGES = 6, 64
@@ -43,7 +43,7 @@ def _row(count: int, key: int, bins: int) -> int:
 def new_bitset_index(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Room for the table and the bits of up to `count` boxes."""
     bits = np.empty(_ROWS * _pitch(count) + LINE_WORDS, np.int64)
-    return np.empty((VALUES + 1, (count + LANES) | 16), dtype), bits[-bits.ctypes.data % 64 // 8 :]
+    return np.empty((VALUES + 1, (count + WORD) | 16), dtype), bits[-bits.ctypes.data % 64 // 8 :]
 
 
 def put(table: np.ndarray, j: int, figure: Figure, group: int) -> None:
@@ -77,6 +77,9 @@ def _bin(edges: np.ndarray, key: int, value: Real) -> int:
 
 def mark(table: np.ndarray, count: int, grouped: bool, edges: np.ndarray, bits: np.ndarray) -> None:
     """Index the first `count` columns."""
+    if count <= WORD:
+        bits[0] = (1 << count) - 1
+        return
     used, pitch = minimum(count >> 3, _EDGES), _pitch(count)
     for key in range(_KEYS if grouped else _GROUP):
         values, rows = table[key if key < _SIZE else key - _SIZE + TABLE_ROWS], bits[_row(count, key, 0) :]
@@ -119,12 +122,15 @@ def _filter(table: np.ndarray, window: Extent, group: int, found: np.ndarray, co
 
 def search_bitsets(
     table: np.ndarray, edges: np.ndarray, bits: np.ndarray, start: int, count: int,
-    window: Extent, sizes: tuple[Real, Real], group: int, found: np.ndarray,
-) -> int:  # fmt: skip
+    window: Extent, sizes: tuple[Real, Real], group: int, found: np.ndarray, strict: bool,
+) -> tuple[int, int]:  # fmt: skip
     """List the live boxes that meet `window`, have a size in range and are of `group`, and a few others with them.
 
-    None is live before `start`. Returns how many are listed.
+    None is live before `start`. Where that pays, or if `strict`, those that only share a bin with the wanted ones are
+    dropped. Returns how many are listed, and how many were dropped.
     """
+    if count <= WORD:
+        return list_bits(near_bits(window, table, 0, count) & bits[0], 0, found, 0), 0
     own, hits, words, listed = _bin(edges, _GROUP, cast(group, window[0])), _new_hits(0), 0, 0
     wanted = (
         0, _row(count, _LEFT, _bin(edges, _LEFT, window[2]) + 1), _row(count, _TOP, _bin(edges, _TOP, window[3]) + 1),
@@ -142,4 +148,5 @@ def search_bitsets(
                 word = lowest_bit(words)
                 listed = list_bits(hits[word], (line >> 3 << 12) + 64 * word, found, listed)
                 words &= words - 1
-    return _filter(table, window, group, found, listed) if listed > _WORTH_FILTERING else listed
+    left = _filter(table, window, group, found, listed) if strict or listed > _WORTH_FILTERING else listed
+    return left, listed - left

@@ -12,6 +12,7 @@ from boxwise.geometry.overlap import IOU, apart, ratio
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.numba.compiler import compiled
+from boxwise.runtime.numba.memory import address_of, prefetch
 from boxwise.runtime.numba.primitives import bit_count, lowest_bit, on_stack
 from boxwise.runtime.primitives import Real, cast, maximum, minimum
 from boxwise.spatial.cpu.boxes import read_row
@@ -29,7 +30,10 @@ _new_words = on_stack(TILE // WORD)
 _ZEROS = {np.dtype(real): real(0) for real in (np.float32, np.float64)}
 _WIDE_ZERO = np.float64(0)
 
+_AHEAD = 16  # boxes that memory fetches while one is read
+
 DENSE = -1
+ALL_WORDS = -1
 
 PAIR_NS = (0.5, 2.0, 8.0, 2.0)
 """For each shape, the rough cost of a pair in a matrix, most of them skipped."""
@@ -46,6 +50,13 @@ def whole_vectors(count: int) -> int:
 
 def read_figure(boxes: np.ndarray, image: int, i: int, fmt: int, like: Real) -> Figure:
     return shape.read(row_like(read_row(boxes, image, i), like), fmt)
+
+
+def prefetch_box(boxes: np.ndarray, order: np.ndarray, k: int) -> None:
+    """While box `order[k]` of (1, N, D) boxes is read, ask for a later one."""
+    first = address_of(boxes) + order[np.uint64(minimum(k + _AHEAD, len(order) - 1))] * boxes.strides[1]
+    prefetch(first)
+    prefetch(first + boxes.strides[1] - 1)
 
 
 def put_envelope(table: np.ndarray, j: int, envelope: Extent) -> None:
@@ -140,10 +151,18 @@ def row_ratios(
 
     Returns how many columns are `found`, with their `values`; or DENSE, if every column has its value.
     """
+    return ratios_among(figure, tile, count, ALL_WORDS, mode, found, values, near)
+
+
+def ratios_among(
+    figure: Figure, tile: np.ndarray, count: int, among: int, mode: int,
+    found: np.ndarray, values: np.ndarray, near: np.ndarray,
+) -> int:  # fmt: skip
+    """`row_ratios` of a figure that is known to meet no word of columns but those that have a bit in `among`."""
     envelope, words, hits, dense = shape.envelope(figure), _new_words(0), 0, False
     cost = 2 if shape.WORTH_SKIPPING else 8  # of a pair that is gathered, against one in place
     for word in range((count + WORD - 1) // WORD):
-        words[word] = near_bits(envelope, tile, word * WORD, count)
+        words[word] = near_bits(envelope, tile, word * WORD, count) if among >> word & 1 else 0
         hits += bit_count(words[word])
         dense = hits * cost > minimum((word + 5) * WORD, count)
         if dense:

@@ -1,24 +1,22 @@
-"""A spatial index: a packed tree, WORD wide, with two levels above the boxes.
+"""A spatial index: a packed tree, WORD wide, with as many levels as its boxes need.
 
-Boxes are sorted by x, cut into slabs, and sorted by y within each. That uses ranks alone, so no outlier spoils it.
-The tree is one table: the figures in that order, then an envelope for each leaf of WORD figures, then one for each
-branch of WORD leaves. Boxes of one group lie together, so a search keeps to a range of places.
+The tree is one table. Level 0 holds the figures in spatial order, and a figure's column is its place. Each further
+level holds an envelope for each WORD columns of the one below. The boxes of one group lie together, so a search keeps
+to a range of places.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.core.formats import CXCYWH, OBB, QUAD
-from boxwise.core.threads import indivisible, parallel
+from boxwise.core.threads import parallel
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import Extent, extent_of
+from boxwise.geometry.boxes import Extent
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.numba.primitives import lowest_bit, sortable
-from boxwise.runtime.primitives import Real, maximum, minimum
-from boxwise.spatial.cpu.boxes import read_row
+from boxwise.runtime.numba.primitives import lowest_bit, on_stack
+from boxwise.runtime.primitives import maximum, minimum
+from boxwise.spatial.cpu.order import grouped_order
 from boxwise.spatial.cpu.table import (
     TABLE_ROWS,
     WORD,
@@ -26,138 +24,110 @@ from boxwise.spatial.cpu.table import (
     list_bits,
     near_bits,
     precision,
+    prefetch_box,
     put_envelope,
     put_figure,
     read_figure,
 )
 
-NO_GROUPS = np.empty(0, np.int64)
+_SHIFT = 5  # WORD is 2 to this power
+_WORD_WORK = 4  # testing a word of envelopes takes about as long as so many IoUs
+_NO_GROUPS = np.empty(0, np.int64)
 
-_WORTH_SORTING = 16 * WORD
-_BUCKET_SHIFT = 52  # a key is 12 bits of the group's hash, then a coordinate, then a position
-_NO_SPANS = np.empty((2, 0), np.int64)
+_new_pending = on_stack(64 // _SHIFT)
 
 
 class Tree(NamedTuple):
     table: np.ndarray
+    levels: np.ndarray
+    """The first column of each level, a multiple of WORD, and then the end of the last."""
     live: np.ndarray
-    """A bit for each figure that searches may find, a word for each leaf."""
-    spans: np.ndarray
-    """(2, N): for each place, the range of places that holds its group. (2, 0) if that is all of them."""
-    picks: np.ndarray
-    """For each place, the position of its box among those that the tree was built of."""
+    """A bit for each column, in words of WORD: whether a search may find anything there."""
+    indices: np.ndarray
+    """For each place, the index of its box among those that the tree was built of."""
+    edges: np.ndarray
+    """The first place of each group, in rising order of the groups, and then the end of the last."""
+    groups: np.ndarray
+    """For each place, the position of its group in `edges`. Empty if there is only one."""
 
 
 def _words(count: int) -> int:
-    return (count + WORD - 1) // WORD
+    return (count + WORD - 1) >> _SHIFT
 
 
-def _levels(count: int) -> tuple[int, int, int]:
-    """The first column of the leaves, that of the branches, and the width of the table."""
-    leaves = _words(count) * WORD
-    branches = leaves + _words(_words(count)) * WORD
-    return leaves, branches, branches + _words(_words(_words(count))) * WORD
+def _fill(start: int, stop: int, tree: Tree, boxes: np.ndarray, fmt: int) -> None:
+    """An item is a word of figures."""
+    table, indices = tree.table, tree.indices
+    for word in range(start, stop):
+        first, bits = word * WORD, np.int64(0)
+        for place in range(first, minimum(first + WORD, len(indices))):
+            prefetch_box(boxes, indices, place)
+            figure = read_figure(boxes, 0, indices[place], fmt, table[0, 0])
+            put_figure(table, place, figure)
+            left = shape.envelope(figure)[0]  # NaN unless the box is finite; its size may overflow to NaN anyway
+            bits |= np.int64(left == left) << (place - first)
+        tree.live[word] = bits
 
 
-def _keys(
-    boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, keys: np.ndarray, fmt: int, axis: int, position_bits: int
-) -> int:
-    """Rewrite each key for `axis`, keeping its position. Returns how often the bucket changes from one to the next."""
-    changes, previous = 0, np.uint64(0)
-    for k in range(len(chosen)):
-        position = np.int64(keys[k]) & ((1 << position_bits) - 1)
-        i = chosen[position]
-        extent = extent_of(read_row(boxes, 0, i), CXCYWH if OBB <= fmt < QUAD else fmt)  # a turn keeps the centre
-        coordinate = sortable(np.float32(0.5 * extent[axis] + 0.5 * extent[axis + 2])) << (_BUCKET_SHIFT - 32)
-        bucket = np.uint64(groups[i] if len(groups) else 0) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(_BUCKET_SHIFT)
-        keys[k] = bucket << np.uint64(_BUCKET_SHIFT) | np.uint64(
-            coordinate >> position_bits << position_bits | position
-        )
-        changes += bucket != previous
-        previous = bucket
-    return changes
+def _enclose(start: int, stop: int, table: np.ndarray, below: int, count: int, above: int) -> None:
+    """An item is a word of the level that has `count` columns from `below`."""
+    for word in range(start, stop):
+        put_envelope(table, above + word, bounds(table, below + word * WORD, below + minimum((word + 1) * WORD, count)))
 
 
-def _arrange(boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, fmt: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the tree's `spans` and `picks`."""
-    count = len(chosen)
-    if count < _WORTH_SORTING:
-        return _NO_SPANS, np.arange(count)
-    keys, position_bits = np.arange(count, dtype=np.uint64), count.bit_length()
-    compiled(_keys)(boxes, chosen, groups, keys, fmt, 0, position_bits)
-    keys.sort()
-    buckets = compiled(_keys)(boxes, chosen, groups, keys, fmt, 1, position_bits) + 1
-    slab = WORD * math.ceil(math.sqrt(count / buckets / WORD))
-    whole = count - count % slab
-    keys[:whole].reshape(-1, slab).sort()
-    keys[whole:].sort()
-    picks = (keys & np.uint64((1 << position_bits) - 1)).view(np.int64)
-    if not len(groups):
-        return _NO_SPANS, picks
-    edges = np.r_[0, np.flatnonzero(np.diff(keys >> np.uint64(_BUCKET_SHIFT))) + 1, count]
-    return np.repeat([edges[:-1], edges[1:]], np.diff(edges), axis=1), picks
+def build(boxes: np.ndarray, groups: np.ndarray | None, fmt: int, shape_code: int, wide: bool) -> Tree:
+    """Index (N, D) boxes. Those that are not finite are never found."""
+    indices, edges = grouped_order(boxes, groups, fmt)
+    counts = [len(boxes)]
+    while counts[-1] > WORD:
+        counts.append(_words(counts[-1]))
+    levels = np.cumsum([0] + [WORD * _words(count) for count in counts])
+    table = np.empty((TABLE_ROWS, levels[-1] + 16), precision(boxes, wide).dtype)
+    own_groups = np.arange(len(edges) - 1).repeat(np.diff(edges)) if len(edges) > 2 else _NO_GROUPS
+    tree = Tree(table, levels, np.full(levels[-1] // WORD, (1 << WORD) - 1), indices, edges, own_groups)
+    parallel(compiled(_fill, (shape, SHAPES[shape_code])), _words(len(boxes)), 30 * WORD, tree, boxes[None], fmt)
+    for level, count in enumerate(counts[:-1]):
+        parallel(compiled(_enclose), _words(count), 2 * WORD, table, levels[level], count, levels[level + 1])
+    return tree
 
 
-def _fill(
-    start: int, stop: int, table: np.ndarray, live: np.ndarray, picks: np.ndarray,
-    boxes: np.ndarray, chosen: np.ndarray, fmt: int, like: Real,
-) -> None:  # fmt: skip
-    """An item is a branch."""
-    count = len(picks)
-    leaves, branches, _ = _levels(count)
-    for branch in range(start, stop):
-        last_leaf = minimum((branch + 1) * WORD, len(live))
-        for leaf in range(branch * WORD, last_leaf):
-            first, end, bits = leaf * WORD, minimum((leaf + 1) * WORD, count), np.int64(0)
-            for place in range(first, end):
-                figure = read_figure(boxes, 0, chosen[picks[place]], fmt, like)
-                put_figure(table, place, figure)
-                left = shape.envelope(figure)[0]  # NaN unless the box is finite; its size may overflow to NaN anyway
-                bits |= np.int64(left == left) << (place - first)
-            live[leaf] = bits
-            put_envelope(table, leaves + leaf, bounds(table, first, end))
-        put_envelope(table, branches + branch, bounds(table, leaves + branch * WORD, leaves + last_leaf))
+def search(tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple[int, int]:
+    """List the live places of a group, by its position, that meet `envelope`.
+
+    Returns how many there are, and the work that it took, counted as `MAX_WORK` is, with an IoU for each of them.
+    """
+    start, last = tree.edges[group], tree.edges[group + 1] - 1
+    if last < start:
+        return 0, 0
+    pending, top, count, words = _new_pending(0), 0, 0, 0
+    while (start ^ last) >> _SHIFT * (top + 1):  # up to the level at which one word holds the group
+        top += 1
+    level, word = top, start >> _SHIFT * (top + 1)
+    while True:
+        first, column = word * WORD, tree.levels[np.uint64(level)] + word * WORD
+        low, high = (start >> _SHIFT * level) - first, (last >> _SHIFT * level) - first
+        bits = tree.live[np.uint64(column >> _SHIFT)] & -1 << maximum(low, 0) & (2 << minimum(high, WORD - 1)) - 1
+        if bits:
+            bits &= near_bits(envelope, tree.table, column, column + WORD)
+        words += 1
+        if level == 0:
+            count, bits = list_bits(bits, first, found, count), 0
+        while not bits:
+            if level == top:
+                return count, count + _WORD_WORK * words
+            level, word = level + 1, word >> _SHIFT
+            bits = pending[np.uint64(level)]
+        pending[np.uint64(level)] = bits & bits - 1
+        level, word = level - 1, word * WORD + lowest_bit(bits)
 
 
-def build(boxes: np.ndarray, chosen: np.ndarray, groups: np.ndarray, fmt: int, shape_code: int, wide: bool) -> Tree:
-    """Index the `chosen` of (1, N, D) boxes. `groups` has one number for each box, or is empty."""
-    count, like = len(chosen), precision(boxes, wide)
-    spans, picks = indivisible(_arrange, 50 * count, boxes, chosen, groups, fmt)
-    table, live = np.empty((TABLE_ROWS, _levels(count)[2] + 16), like.dtype), np.empty(_words(count), np.int64)
-    kernel = compiled(_fill, (shape, SHAPES[shape_code]))
-    parallel(kernel, _words(len(live)), 30 * min(count, WORD * WORD), table, live, picks, boxes, chosen, fmt, like)
-    return Tree(table, live, spans, picks)
-
-
-def _between(first: int, start: int, stop: int) -> int:
-    """The bits of the word from `first` whose numbers lie in [start, stop)."""
-    return -1 << maximum(start - first, 0) & ((1 << minimum(stop - first, WORD)) - 1)
-
-
-def search(tree: Tree, envelope: Extent, start: int, stop: int, found: np.ndarray) -> int:
-    """List the live places in [start, stop) that meet `envelope`, and return how many there are."""
-    table, count = tree.table, 0
-    leaves, branches, end = _levels(len(tree.picks))
-    leaf_start, leaf_stop = start // WORD, _words(stop)
-    branch_start, branch_stop = leaf_start // WORD, _words(leaf_stop)
-    for top in range(branch_start // WORD * WORD, branch_stop, WORD):
-        near_branches = near_bits(envelope, table, branches + top, end) & _between(top, branch_start, branch_stop)
-        while near_branches:
-            first = (top + lowest_bit(near_branches)) * WORD
-            near_branches &= near_branches - 1
-            near_leaves = near_bits(envelope, table, leaves + first, end) & _between(first, leaf_start, leaf_stop)
-            while near_leaves:
-                leaf = first + lowest_bit(near_leaves)
-                near_leaves &= near_leaves - 1
-                wanted = tree.live[leaf] & _between(leaf * WORD, start, stop)
-                if wanted:
-                    count = list_bits(near_bits(envelope, table, leaf * WORD, end) & wanted, leaf * WORD, found, count)
-    return count
+def group_at(tree: Tree, place: int) -> int:
+    return tree.groups[place] if len(tree.groups) else 0
 
 
 def is_live(tree: Tree, place: int) -> bool:
-    return tree.live[place // WORD] >> (place % WORD) & 1 != 0
+    return tree.live[np.uint64(place >> _SHIFT)] >> (place & WORD - 1) & 1 != 0
 
 
 def remove(tree: Tree, place: int) -> None:
-    tree.live[place // WORD] &= ~(1 << (place % WORD))
+    tree.live[np.uint64(place >> _SHIFT)] &= ~(1 << (place & WORD - 1))
