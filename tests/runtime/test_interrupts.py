@@ -86,7 +86,7 @@ def test_boxes_that_cover_the_image(turns, style, count):
 
 def test_evaluation_of_one_crowded_image(turns):
     evaluator, truths = scenes.Evaluator("coco", max_detections=10**6), np.tile([0.0, 0, 9, 9], (50_000, 1))
-    evaluator.update(0, truths[:1000] + 20, np.ones(1000), np.zeros(1000, int), truths, np.zeros(len(truths), int))
+    evaluator.update(0, truths[:200] + 8, np.ones(200), np.zeros(200, int), truths, np.zeros(len(truths), int))
     evaluator.compute()
     assert max(turns) * len(truths) < MAX_WORK
 

@@ -46,7 +46,7 @@ def _decide(
     ranks, tile, visit, work = tree.indices, new_tile(values[0]), start, 0
     count, depth = progress[_KEPT], progress[_WAITING]
     while visit < stop and count < len(kept) and work <= MAX_WORK:
-        place = waiting[depth - 1] if depth else np.int64(visits[visit])
+        place = waiting[depth - 1] if depth else visits[visit]
         if not is_live(tree, place):
             visit, depth = visit + (depth == 0), depth - (depth > 0)
             continue

@@ -17,6 +17,7 @@ from boxwise.spatial.cpu.boxes import read_row
 from boxwise.spatial.curve import descend
 
 _CROWD = 128  # boxes in one cell; fewer are as quick to test as to sort
+_WORTH_SORTING = 512  # boxes in all; the NumPy calls of a sort cost as much as searching fewer
 _SAMPLE = 64  # boxes that give the typical shape
 _BATCH = 256
 _FAR = 1e300  # a centre beyond this counts as not finite, so that no span overflows
@@ -88,7 +89,7 @@ def _crowds(keys: np.ndarray, index_bits: int) -> list[np.ndarray]:
 def _arrange(boxes: np.ndarray, groups: np.ndarray | None, fmt: int) -> tuple[np.ndarray, np.ndarray]:
     count = boxes.shape[1]
     keys, index_bits, edges = np.arange(count), count.bit_length(), np.array([0, count])
-    waiting = [keys] if count > _CROWD else []
+    waiting = [keys] if count > _WORTH_SORTING else []
     if groups is not None and count:
         lowest = groups.min()
         fit = int(groups.max()) - int(lowest) < 1 << 63 - index_bits

@@ -5,6 +5,7 @@ level holds an envelope for each WORD columns of the one below. The boxes of one
 to a range of places.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -81,10 +82,10 @@ def build(boxes: np.ndarray, groups: np.ndarray | None, fmt: int, shape_code: in
     counts = [len(boxes)]
     while counts[-1] > WORD:
         counts.append(_words(counts[-1]))
-    levels = np.cumsum([0] + [WORD * _words(count) for count in counts])
+    levels = [0, *itertools.accumulate(WORD * _words(count) for count in counts)]
     table = np.empty((TABLE_ROWS, levels[-1] + 16), precision(boxes, wide).dtype)
     own_groups = np.arange(len(edges) - 1).repeat(np.diff(edges)) if len(edges) > 2 else _NO_GROUPS
-    tree = Tree(table, levels, np.full(levels[-1] // WORD, (1 << WORD) - 1), indices, edges, own_groups)
+    tree = Tree(table, np.array(levels), np.full(levels[-1] // WORD, -1), indices, edges, own_groups)
     parallel(compiled(_fill, (shape, SHAPES[shape_code])), _words(len(boxes)), 30 * WORD, tree, boxes[None], fmt)
     for level, count in enumerate(counts[:-1]):
         parallel(compiled(_enclose), _words(count), 2 * WORD, table, levels[level], count, levels[level + 1])

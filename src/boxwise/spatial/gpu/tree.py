@@ -114,9 +114,8 @@ def search(
     pending = tl.zeros((WORD,), tl.int32)  # a lane for each level: the nodes of its word that are still to enter
     while level <= top:
         shift = _SHIFT * level
-        bits = as_words(
-            _near(nodes + offset, pitch, word * WORD + lane, start >> shift, last >> shift, meets, query), 0
-        )
+        j = word * WORD + lane
+        bits = as_words(_near(nodes + offset, pitch, j, start >> shift, last >> shift, meets, query), 0)
         if level == 1:
             bits &= own
             while bits != 0:
