@@ -3,7 +3,7 @@
 from typing import Any
 
 from boxwise.geometry.boxes import Extent, Row
-from boxwise.runtime.primitives import Option, Real
+from boxwise.runtime.primitives import Flag, Option, Real
 
 Figure = Any
 """A box made ready for pairing: a tuple of eight, of which the shape uses the first FIELDS."""
@@ -57,6 +57,16 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     """Two numbers in the ratio of width to height."""
+    raise NotImplementedError
+
+
+def moments(figure: Figure) -> Figure:
+    """The solid that has the figure's mean and covariance. Its x and y count from the centre that `offset` uses."""
+    raise NotImplementedError
+
+
+def contains(figure: Figure, point: Triple, margin: Real, closed: Option) -> Flag:
+    """Whether the figure holds a point, by the rules of `geometry.containment`. Only a solid reads the point's z."""
     raise NotImplementedError
 
 

@@ -27,8 +27,10 @@ from boxwise.geometry.boxes import (
     signed_area,
     untangled,
 )
+from boxwise.geometry.containment import in_quad
 from boxwise.geometry.grads import aspect_vjp, frame_vjp, over, sign
 from boxwise.geometry.hull import hull_area, hull_vjp
+from boxwise.geometry.quad_moments import quad_moments
 from boxwise.geometry.rounding import quick_clamp
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, fma, maximum, minimum, where
@@ -149,6 +151,20 @@ def midlines(figure: Figure) -> tuple[Real, Real, Real, Real]:
 def sides(figure: Figure) -> tuple[Real, Real]:
     ux, uy, vx, vy = midlines(figure)
     return length(ux, uy), length(vx, vy)
+
+
+def centred(figure: Figure) -> Figure:
+    """The quad with the origin at the mean of its corners."""
+    quad = moved(figure, figure[0], figure[1])
+    return moved(quad, 0.25 * (quad[2] + quad[4] + quad[6]), 0.25 * (quad[3] + quad[5] + quad[7]))
+
+
+def moments(figure: Figure) -> Figure:
+    return quad_moments(centred(figure))
+
+
+def contains(figure: Figure, point: Triple, margin: Real, closed: Option) -> Flag:
+    return in_quad(point[0], point[1], figure, margin, closed)
 
 
 def crossing(u0: Real, t0: Real, u1: Real, t1: Real) -> tuple[Real, Real]:

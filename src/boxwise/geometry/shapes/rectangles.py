@@ -9,11 +9,13 @@ GIoU encloses a pair in a rectangle along the axes of the one box or of the othe
 """
 
 from boxwise.geometry.boxes import NAN, Extent, Frame, Row, frame_of, half_reach, heading, is_finite
+from boxwise.geometry.containment import in_span
 from boxwise.geometry.grads import aspect_vjp, frame_vjp, over, sign, within
 from boxwise.geometry.rounding import quick_clamp
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.geometry.spans import joint_length, joint_length_vjp
 from boxwise.runtime.primitives import (
+    Flag,
     Option,
     Real,
     absolute,
@@ -128,6 +130,16 @@ def offset(a: Figure, b: Figure) -> Triple:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     return figure[HALF_W], figure[HALF_H]
+
+
+def moments(figure: Figure) -> Figure:
+    zero = cast(0.0, figure[X])
+    return zero, zero, figure[HALF_W], figure[HALF_H], figure[COS], figure[SIN], zero, zero
+
+
+def contains(figure: Figure, point: Triple, margin: Real, closed: Option) -> Flag:
+    along, across = along_axes(point[0] - figure[X], point[1] - figure[Y], figure[COS], figure[SIN])
+    return in_span(along, figure[HALF_W], margin, closed) & in_span(across, figure[HALF_H], margin, closed)
 
 
 def slab(at: Real, speed: Real, half: Real, low: Real, high: Real) -> tuple[Real, Real, Real]:

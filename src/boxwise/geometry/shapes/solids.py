@@ -1,11 +1,12 @@
 """Boxes in space that turn about z: a rectangle, then the centre and half side along z."""
 
 from boxwise.geometry.boxes import Extent, Frame, Row
+from boxwise.geometry.containment import in_span
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.geometry.shapes import rectangles
 from boxwise.geometry.shapes.rectangles import X, Y
 from boxwise.geometry.spans import common_length, joint_length, joint_length_vjp, span_vjp
-from boxwise.runtime.primitives import Option, Real, maximum, where
+from boxwise.runtime.primitives import Flag, Option, Real, maximum, where
 
 FIELDS, SOLID, WORTH_SKIPPING = 8, True, True
 Z, HALF_DEPTH = range(rectangles.FIELDS, FIELDS)
@@ -52,6 +53,16 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
 
 def sides(figure: Figure) -> tuple[Real, Real]:
     return rectangles.sides(figure)
+
+
+def moments(figure: Figure) -> Figure:
+    x, y, half_w, half_h, cos, sin, z, _ = rectangles.moments(figure)
+    return x, y, half_w, half_h, cos, sin, z, figure[HALF_DEPTH]
+
+
+def contains(figure: Figure, point: Triple, margin: Real, closed: Option) -> Flag:
+    in_depth = in_span(point[2] - figure[Z], figure[HALF_DEPTH], margin, closed)
+    return rectangles.contains(figure, point, margin, closed) & in_depth
 
 
 def depth_vjp(

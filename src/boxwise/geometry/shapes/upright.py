@@ -5,10 +5,11 @@ The origin is whichever point the format stores, so that no side is rounded befo
 
 from boxwise.core.formats import CXCYWH, XYWH
 from boxwise.geometry.boxes import NAN, Extent, Row, extent_of, is_finite
+from boxwise.geometry.containment import in_extent
 from boxwise.geometry.grads import aspect_vjp, frame_vjp
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.geometry.spans import common_length, joint_length, joint_length_vjp, span_vjp
-from boxwise.runtime.primitives import Option, Real, cast, maximum, where
+from boxwise.runtime.primitives import Flag, Option, Real, cast, maximum, where
 
 FIELDS, SOLID, WORTH_SKIPPING = 6, False, False
 X, Y, LEFT, TOP, RIGHT, BOTTOM = range(FIELDS)
@@ -56,6 +57,17 @@ def reach(figure: Figure) -> tuple[Triple, Triple]:
     w, h = sides(figure)
     zero = cast(0.0, w)
     return (-0.5 * w, -0.5 * h, zero), (0.5 * w, 0.5 * h, zero)
+
+
+def moments(figure: Figure) -> Figure:
+    w, h = sides(figure)
+    zero = cast(0.0, w)
+    return zero, zero, 0.5 * w, 0.5 * h, cast(1.0, w), zero, zero, zero
+
+
+def contains(figure: Figure, point: Triple, margin: Real, closed: Option) -> Flag:
+    x, y, left, top, right, bottom, _, _ = figure
+    return in_extent(point[0] - x, point[1] - y, (left, top, right, bottom), margin, closed)
 
 
 def enclosure_sides(a: Figure, b: Figure) -> tuple[Real, Real]:
