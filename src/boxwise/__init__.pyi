@@ -8,6 +8,7 @@ from .ops.boxes.api_coding import decode as decode, encode as encode
 from .ops.draw.api import draw as draw
 from .ops.flip.api import flip as flip, random_flip as random_flip
 from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss
+from .ops.matching.api import assign_hungarian as assign_hungarian, linear_assignment as linear_assignment
 from .ops.nms.api import nms as nms, nms_padded as nms_padded, soft_nms as soft_nms
 from .ops.pairs.api import overlapping_pairs as overlapping_pairs
 from .ops.proposals.api import propose as propose

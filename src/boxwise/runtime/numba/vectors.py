@@ -1,5 +1,6 @@
 """Vector operations that LLVM does not find by itself."""
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -11,6 +12,7 @@ from boxwise.runtime.numba.memory import vector_at
 
 LINE_WORDS = 8
 """The 64-bit words of a cache line."""
+_LEAST_LANES = 16  # several registers, so that no comparison waits for the last
 
 
 def counter(count: int) -> Any:
@@ -51,3 +53,47 @@ def combine_lines(typing: Any, bits: Any, word: Any, wanted: Any, unwanted: Any,
         return builder.shl(builder.zext(words, whole), at)
 
     return types.int64(bits, types.int64, types.UniTuple(types.int64, 5), types.UniTuple(types.int64, 4), hits), emit
+
+
+@intrinsic
+def least_of(typing: Any, values: Any, ranks: Any, count: Any) -> Any:
+    """The least of the first `count` float64 `values`, none of them NaN, and the lowest int64 rank among its equals.
+
+    LLVM keeps a float minimum out of SIMD. The rank means nothing if the least is infinity.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        real, whole, count = ir.DoubleType(), ir.IntType(64), args[2]
+        in_vectors = builder.and_(count, whole(-_LEAST_LANES))
+
+        def lesser(a: Any, b: Any) -> Any:
+            is_real = getattr(a.type, "element", a.type) == real
+            return builder.select((builder.fcmp_ordered if is_real else builder.icmp_signed)("<", a, b), a, b)
+
+        def load(place: int, at: Any, lanes: int) -> Any:
+            return builder.load(vector_at(context, builder, signature.args[place], args[place], at, lanes), align=8)
+
+        def picked(vector: Any, lanes: Any) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+        def reduced(most: Any, terms: Any) -> Any:
+            """The least of `terms(at, lanes)`, as a vector of one: over whole vectors, and then over the rest."""
+            least = ir.VectorType(most.type, _LEAST_LANES)([most] * _LEAST_LANES)
+            for lanes, first, end in (_LEAST_LANES, whole(0), in_vectors), (1, in_vectors, count):
+                so_far = cgutils.alloca_once_value(builder, least)
+                with cgutils.for_range_slice(builder, first, end, whole(lanes)) as (at, _):
+                    builder.store(lesser(terms(at, lanes), builder.load(so_far)), so_far)
+                least = builder.load(so_far)
+                while half := least.type.count // 2:
+                    least = lesser(picked(least, range(half)), picked(least, range(half, 2 * half)))
+            return least
+
+        def ranks_of_least(at: Any, lanes: int) -> Any:
+            equal = builder.fcmp_ordered("==", load(0, at, lanes), picked(least, [0] * lanes))
+            return builder.select(equal, load(1, at, lanes), ir.VectorType(whole, lanes)([last] * lanes))
+
+        least, last = reduced(real(math.inf), lambda at, lanes: load(0, at, lanes)), whole(2**63 - 1)
+        parts = [builder.extract_element(part, whole(0)) for part in (least, reduced(last, ranks_of_least))]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.Tuple([types.float64, types.int64])(values, ranks, types.int64), emit

@@ -1,0 +1,129 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import boxwise
+from tests.generic.arguments import EXTREMES
+from tests.matching import reference
+
+
+def _spoiled(rng, shape):
+    share = rng.choice([0.3, 0.6, 0.9], (shape[0], 1, 1))
+    return np.where(rng.random(shape) < share, rng.choice([np.nan, np.inf, -np.inf], shape), rng.normal(size=shape))
+
+
+COSTS = {
+    "uniform": lambda rng, shape: rng.random(shape),
+    "ties": lambda rng, shape: rng.integers(-1, 3, shape),
+    "product": lambda rng, shape: rng.random((*shape[:2], 1)) * rng.random((shape[0], 1, shape[2])),  # long paths
+    "lopsided": lambda rng, shape: rng.random(shape) + rng.choice([0, 3e6], (*shape[:2], 1)) * (shape[1] < shape[2])
+    + rng.choice([0, 3e6], (shape[0], 1, shape[2])),  # float32 prices would lose the small costs
+    "forbidden": _spoiled,
+}  # fmt: skip
+
+
+@pytest.fixture(params=["short", "long"])
+def route(request, backend, monkeypatch):
+    """Both solvers of the GPU, however short the lines are."""
+    if request.param == "long":
+        if backend.name != "triton":
+            pytest.skip("only the GPU has a choice")
+        monkeypatch.setattr("boxwise.ops.matching.gpu._IN_REGISTERS", ())
+        monkeypatch.setattr("boxwise.ops.matching.gpu._IN_MEMORY", (4, 1) if backend.interpreted else (32, 4))
+
+
+def solved(backend, cost, valid=None, max_cost=None):
+    """The matches, once they are known to be optimal and the same as the CPU's."""
+    matches = backend.run(boxwise.linear_assignment, cost, valid=valid, max_cost=max_cost)
+    assert matches.dtype == np.int64
+    for k, own in enumerate(matches):
+        reference.assert_optimal(own, cost[k], None if valid is None else valid[k], max_cost)
+    np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost, valid=valid, max_cost=max_cost))
+    return matches
+
+
+@pytest.mark.parametrize("max_cost", [None, 0.25])
+@pytest.mark.parametrize("kind", COSTS)
+def test_the_cost_is_scipys(backend, route, rng, kind, max_cost):
+    shapes = [(2, 4, 6)] if backend.interpreted else [(20, 1, 1), (40, 4, 6), (40, 7, 7), (4, 70, 33), (4, 45, 130)]
+    for shape in shapes:
+        cost = COSTS[kind](rng, shape).astype(np.float32)
+        valid = rng.random((shape[0], shape[2])) < np.resize([0.45, 0.9], (shape[0], 1))
+        solved(backend, cost, valid, max_cost)
+        if not backend.interpreted:
+            solved(backend, cost, None, max_cost)
+
+
+@pytest.mark.parametrize("shape", [(3, 300, 50), (2, 500, 500), (2, 900, 300), (2, 200, 3000), (2, 9000, 150)], ids=str)
+def test_large_problems(backend, rng, shape):
+    if backend.interpreted or backend.name == "torch":
+        pytest.skip("the interpreter is slow, and CPU tensors run the same kernel")
+    for dtype in np.float32, np.float64:
+        popular = rng.random((1, shape[1], 1) if shape[1] > shape[2] else shape[2])
+        cost = (rng.random(shape) + 20 * popular).astype(dtype)
+        matches = backend.run(boxwise.linear_assignment, cost)
+        np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost))
+        for own, found in zip(cost, matches, strict=True):
+            np.testing.assert_allclose(reference.total(own, found), reference.optimum(own), rtol=1e-13)
+
+
+def test_every_small_problem_against_all_its_matchings():
+    """Without SciPy: the most pairs first, and then the least cost."""
+    cost = np.array(list(itertools.product([0, 1, np.inf], repeat=9))).reshape(-1, 3, 3)
+    ways = np.array(
+        [way for way in itertools.product(range(-1, 3), repeat=3) if all(way.count(j) < 2 for j in range(3))]
+    )
+    for max_cost in None, 0.75, 1.25:
+        spare = np.concatenate([cost, np.full((len(cost), 3, 1), max_cost or 100)], 2)
+        found = np.take_along_axis(spare, boxwise.linear_assignment(cost, max_cost=max_cost)[..., None], 2)
+        np.testing.assert_array_equal(found.sum((1, 2)), spare[:, range(3), ways].sum(2).min(1))
+
+
+def test_max_cost_is_the_price_of_no_match(backend):
+    cost = np.float32([[0.125, 0.5], [0.5, 0.875]])
+    for max_cost, expected in (
+        (0.0625, [-1, -1]),
+        (0.125, [0, -1]),
+        (0.75, [0, -1]),
+        (1e30, [0, 1]),
+        (-np.inf, [-1, -1]),
+    ):
+        assert backend.run(boxwise.linear_assignment, cost, max_cost=max_cost).tolist() == expected
+    assert backend.run(boxwise.linear_assignment, cost + np.float32([[0, 0], [0, 9]]), max_cost=1).tolist() == [1, 0]
+
+
+def test_ties_go_to_the_lower_index(backend, route):
+    assert solved(backend, np.ones((1, 4, 3))).tolist() == [[0, 1, 2, -1]]
+    assert solved(backend, np.ones((1, 3, 4))).tolist() == [[0, 1, 2]]
+
+
+def test_no_value_hangs_it(backend, route, rng):
+    shape = (2, 4, 5) if backend.interpreted else (300, 9, 11)
+    for cost in rng.choice(EXTREMES, shape), rng.choice([np.nan, np.inf, 1.7e308, -1.7e308, 1e308, 0], shape):
+        for own, found in zip(cost, backend.run(boxwise.linear_assignment, cost), strict=True):
+            assert reference.total(np.isfinite(own), found) == ((found >= 0).sum(),) * 2
+
+
+def test_leading_axes_and_empty_problems(backend, rng):
+    cost, valid = rng.random((2, 2, 3, 2)), np.array([[True, False], [True, True]])
+    for mask in valid, valid[:, None], valid[0]:
+        expected = boxwise.linear_assignment(np.where(mask[..., None, :], cost, np.nan))
+        np.testing.assert_array_equal(backend.run(boxwise.linear_assignment, cost, valid=mask), expected)
+    for shape in (0, 3), (3, 0), (0, 3, 3), (2, 3, 0):
+        found = backend.run(boxwise.linear_assignment, np.ones(shape))
+        np.testing.assert_array_equal(found, np.full(shape[:-1], -1), strict=True)
+    assert backend.run(boxwise.linear_assignment, cost[0, 0], valid=np.zeros(2, bool)).tolist() == [-1] * 3
+
+
+def test_halves_and_integers(tensors):
+    cost = tensors.put([[1, 2], [2, 9]])
+    for given in cost.half(), cost.to(torch.bfloat16).requires_grad_(), cost.byte(), cost + 2**40:
+        assert boxwise.linear_assignment(given).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("valid", [np.ones(2, bool), np.ones(3), np.ones((4, 3), bool), np.ones((1, 2, 3), bool), True])
+def test_a_wrong_mask_is_named(valid):
+    with pytest.raises(ValueError, match="valid"):
+        boxwise.linear_assignment(np.ones((2, 2, 3)), valid=valid)
