@@ -33,7 +33,7 @@ def allowed(cost: Real, limit: Real) -> Real:
 
 
 def offset_of(distance: Real, cost: Real, price: Real) -> Real:
-    """What a path adds to the costs of a source, which holds a target at this distance, cost and price. A root's is 0."""
+    """What a path adds to the costs of a source whose target has this distance, cost and price. A root's is 0."""
     return distance - (wide(cost) - price)
 
 

@@ -52,8 +52,8 @@ def are_valid(valid: Pointer, first: Int, j: Block, columns: Int) -> Block:
 
 
 def _copy_lines(
-    cost: Pointer, valid: Pointer, lines: Pointer, choices: Pointer, first_valid: Int, i: Block, rows: Int, columns: Int,
-    limit: Float, BY_COLUMNS: tl.constexpr, TARGETS: tl.constexpr,
+    cost: Pointer, valid: Pointer, lines: Pointer, choices: Pointer, first_valid: Int, i: Block,
+    rows: Int, columns: Int, limit: Float, BY_COLUMNS: tl.constexpr, TARGETS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Fill the lines and the choices of sources `i`. Nothing reads the line of a column that is not valid."""
     if BY_COLUMNS:
