@@ -27,6 +27,7 @@ CODES = {
     "formulas.flip": ("ops.flip.formula", "DIRECTIONS"),
     "formulas.gradient": ("ops.iou.formula", "IOF_OF_OTHER"),
     "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),
+    "formulas.matching": ("ops.matching.formula_costs", "CLASS_COSTS"),
     "formulas.overlap": ("geometry.overlap", "MODES"),
     "formulas.roi": ("ops.roi.formula", "NEAREST_BORDER NEAREST_ZERO BILINEAR_BORDER BILINEAR_ZERO ALIGNED UNALIGNED"),
     "formulas.shapes": ("geometry.shapes", "UPRIGHT RECTANGLES QUADS SOLIDS"),

@@ -58,17 +58,7 @@ def linear_assignment(cost: Kind, *, valid: Array = None, max_cost: float | None
             if tuple(cost.shape) != (0,):
                 raise ValueError(f"cost must have shape (..., N, M), got {tuple(cost.shape)}")
             cost = cost.reshape(0, 0)
-        if valid is not None:
-            lead, columns = tuple(cost.shape[:-2]), cost.shape[-1]
-            if (
-                valid.shape[-1:] != (columns,)
-                or not _is_mask(valid)
-                or broadcast_shapes(valid=tuple(valid.shape[:-1]), cost=lead) != lead
-            ):
-                came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-                raise ValueError(f"valid must be bool of shape {(*lead, columns)}, one for each column, got {came}")
-            valid = spread(valid, (*_repeated(tuple(valid.shape[:-1]), lead), columns), "bool")
-        return solve(prepare(cost), valid, limit)
+        return solve(prepare(cost), None if valid is None else _column_masks(valid, cost), limit)
 
     return run
 
@@ -150,15 +140,11 @@ def assign_hungarian(
         _check_shapes(boxes, scores, truths, classes, valid)
         boxes, scores = prepare_boxes(boxes), prepare_scores(scores)
         truths, classes = prepare_truths(truths), prepare_classes(classes)
-        own, of_truths = tuple(boxes.shape[:-2]), tuple(truths.shape[:-2])
-        if own != of_truths:
-            lead = broadcast_shapes(boxes=own, truths=of_truths)
-            boxes, scores = [spread(part, (*lead, *part.shape[-2:]), dtype) for part in (boxes, scores)]
-            truths = spread(truths, (*_repeated(of_truths, lead), *truths.shape[-2:]), dtype)
-            classes = spread(classes, truths.shape[:-1], "int64")
-        return match(
-            boxes, scores, truths, classes, valid if valid is None else spread(valid, classes.shape, "bool"), *options
-        )
+        if boxes.shape[:-2] != truths.shape[:-2]:
+            boxes, scores, truths, classes = _broadcast(boxes, scores, truths, classes, dtype)
+        if valid is not None:
+            valid = spread(valid, classes.shape, "bool")
+        return match(boxes, scores, truths, classes, valid, *options)
 
     return run
 
@@ -174,6 +160,21 @@ def _is_mask(valid: Array) -> bool:
 def _repeated(own: tuple[int, ...], lead: tuple[int, ...]) -> tuple[int, ...]:
     """The leading axes that an array needs for a kernel, which repeats it along any that it lacks in front."""
     return own if own == lead[len(lead) - len(own) :] else lead
+
+
+def _column_masks(valid: Array, cost: Array) -> Array:
+    own, lead, columns = tuple(valid.shape[:-1]), tuple(cost.shape[:-2]), cost.shape[-1]
+    if valid.shape[-1:] != (columns,) or not _is_mask(valid) or broadcast_shapes(valid=own, cost=lead) != lead:
+        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
+        raise ValueError(f"valid must be bool of shape {(*lead, columns)}, one for each column, got {came}")
+    return spread(valid, (*_repeated(own, lead), columns), "bool")
+
+
+def _broadcast(boxes: Array, scores: Array, truths: Array, classes: Array, dtype: str) -> tuple[Array, ...]:
+    lead = broadcast_shapes(boxes=tuple(boxes.shape[:-2]), truths=tuple(truths.shape[:-2]))
+    boxes, scores = spread(boxes, (*lead, *boxes.shape[-2:]), dtype), spread(scores, (*lead, *scores.shape[-2:]), dtype)
+    truths = spread(truths, (*_repeated(tuple(truths.shape[:-2]), lead), *truths.shape[-2:]), dtype)
+    return boxes, scores, truths, spread(classes, truths.shape[:-1], "int64")
 
 
 def _check_shapes(boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> None:
