@@ -29,7 +29,10 @@ CODES = {
     "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),
     "formulas.matching": ("ops.matching.formula_costs", "CLASS_COSTS"),
     "formulas.overlap": ("geometry.overlap", "MODES"),
-    "formulas.roi": ("ops.roi.formula", "NEAREST_BORDER NEAREST_ZERO BILINEAR_BORDER BILINEAR_ZERO ALIGNED UNALIGNED"),
+    "formulas.roi": (
+        "geometry.sampling",
+        "NEAREST_BORDER NEAREST_ZERO BILINEAR_BORDER BILINEAR_ZERO ALIGNED UNALIGNED",
+    ),
     "formulas.shapes": ("geometry.shapes", "UPRIGHT RECTANGLES QUADS SOLIDS"),
     "formulas.suppress": ("ops.nms.formula", "METHODS"),
 }

@@ -24,17 +24,17 @@ from boxwise.core.images import as_batch, as_planes, boxes_an_image, from_planes
 from boxwise.core.results import Crops
 from boxwise.core.roles import Boxes, Data, Images
 from boxwise.core.strides import is_interleaved
-from boxwise.ops.roi import formula as roi
+from boxwise.geometry import sampling
 from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.devices import runs_on_gpu
 from boxwise.runtime.dispatch import kernel
 
 _RULES = {
-    "bilinear": {"border": roi.BILINEAR_BORDER, "zero": roi.BILINEAR_ZERO},
-    "nearest": {"border": roi.NEAREST_BORDER, "zero": roi.NEAREST_ZERO},
+    "bilinear": {"border": sampling.BILINEAR_BORDER, "zero": sampling.BILINEAR_ZERO},
+    "nearest": {"border": sampling.NEAREST_BORDER, "zero": sampling.NEAREST_ZERO},
 }
 _DETERMINISM = {None: None, False: False, True: True}
-_ALIGNMENTS = {True: roi.ALIGNED, False: roi.UNALIGNED}
+_ALIGNMENTS = {True: sampling.ALIGNED, False: sampling.UNALIGNED}
 _MAX_BINS = 2**30
 _MAX_RATIO = 256  # the work grows with its square, whatever the size of the map
 _LISTS = list, tuple
@@ -198,9 +198,9 @@ def _output_size(value: Any, ratio: int) -> list[int]:
         rows, columns = whole("output_size", value[0], 1), whole("output_size", value[1], 1)
     else:
         raise ValueError(f"output_size must be one integer or (height, width), got {value!r}")
-    if rows * ratio > roi.MAX_SIDE or columns * ratio > roi.MAX_SIDE or rows * columns > _MAX_BINS:
+    if rows * ratio > sampling.MAX_SIDE or columns * ratio > sampling.MAX_SIDE or rows * columns > _MAX_BINS:
         raise ValueError(
-            f"output_size must have at most {_MAX_BINS} cells and {roi.MAX_SIDE} samples a side, "
+            f"output_size must have at most {_MAX_BINS} cells and {sampling.MAX_SIDE} samples a side, "
             f"got {value!r} with {ratio} samples a side of a cell"
         )
     return [rows, columns]
@@ -211,8 +211,8 @@ def _check_types(names: list[str], maps: list[Array], rule: int, channels_last: 
         as_batch(name, level, channels_last)
         if level.dtype != maps[0].dtype:
             raise ValueError(f"{name} must have the first level's type, {dtype_name(maps[0])}, got {dtype_name(level)}")
-    if rule > roi.NEAREST_ZERO and "float" not in dtype_name(maps[0]):
-        unless = "" if rule >= roi.ALIGNED else " unless interpolation is 'nearest'"
+    if rule > sampling.NEAREST_ZERO and "float" not in dtype_name(maps[0]):
+        unless = "" if rule >= sampling.ALIGNED else " unless interpolation is 'nearest'"
         raise TypeError(f"{names[0]} must be floating-point{unless}, got {dtype_name(maps[0])}")
 
 
@@ -220,8 +220,8 @@ def _check_sizes(names: list[str], maps: list[Array], first: tuple[int, int]) ->
     """Check (B, C, H, W) maps against the B and C of the first."""
     for name, level in zip(names, maps, strict=True):
         images, channels, height, width = level.shape
-        if height > roi.MAX_SIDE or width > roi.MAX_SIDE:
-            raise ValueError(f"{name} must have at most {roi.MAX_SIDE} pixels a side, got {height} × {width}")
+        if height > sampling.MAX_SIDE or width > sampling.MAX_SIDE:
+            raise ValueError(f"{name} must have at most {sampling.MAX_SIDE} pixels a side, got {height} × {width}")
         if (images, channels) != first:
             came = f"{first}, got {(images, channels)}"
             raise ValueError(f"{name} must have the images and channels of the first level, {came}")
@@ -259,7 +259,7 @@ def _plan_pooling(
         if channels_last:
             maps = [as_planes(each, True) for each in maps]
         images, channels, height, width = maps[0].shape
-        if listed or height > roi.MAX_SIDE or width > roi.MAX_SIDE:
+        if listed or height > sampling.MAX_SIDE or width > sampling.MAX_SIDE:
             _check_sizes(names, maps, (images, channels))
         boxes_an_image(given, index, images)
         if levels is not None:

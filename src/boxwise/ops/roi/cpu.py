@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.threads import get_num_threads, parallel
+from boxwise.geometry import sampling
 from boxwise.geometry.overlap import apart
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.cpu_channels import BIN, PIXEL, VECTOR, collect, scatter
@@ -78,8 +79,8 @@ def _weigh(
     height, width, like = cast(shape[2], top), cast(shape[3], top), cast(0.0, weights[0, 0])
     for s in range(_SAMPLES):
         y, x = roi.position(grid, samples[0, s], samples[1, s], options[FMT])
-        row, upper, lower = roi.taps(y, height, options[RULE], like)
-        column, left, right = roi.taps(x, width, options[RULE], like)
+        row, upper, lower = sampling.taps(y, height, options[RULE], like)
+        column, left, right = sampling.taps(x, width, options[RULE], like)
         upper = where((row >= top) & (row < bottom), upper, like)
         lower = where((row + 1.0 >= top) & (row + 1.0 < bottom), lower, like)
         taps[PIXEL, s] = np.int64(np.int32(row)) * shape[3] + np.int32(column)
@@ -161,7 +162,9 @@ def _mark(start: int, stop: int, plans: np.ndarray, mask: np.ndarray, height: in
         for column in range(mask.shape[2]):
             y, x = roi.position(grid, cast(row, span[roi.FIRST_I]), cast(column, span[roi.FIRST_I]), fmt)
             mask[k, row, column] = (
-                (span[roi.FIRST_I] < span[roi.END_I]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+                (span[roi.FIRST_I] < span[roi.END_I])
+                & sampling.within(y, cast(height, y))
+                & sampling.within(x, cast(width, x))
             )
 
 
@@ -233,7 +236,7 @@ def pool_rois(
     how: Any = tuple(options)
     shapes, (rows, columns), count = tuple(map(_SHAPE, maps)), size, len(boxes)
     plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
-    shape, nearest = (count, shapes[0][1], rows, columns), how[RULE] <= roi.NEAREST_ZERO
+    shape, nearest = (count, shapes[0][1], rows, columns), how[RULE] <= sampling.NEAREST_ZERO
     out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not (count and shape[1]):
         return out
@@ -277,7 +280,7 @@ def mask_rois(
     boxes: np.ndarray, index: np.ndarray | None, images: int, height: int, width: int, size: list[int], fmt: int
 ) -> np.ndarray:
     """Which of each box's (K, *size) samples lie on its image."""
-    options = (fmt, roi.NEAREST_ZERO, 1)
+    options = (fmt, sampling.NEAREST_ZERO, 1)
     plans = make_plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
     mask = np.empty((len(boxes), *size), bool)
     parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)

@@ -1,4 +1,4 @@
-"""Where a RoI's samples lie, and which pixels each of them reads.
+"""Where a RoI's samples lie. `geometry/sampling.py` says which pixels each of them reads.
 
 A RoI is a grid of samples, so many to a bin. `roi_sample` has one a bin, and RoIAlign averages several.
 Every number here is finite whatever the box, and a pixel with a weight other than zero is always on the map.
@@ -10,21 +10,14 @@ from typing import Any
 
 from boxwise.core.formats import OBB
 from boxwise.geometry.boxes import INFINITY, Extent, Row, extent_of, frame_of, half_reach, heading
-from boxwise.geometry.rounding import ceil, clamp, quick_clamp
+from boxwise.geometry.rounding import ceil, clamp
+from boxwise.geometry.sampling import ALIGNED, BILINEAR_BORDER, MAX_SIDE, NEAREST_BORDER, UNALIGNED
 from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, floor, maximum, minimum, where, wide
-
-# Rules of sampling. The last two are RoIAlign's, whose positions have the pixel centres at whole numbers.
-NEAREST_BORDER, NEAREST_ZERO, BILINEAR_BORDER, BILINEAR_ZERO, ALIGNED, UNALIGNED = range(6)
-
-MAX_SIDE = 2**22
-"""The most pixels along a map, and samples along a RoI: float32 still tells their centres apart."""
 
 Grid = Any
 """The corner x, y; cosine, sine; height, width; samples down and across a bin; samples down and across in all."""
 Span = Any
 """A block of a grid's samples: its first row i and the row just after it, then the same for its columns j."""
-Taps = Any
-"""Along one axis: a pixel, its weight, and the weight of the next pixel."""
 
 GRID_FIELDS = 10
 X, Y, COS, SIN, HEIGHT, WIDTH, BIN_DOWN, BIN_ACROSS, ALL_DOWN, ALL_ACROSS = range(GRID_FIELDS)
@@ -95,34 +88,6 @@ def position(grid: Grid, i: Real, j: Real, fmt: Option) -> tuple[Real, Real]:
     if fmt >= OBB:
         y, x = x * grid[SIN] + y * grid[COS], x * grid[COS] - y * grid[SIN]
     return grid[Y] + y, grid[X] + x
-
-
-def within(at: Real, size: Real) -> Flag:
-    return (at >= 0.0) & (at < size)
-
-
-def taps(at: Real, size: Real, rule: Option, like: Real) -> Taps:
-    """What a sample reads along an axis of `size` pixels. The weights have the precision of `like`."""
-    if rule <= NEAREST_ZERO:
-        near = floor(at)
-    elif rule <= BILINEAR_ZERO:
-        near = at - 0.5
-    else:
-        near = at
-    if rule == BILINEAR_ZERO:
-        near = quick_clamp(near, -1.0, size)
-    else:
-        near = quick_clamp(near, 0.0, size - 1.0)
-    pixel = floor(near)
-    second = cast(near - pixel, like)
-    first = 1.0 - second
-    if rule == NEAREST_ZERO:
-        first = where(within(at, size), first, 0.0)
-    elif rule == BILINEAR_ZERO:
-        first, second = where(within(pixel, size), first, 0.0), where(pixel + 1.0 < size, second, 0.0)
-    elif rule >= ALIGNED:
-        first = where((at >= -1.0) & (at <= size), first, 0.0)  # out there `second` is zero already
-    return pixel, first, second
 
 
 def _rounding(grid: Grid) -> Real:

@@ -15,12 +15,14 @@ from torch import Tensor
 
 from boxwise.core.formats import OBB, WIDTHS
 from boxwise.core.strides import is_interleaved
+from boxwise.geometry import sampling
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.gpu_gather import gather, gathers_quickly
-from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in_bins, zero_for
+from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in_bins
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, new_maps
 from boxwise.runtime.primitives import Real, cast, fma
 from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer, Pointers, blocks, compiled
+from boxwise.runtime.triton.primitives import zero_for
 
 _RUN = 256  # bins a program
 _FILLS_THE_CARD = 2**22  # values
@@ -31,10 +33,10 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def _axis(at: Block, size: Int32, step: Int32, zero: Real, RULE: tl.constexpr) -> Block:
     """The offsets of the two pixels that a sample reads along one axis, both on the map, and their weights."""
-    pixel, first, second = roi.taps(at, cast(size, at), RULE, zero)
+    pixel, first, second = sampling.taps(at, cast(size, at), RULE, zero)
     near = pixel.to(tl.int32)
     far = tl.minimum(near + 1, size - 1)
-    if RULE == roi.BILINEAR_ZERO:
+    if RULE == sampling.BILINEAR_ZERO:
         near = tl.minimum(tl.maximum(near, 0), size - 1)
     return (near * step, far * step), (first, second)
 
@@ -50,12 +52,12 @@ def _visit(
     y, x = point
     rows, row_weights = _axis(y, height, width * step, zero, RULE)
     columns, column_weights = _axis(x, width, step, zero, RULE)
-    for tap in tl.static_range(1 if RULE <= roi.NEAREST_ZERO else 4):
+    for tap in tl.static_range(1 if RULE <= sampling.NEAREST_ZERO else 4):
         weight = row_weights[tap // 2] * column_weights[tap % 2]
         pixel, used = image + (rows[tap // 2] + columns[tap % 2]), counts & (weight != 0.0)
         if BACKWARD:
             tl.atomic_add(pixel, values * weight, used & in_range, sem="relaxed")
-        elif RULE <= roi.NEAREST_ZERO:
+        elif RULE <= sampling.NEAREST_ZERO:
             values = tl.load(pixel, used & in_range, 0)
         else:
             values = tl.where(used, fma(weight, tl.load(pixel, in_range).to(zero.dtype), values), values)
@@ -100,7 +102,7 @@ def _pool(
             cell = out + (c * cells + bins)
         if BACKWARD:
             values = tl.load(cell, live & in_range, 0.0).to(zero.dtype) * share
-        elif RULE <= roi.NEAREST_ZERO:
+        elif RULE <= sampling.NEAREST_ZERO:
             values = tl.zeros((BINS, CHANNELS, GROUPS), out.dtype.element_ty)
         else:
             values = tl.zeros((BINS, CHANNELS, GROUPS), zero.dtype)
@@ -139,11 +141,13 @@ def _mark(
     runs = tl.cdiv(cells, _RUN)
     k, bins = (tl.program_id(0) // runs).to(tl.int64), tl.program_id(0) % runs * _RUN + tl.arange(0, _RUN)
     _, _, height, width, grid, span = plan_of(
-        boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, roi.NEAREST_ZERO, 1
+        boxes, index, levels, counts, heights, widths, pyramid, rows, columns, k, WIDTH, FMT, sampling.NEAREST_ZERO, 1
     )
     part = span_in_bins(span, grid, bins, columns)
     y, x = roi.position(grid, part[roi.FIRST_I], part[roi.FIRST_J], FMT)
-    inside = (part[roi.FIRST_I] < part[roi.END_I]) & roi.within(y, cast(height, y)) & roi.within(x, cast(width, x))
+    inside = (
+        (part[roi.FIRST_I] < part[roi.END_I]) & sampling.within(y, cast(height, y)) & sampling.within(x, cast(width, x))
+    )
     tl.store(mask + k * cells + bins, inside, bins < cells)
 
 
@@ -204,7 +208,7 @@ def pool_rois(
     along_channels = interleaved or _repays(shape, images * area, ratio, _READ_COSTS[fmt >= OBB])
     sources = tuple([in_format(each, along_channels) for each in maps])
     out = target = new_maps(each, shape, interleaved)
-    if rule <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
+    if rule <= sampling.NEAREST_ZERO:  # one kernel moves all types of a size
         bits = _BITS[out.element_size()]
         sources, target = tuple([each.view(bits) for each in sources]), out.view(bits)
     narrow = target.dtype is boxes.dtype is torch.float32

@@ -8,14 +8,17 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.geometry import sampling
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import apart
+from boxwise.geometry.sampling import Taps
 from boxwise.ops.roi import formula as roi
-from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span, Taps
-from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of, zero_for
+from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span
+from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.runtime.primitives import Real
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
+from boxwise.runtime.triton.primitives import zero_for
 from boxwise.spatial.gpu.boxes import read_fields
 
 _BOXES = 128  # tested against a tile at once
@@ -109,7 +112,9 @@ def _add_box(
         for left in range(span[FIRST_J].to(tl.int32), span[END_J].to(tl.int32), _ACROSS):
             i, j = (top + lane // _ACROSS).to(ys.dtype), (left + lane % _ACROSS).to(ys.dtype)
             y, x = roi.position(grid, i[None, :], j[None, :], FMT)
-            weights = _weight(roi.taps(y, height, RULE, zero), ys) * _weight(roi.taps(x, width, RULE, zero), xs)
+            weights = _weight(sampling.taps(y, height, RULE, zero), ys) * _weight(
+                sampling.taps(x, width, RULE, zero), xs
+            )
             row, column = roi.bin_of(grid, i, j)
             row, column = row.to(tl.int32), column.to(tl.int32)
             weighs = (tl.max(weights, 0) > 0.0) & (i < span[END_I]) & (j < span[END_J])

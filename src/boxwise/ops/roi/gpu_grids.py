@@ -8,7 +8,7 @@ from torch import Tensor
 from boxwise.geometry.boxes import is_finite
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.formula import Grid, Span
-from boxwise.runtime.primitives import Real, cast
+from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer
 from boxwise.spatial.gpu.boxes import read_row
 
@@ -52,15 +52,6 @@ def plan_of(
     grid = roi.grid_of(row, cast(scale, like), cast(rows, like), cast(columns, like), FMT, RULE, RATIO)
     span = roi.span_of(grid, usable, cast(height, like), cast(width, like), RATIO)
     return level, tl.where(usable, image, 0), height, width, grid, span
-
-
-def zero_for(maps: Pointer) -> Real:
-    """Zero, in the precision in which such maps are summed."""
-    if maps.dtype.element_ty == tl.float64:
-        zero = tl.zeros((), tl.float64)
-    else:
-        zero = tl.zeros((), tl.float32)
-    return zero
 
 
 def span_in_bins(span: Span, grid: Grid, bins: Block, columns: Int32) -> Span:

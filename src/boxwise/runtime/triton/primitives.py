@@ -102,6 +102,15 @@ def cast(a: Real, like: Real) -> Real:
     return tl.where(True, a, like).to(like.dtype)
 
 
+def zero_for(maps: Real) -> Real:
+    """Zero, in the precision in which the maps at this pointer are summed."""
+    if maps.dtype.element_ty == tl.float64:
+        zero = tl.zeros((), tl.float64)
+    else:
+        zero = tl.zeros((), tl.float32)
+    return zero
+
+
 def lowest_bit(word: Real) -> Real:
     """The position of the lowest set bit of an int32, or -1 for zero."""
     return libdevice.ffs(word) - 1
