@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.harness import tables
 
 FAMILIES = (
-    "iou", "pairs", "assign", "nms", "boxes", "proposals", "roi", "flip", "draw", "scenes", "detector",
+    "iou", "pairs", "assign", "nms", "boxes", "proposals", "roi", "deform", "flip", "draw", "scenes", "detector",
     "small", "threads", "startup", "accuracy", "sweep", "scaling",
 )  # fmt: skip
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}

@@ -5,6 +5,7 @@ from .core.threads import get_num_threads as get_num_threads, set_num_threads as
 from .ops.assign.api import assign as assign
 from .ops.boxes.api import area as area, clip as clip, convert as convert, normalize_angle as normalize_angle
 from .ops.boxes.api_coding import decode as decode, encode as encode
+from .ops.deform.api import deform_attention as deform_attention
 from .ops.draw.api import draw as draw
 from .ops.flip.api import flip as flip, random_flip as random_flip
 from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss

@@ -1,0 +1,91 @@
+"""Deformable attention, forward and with its backward."""
+
+import functools
+
+import torch
+
+import boxwise
+from benchmarks.harness.rows import Row, Target, deferred, optional
+from tests.deform.reference import with_grid_sample
+
+SHAPES = [(100, 167), (50, 84), (25, 42), (13, 21)]
+HEADS, CHANNELS, POINTS = 8, 32, 4
+MICROS = {"encoder": (280, 1500), "decoder": (100, 400)}
+
+
+def workload(part, device, dtype=torch.float32):
+    """Values, locations, weights and a gradient. The encoder has a query on each pixel, and the decoder 900 anywhere.
+
+    With a half `dtype`, the types are those that autocast gives.
+    """
+    seeded = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
+    centres = [torch.cartesian_prod((torch.arange(h) + 0.5) / h, (torch.arange(w) + 0.5) / w) for h, w in SHAPES]
+    pixels = torch.cat(centres).flip(1).to(device)
+    references = pixels.expand(2, -1, -1) if part == "encoder" else torch.rand(8, 900, 2, **seeded)
+    points = *references.shape[:2], HEADS, len(SHAPES), POINTS
+    offsets = 2 * torch.randn(*points, 2, **seeded) / torch.tensor(SHAPES, device=device).flip(1)[:, None]
+    weights = torch.randn(points, **seeded).flatten(3).softmax(3).view(points)
+    values = torch.randn(len(references), len(pixels), HEADS, CHANNELS, **seeded)
+    gradient = torch.randn(*points[:2], HEADS * CHANNELS, **seeded)
+    return values.to(dtype), references[:, :, None, None, None] + offsets, weights, gradient.to(dtype)
+
+
+def _grid_sample(values, shapes, locations, weights):
+    return with_grid_sample(values.float(), shapes, locations, weights).to(values.dtype)
+
+
+def _mmcv(device):
+    """Its kernels are for CUDA, and only in builds that were compiled."""
+    if device != "cuda" or not optional("mmcv._ext"):
+        return None
+    function = optional("mmcv.ops.multi_scale_deform_attn").MultiScaleDeformableAttnFunction
+    sides = torch.tensor(SHAPES, device=device)
+    starts = sides.prod(1).cumsum(0) - sides.prod(1)
+    return lambda values, _, locations, weights: function.apply(values, sides, starts, locations, weights, 64)
+
+
+def _step(attend, values, locations, weights, gradient):
+    """A call of `attend`, with its backward if there is a gradient."""
+    if gradient is None:
+        return lambda: (attend(values, SHAPES, locations, weights),)
+    leaves = [each.detach().requires_grad_() for each in (values, locations, weights)]
+
+    def run():
+        result = attend(leaves[0], SHAPES, *leaves[1:])
+        return result.detach(), *torch.autograd.grad(result, leaves, gradient)
+
+    return run
+
+
+def _check(peer, locations, found):
+    """The gradient of a location jumps at the centre of a pixel, and rounding decides on which side a point lies."""
+    at = locations * torch.tensor(SHAPES, device=locations.device).flip(1)[:, None] - 0.5
+    smooth = (at - at.round()).abs() > 1e-4
+    for part, wanted in zip(found, peer(), strict=True):
+        if part.shape == locations.shape:
+            part, wanted = part * smooth, wanted * smooth
+        assert (part - wanted).abs().max() <= max(1e-4, torch.finfo(part.dtype).eps) * wanted.abs().max()
+
+
+@deferred
+def _attention(name, device, part, backward, target=None, dtype=torch.float32, deterministic=False):
+    *arrays, gradient = workload(part, device, dtype)
+    ours = functools.partial(boxwise.deform_attention, deterministic=deterministic)
+    ours, peer, mmcv = (
+        attend and _step(attend, *arrays, gradient if backward else None)
+        for attend in (ours, _grid_sample, _mmcv(device))
+    )
+    return Row(
+        name, ours, functools.partial(_check, peer, arrays[1]), {"grid_sample": peer, "mmcv": mmcv}, target=target
+    )
+
+
+def rows(device):
+    for part, micros in MICROS.items():
+        name, on_gpu = f"deformable attention, {part}", device == "cuda"
+        targets = [Target(micros=each) for each in micros] if on_gpu else [None, Target(speedup=5)]
+        yield _attention(name, device, part, False, targets[0])
+        yield _attention(f"{name}, with backward", device, part, True, targets[1])
+        if on_gpu:
+            yield _attention(f"{name}, with backward, float16", device, part, True, dtype=torch.float16)
+            yield _attention(f"{name}, with backward, deterministic", device, part, True, deterministic=True)
