@@ -14,7 +14,8 @@ def listed_sides(shapes: Sequence[Any], pixels: int) -> list[int]:
     """Return the height and width of each level in turn, once they are known to make so many `pixels`."""
     if not 0 < len(shapes) <= MAX_LEVELS:
         raise ValueError(f"shapes must have 1 to {MAX_LEVELS} levels, got {len(shapes)}")
-    sides, total = [], 0
+    sides: list[int] = []
+    total = 0
     for shape in shapes:
         if not isinstance(shape, (list, tuple)) or len(shape) != 2:
             shape = several("each of shapes", shape, 2, "a height and a width")

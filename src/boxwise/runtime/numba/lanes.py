@@ -38,7 +38,7 @@ def load_lanes(typing: Any, array: Any, at: Any) -> Any:
     """The elements of a flat array from `at` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(vector_at(context, builder, array, *args, LANES), align=1)
+        return builder.load(vector_at(context, builder, array, args[0], args[1], LANES), align=1)
 
     return Lanes(array.dtype)(array, types.int64), emit
 
@@ -46,7 +46,7 @@ def load_lanes(typing: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def store_lanes(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], vector_at(context, builder, array, *args[:2], LANES), align=1)
+        builder.store(args[2], vector_at(context, builder, array, args[0], args[1], LANES), align=1)
 
     return types.void(array, types.int64, Lanes(array.dtype)), emit
 
