@@ -7,6 +7,7 @@ from .ops.boxes.api import area as area, clip as clip, convert as convert, norma
 from .ops.boxes.api_coding import decode as decode, encode as encode
 from .ops.deform.api import deform_attention as deform_attention
 from .ops.draw.api import draw as draw
+from .ops.dynamic_assign.api import assign_simota as assign_simota, assign_task_aligned as assign_task_aligned
 from .ops.flip.api import flip as flip, random_flip as random_flip
 from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss
 from .ops.matching.api import assign_hungarian as assign_hungarian, linear_assignment as linear_assignment

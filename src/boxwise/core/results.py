@@ -14,10 +14,17 @@ class Pairs(NamedTuple, Generic[Kind]):
 
 
 class Assignment(NamedTuple, Generic[Kind]):
-    """What `assign` returns."""
+    """What `assign` and `assign_simota` return."""
 
     matches: Kind
     iou: Kind
+
+
+class Alignment(NamedTuple, Generic[Kind]):
+    """What `assign_task_aligned` returns."""
+
+    matches: Kind
+    quality: Kind
 
 
 class Kept(NamedTuple, Generic[Kind]):
@@ -64,4 +71,4 @@ class RandomlyFlipped(NamedTuple, Generic[Kind]):
     which: Kind
 
 
-RESULTS = Pairs, Assignment, Kept, Rescored, Proposals, Crops, Flipped, RandomlyFlipped
+RESULTS = Pairs, Assignment, Alignment, Kept, Rescored, Proposals, Crops, Flipped, RandomlyFlipped

@@ -1,0 +1,127 @@
+"""Task-aligned assignment, a truth at a time.
+
+A truth finds its points through their envelopes and keeps the best. Each of them meanwhile notes its truth of highest
+overlap, so a contested one is settled with no further search.
+"""
+
+import numpy as np
+
+from boxwise.geometry import shape
+from boxwise.geometry.overlap import overlap
+from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.dynamic_assign.cpu import (
+    CONTESTED,
+    Batch,
+    Scores,
+    claim,
+    clear,
+    enclose_words,
+    in_images,
+    is_real,
+    keep_best,
+    key_of,
+    near_points,
+    rank_of,
+    score_at,
+)
+from boxwise.ops.dynamic_assign.formula import (
+    BACKGROUND,
+    LEAST_KEY,
+    alignment,
+    around,
+    holds,
+    index_of,
+    quality_of,
+    search_window,
+    with_min_side,
+)
+from boxwise.runtime.numba.compiler import compiled
+from boxwise.runtime.primitives import cast, maximum, saturate
+from boxwise.spatial.cpu.boxes import read_row
+from boxwise.spatial.cpu.table import put_envelope, read_figure
+
+# The rows of the table after the envelopes. For each point: its overlap with the truth that picked it, and its overlap
+# and metric with its closest truth. For each truth: the best of its matches.
+_OVERLAP, _CLOSEST_OVERLAP, _CLOSEST_METRIC, _BEST_OVERLAP, _BEST_METRIC, _ROWS = range(4, 10)
+
+
+def _settle(
+    table: np.ndarray, closest: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: np.ndarray, limit: int
+) -> None:
+    """Give each contested point to its closest truth, and each truth the `limit` best keys of its points in `kept`."""
+    for i in range(len(matches)):
+        if matches[i] == CONTESTED:
+            matches[i] = index_of(closest[i])
+            quality[i], table[_OVERLAP, i] = table[_CLOSEST_METRIC, i], table[_CLOSEST_OVERLAP, i]
+        if limit and matches[i] >= 0:
+            keep_best(kept[matches[i] * limit : (matches[i] + 1) * limit], key_of(rank_of(quality[i]), i))
+
+
+def _rescale(table: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: np.ndarray, limit: int) -> None:
+    """Drop the points past the `limit`, and turn the metrics of the rest into their quality."""
+    for i in range(len(matches)):
+        j = matches[i]
+        if j < 0:
+            continue
+        if limit and key_of(rank_of(quality[i]), i) < maximum(kept[(j + 1) * limit - 1], LEAST_KEY):
+            matches[i] = BACKGROUND
+        else:
+            table[_BEST_METRIC, j] = maximum(quality[i], table[_BEST_METRIC, j])
+            table[_BEST_OVERLAP, j] = maximum(table[_OVERLAP, i], table[_BEST_OVERLAP, j])
+    for i in range(len(matches)):
+        j = matches[i]
+        quality[i] = 0.0 if j < 0 else quality_of(quality[i], table[_BEST_METRIC, j], table[_BEST_OVERLAP, j])
+
+
+def _assign(
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_quality: np.ndarray,
+    points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
+    scores: Scores, class_count: int, box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool,
+    top_k: int, limit: int, alpha: float, beta: float, min_side: float,
+) -> None:  # fmt: skip
+    """An item is an image."""
+    total, zero = len(points), cast(0.0, table[0, 0])
+    closest, found, best, kept = keys[:total], keys[total:], keys[2 * total :][:top_k], keys[2 * total + top_k :]
+    for i in range(total):
+        put_envelope(table, i, around(points[i, 0], points[i, 1], zero))
+    enclose_words(table, total)
+    for image in range(start, stop):
+        matches, quality = all_matches[image], all_quality[image]
+        for i in range(total):
+            matches[i], closest[i] = BACKGROUND, 0
+        clear(kept)
+        for j in range(truths.shape[1]):
+            if not is_real((truths, classes, valid, truth_fmt), image, j, class_count):
+                continue
+            row = read_row(truths, image, j)
+            truth = shape.read(row, truth_fmt)
+            region = shape.read(with_min_side(row, truth_fmt, min_side), truth_fmt) if min_side > 0.0 else truth
+            table[_BEST_OVERLAP, j] = table[_BEST_METRIC, j] = zero
+            clear(best)
+            for k in range(near_points(search_window(region, zero), table, total, found)):
+                i = found[k]
+                if not holds(region, points[i, 0], points[i, 1], zero, closed):
+                    continue
+                value = overlap(truth, read_figure(boxes, image, i, box_fmt, zero), mode)
+                metric = alignment(score_at(scores, image, i, classes[image, j], zero), value, alpha, beta, logits)
+                value = saturate(value)
+                if key_of(rank_of(value), j) > closest[i]:
+                    closest[i] = key_of(rank_of(value), j)
+                    table[_CLOSEST_OVERLAP, i], table[_CLOSEST_METRIC, i] = value, metric
+                if matches[i] == BACKGROUND:  # these stay if this is the one truth that picks it
+                    table[_OVERLAP, i], quality[i] = value, metric
+                keep_best(best, key_of(rank_of(metric), i))
+            claim(matches, best, j)
+        _settle(table, closest, kept, matches, quality, limit)
+        _rescale(table, kept, matches, quality, limit)
+
+
+def assign_task_aligned(
+    points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray, classes: np.ndarray,
+    valid: np.ndarray | None, box_fmt: int, truth_fmt: int, shape_code: int, mode: int, logits: bool, closed: bool,
+    top_k: int, max_matches: int, alpha: float, beta: float, min_side: float,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """(B, A) matches and quality. `scores` of int16 are bfloat16, and `max_matches` of 0 is no limit."""
+    kernel, batch = compiled(_assign, (shape, SHAPES[shape_code])), Batch(points, boxes, scores, truths, classes, valid)
+    options = box_fmt, truth_fmt, mode, logits, closed, top_k, max_matches, alpha, beta, min_side
+    return in_images(kernel, batch, _ROWS, top_k + truths.shape[1] * max_matches, 3000, *options)
