@@ -252,7 +252,7 @@ def assign_simota(
     )  # fmt: skip
     shared = *labels, *head, tables, keys, matches, total, count, radius, iou_weight, class_weight, margin
     compiled(_pick, how)(
-        images * count, *shared, nodes, top_k,
+        images * count if total else 0, *shared, nodes, top_k,
         warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
     )  # fmt: skip
     ious = boxes.new_empty((images, total))
