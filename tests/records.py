@@ -71,6 +71,10 @@ class Scene(NamedTuple):
     batch_scores: object
     maps: object
     picture: object
+    points: object
+    strides: object
+    class_scores: object
+    classes: object
 
 
 def scene(count):
@@ -79,4 +83,5 @@ def scene(count):
     solids = np.insert(boxes, [2, 4], [0, 1], 1)
     deltas, scores = rng.normal(0, 0.2, (count, 5)).astype(np.float32), rng.random(count, np.float32)
     maps, picture = rng.random((1, SIDE, SIDE, 3), np.float32), np.zeros((SIDE, SIDE, 3), np.uint8)
-    return Scene(boxes, others, solids, deltas, scores, boxes[None], deltas[None], scores[None], maps, picture)
+    head = boxes[:, :2].copy(), np.full(count, 8, np.float32), rng.random((count, 3), np.float32), np.arange(count) % 3
+    return Scene(boxes, others, solids, deltas, scores, boxes[None], deltas[None], scores[None], maps, picture, *head)

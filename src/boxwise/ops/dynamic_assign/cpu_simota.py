@@ -32,24 +32,32 @@ from boxwise.ops.dynamic_assign.cpu import (
     value_of,
     words_of,
 )
-from boxwise.ops.dynamic_assign.formula import BACKGROUND, around, holds, index_of, is_somewhere, or_nowhere, search_window
+from boxwise.ops.dynamic_assign.formula import (
+    BACKGROUND,
+    around,
+    holds,
+    index_of,
+    is_somewhere,
+    or_nowhere,
+    search_window,
+)
 from boxwise.ops.dynamic_assign.formula_simota import (
     BACKGROUND_ROW,
     FLOOR_ROW,
     INFINITE_COST,
-    TABLE_ROWS,
     MARKED,
+    TABLE_ROWS,
     Centre,
     Place,
     background_term,
     centre_of,
     far_bound,
+    far_cost,
     far_floor,
     footprint,
-    marks,
-    far_cost,
     is_candidate,
     marking_reach,
+    marks,
     pair_cost,
 )
 from boxwise.runtime.numba.compiler import compiled

@@ -146,9 +146,7 @@ def far_floor(background: Real, largest_term: Real, weights: Weights, cost: Opti
     return (1.0 - SLACK) * least
 
 
-def far_bound(
-    envelope: Extent, floor: Real, stride: Real, centre: Centre, radius: Real, cost: Option
-) -> Real:
+def far_bound(envelope: Extent, floor: Real, stride: Real, centre: Centre, radius: Real, cost: Option) -> Real:
     """No far point costs less, of those in an envelope that have at least this floor and at most this stride."""
     if cost == RTMDET:
         dx = maximum(maximum(envelope[0] - centre[0], centre[0] - envelope[2]), 0.0)

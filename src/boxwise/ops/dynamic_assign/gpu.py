@@ -25,7 +25,7 @@ from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.spatial.gpu.boxes import read_row
-from boxwise.spatial.gpu.table import envelope_at, put_envelope
+from boxwise.spatial.gpu.table import envelope_at
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
 Cursor = Any

@@ -7,7 +7,6 @@
 4. Each point scales its metric by them.
 """
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -27,7 +26,6 @@ from boxwise.ops.dynamic_assign.formula import (
 from boxwise.ops.dynamic_assign.gpu import (
     POINTS,
     begin,
-    points_of,
     claim,
     count_votes,
     head_of,
@@ -39,6 +37,7 @@ from boxwise.ops.dynamic_assign.gpu import (
     no_keys,
     node_count,
     point_at,
+    points_of,
     rank_of,
     score_at,
     slots_for,

@@ -36,6 +36,7 @@ from boxwise.ops.dynamic_assign.formula_simota import (
 )
 from boxwise.ops.dynamic_assign.gpu import (
     GROUP,
+    POINTS,
     RUN,
     Query,
     begin,
@@ -65,14 +66,15 @@ from boxwise.ops.dynamic_assign.gpu import (
     truth_at,
     value_of,
     without_worst,
-    POINTS,
 )
 from boxwise.runtime.primitives import cast, saturate
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope, read_figure
 from boxwise.spatial.gpu.warp import WORD, meet
 
-_NODE_FLOOR, _NODE_STRIDE, _NODE_ROWS = range(4, 7)  # after its envelope, a node has its lowest floor and largest stride
+_NODE_FLOOR, _NODE_STRIDE, _NODE_ROWS = range(
+    4, 7
+)  # after its envelope, a node has its lowest floor and largest stride
 _CLASSES = 8  # of a point, that are read at a time
 _WARPS, _LANES = 4, 128  # of a truth's program
 
@@ -115,7 +117,10 @@ def _tabulate(
     FMT: tl.constexpr, WIDTH: tl.constexpr, COST: tl.constexpr, LOGITS: tl.constexpr,
 ) -> None:  # fmt: skip
     image, group, i = group_of(total)
-    marked, head = tl.load(keys + image * total + i, i < total, 0) != 0, (scores + image * image_step, point_step, class_step)
+    marked, head = (
+        tl.load(keys + image * total + i, i < total, 0) != 0,
+        (scores + image * image_step, point_step, class_step),
+    )
     place, box = _place(points, strides, i, marked), read_figure(boxes, image * total + i, marked, FMT, WIDTH, False)
     sums = tl.zeros((WORD, RUN, _CLASSES), boxes.dtype.element_ty)
     most = sums
@@ -188,7 +193,9 @@ def _pick(
                 envelope, place = envelope_at(table, pitch, i, listed), _place(points, strides, i, listed)
                 far = listed & is_somewhere(envelope) & ~meet(envelope, window)
                 background = tl.load(table + BACKGROUND_ROW * pitch + i, listed, 0.0)
-                cost = far_cost(place, background, score_at(head, i, label, far, place[0]), centre, weights, COST, LOGITS)
+                cost = far_cost(
+                    place, background, score_at(head, i, label, far, place[0]), centre, weights, COST, LOGITS
+                )
                 costs = keep_best(costs, _cost_key(cost, i), far)
         claim(votes + image * total, costs, j)
 
