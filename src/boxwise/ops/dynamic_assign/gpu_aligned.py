@@ -89,7 +89,8 @@ def _raise_peaks(peaks: Pointer, metric: Block, value: Block, mask: Block) -> No
 
 
 def _settle(
-    boxes: Pointer, truths: Pointer, classes: Pointer, scores: Pointer, image_step: Int, point_step: Int, class_step: Int,
+    boxes: Pointer, truths: Pointer, classes: Pointer,
+    scores: Pointer, image_step: Int, point_step: Int, class_step: Int,
     reals: Pointer, keys: Pointer, matches: Pointer, metrics: Pointer, total: Int32, count: Int32,
     peaks_at: Int, overlaps_at: Int, kept_at: Int, limit: Int32, alpha: Float, beta: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, MODE: tl.constexpr,
