@@ -111,8 +111,9 @@ def _mark(
 
 
 def _tabulate(
-    points: Pointer, strides: Pointer, boxes: Pointer, scores: Pointer, image_step: Int, point_step: Int, class_step: Int,
-    class_count: Int, tables: Pointer, all_nodes: Pointer, keys: Pointer, total: Int32,
+    points: Pointer, strides: Pointer, boxes: Pointer,
+    scores: Pointer, image_step: Int, point_step: Int, class_step: Int, class_count: Int,
+    tables: Pointer, all_nodes: Pointer, keys: Pointer, total: Int32,
     radius: Float, iou_weight: Float, class_weight: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, COST: tl.constexpr, LOGITS: tl.constexpr,
 ) -> None:  # fmt: skip
