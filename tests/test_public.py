@@ -24,6 +24,7 @@ CODES = {
     "formulas.angles": ("geometry.angles", "RULES ANY_ANGLE"),
     "formulas.coding": ("ops.boxes.formula_coding", "CODERS"),
     "formulas.draw": ("ops.draw.formula", "PIXELS NORMALIZED TENSORFLOW"),
+    "formulas.dynamic_assign": ("ops.dynamic_assign.formula_simota", "COSTS"),
     "formulas.flip": ("ops.flip.formula", "DIRECTIONS"),
     "formulas.gradient": ("ops.iou.formula", "IOF_OF_OTHER"),
     "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),

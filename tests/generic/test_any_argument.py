@@ -132,9 +132,10 @@ def test_out_is_written_within_its_bounds(quick, name, in_place):
             assert ((out.base if quick.name == "numpy" else out._base) == 99).all(), pattern
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CALLS if name not in ("clip", "deform_attention", "nms_padded", "propose")]
-)
+BATCHED = "assign_simota", "assign_task_aligned", "clip", "deform_attention", "nms_padded", "propose"
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in BATCHED])
 def test_no_boxes_may_be_a_bare_list(quick, name):
     function, arguments = typical(name, quick.put)
     lists = [key for key, value in arguments.items() if is_data(value) and key not in ("images", "features")]

@@ -31,7 +31,7 @@ from boxwise.runtime.dispatch import kernel
 
 _MOST_PICKS = 128
 _LARGEST = 1e30  # of an option that meets float32
-_MODES = {name: MODES[name] for name in ("iou", "giou", "diou", "ciou", "probiou")}
+_MODES = {name: code for name, code in MODES.items() if name in ("iou", "giou", "diou", "ciou", "probiou")}
 _CLOSED = {"inside": True, "outside": False}
 _TOP_K, _RADIUS = {YOLOX: 10, RTMDET: 13}, {YOLOX: 2.5, RTMDET: 3.0}
 

@@ -72,9 +72,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, b
 from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope, read_figure
 from boxwise.spatial.gpu.warp import WORD, meet
 
-_NODE_FLOOR, _NODE_STRIDE, _NODE_ROWS = range(
-    4, 7
-)  # after its envelope, a node has its lowest floor and largest stride
+_NODE_FLOOR, _NODE_STRIDE, _NODE_ROWS = range(4, 7)  # after a node's envelope: its lowest floor and largest stride
 _CLASSES = 8  # of a point, that are read at a time
 _WARPS, _LANES = 4, 128  # of a truth's program
 
