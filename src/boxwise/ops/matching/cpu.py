@@ -23,9 +23,10 @@ from boxwise.runtime.numba.vectors import least_of
 from boxwise.runtime.primitives import minimum, where, wide
 from boxwise.spatial.cpu.scratch import PerThread
 
-# The rows of `reals`, and of `wholes`. `_CLOSED` lists targets, and `_CLOSED_PRICES` and `_CLOSED_AT` follow its order.
-_PRICES, _DISTANCES, _LIMITS, _CLOSED_PRICES, _CLOSED_AT = range(5)
-_OWNERS, _RANKS, _PREVIOUS, _CLOSED, _CHOICES, _COPIED = range(6)
+# The rows of `reals`, and of `wholes`. The last three of the first, and the last two of the second, record the steps
+# of a search: the source that each took in, and the target through which it was reached.
+_PRICES, _DISTANCES, _LIMITS, _STEP_OFFSETS, _STEP_PRICES, _STEP_DISTANCES = range(6)
+_OWNERS, _RANKS, _CHOICES, _COPIED, _STEP_SOURCES, _STEP_TARGETS = range(6)
 _OWNED = 1 << 62  # a target's rank is its index, plus this once it has an owner
 _ALL_VALID = np.empty((0, 0), bool)
 _BRIEF_NS = 100_000
@@ -73,45 +74,54 @@ def _copy_line(cost: np.ndarray, by_columns: bool, source: int, limits: np.ndarr
             line[j] = allowed(row[j], limits[j])
 
 
+def _move_owners(step: int, targets: int, lines: np.ndarray, reals: np.ndarray, wholes: np.ndarray) -> None:
+    """Follow the path back from the target of `step`. It came from the first step that gives it its distance.
+
+    Finding that again costs less than noting it for every target at every step.
+    """
+    while step:
+        target, price, distance = wholes[_STEP_TARGETS, step], reals[_STEP_PRICES, step], reals[_STEP_DISTANCES, step]
+        for earlier in range(step):
+            source, step = wholes[_STEP_SOURCES, earlier], earlier
+            if distance_through(reals[_STEP_OFFSETS, earlier], lines[source * targets + target], price) == distance:
+                break
+        wholes[_OWNERS, target] = source
+
+
 def _augment(
     root: int, cost: np.ndarray, by_columns: bool, targets: int, limit: float,
     lines: np.ndarray, reals: np.ndarray, wholes: np.ndarray,
 ) -> None:  # fmt: skip
     """One search. While a target is closed its price is minus infinity, which keeps it out of reach."""
-    prices, distances, owners, previous = reals[_PRICES], reals[_DISTANCES], wholes[_OWNERS], wholes[_PREVIOUS]
-    distances[:targets] = INFINITY
-    source, through, end, closed = root, UNMATCHED, UNMATCHED, 0
+    prices, distances = reals[_PRICES], reals[_DISTANCES]
+    for j in range(targets):
+        distances[j] = INFINITY
+    source, target, step, end = root, UNMATCHED, 0, 0
     offset = least_offset = last = wide(0.0)
-    while True:
+    while source != UNMATCHED:
         line = lines[source * targets : (source + 1) * targets]
         if not wholes[_COPIED, source]:
             _copy_line(cost, by_columns, source, reals[_LIMITS], line)
             wholes[_COPIED, source] = True
-        if through != UNMATCHED:
-            offset = offset_of(last, line[through], prices[through])
+        if step:
+            offset = offset_of(last, line[target], prices[target])
+            prices[target], distances[target] = -INFINITY, INFINITY
             if offset < least_offset:
-                least_offset, end = offset, through
-            wholes[_CLOSED, closed], reals[_CLOSED_PRICES, closed] = through, prices[through]
-            reals[_CLOSED_AT, closed] = last
-            prices[through], distances[through], closed = -INFINITY, INFINITY, closed + 1
+                least_offset, end = offset, step
+        wholes[_STEP_SOURCES, step], reals[_STEP_OFFSETS, step] = source, offset
         for j in range(targets):
-            distance = distance_through(offset, line[j], prices[j])
-            previous[j] = where(distance < distances[j], through, previous[j])
-            distances[j] = minimum(distance, distances[j])
+            distances[j] = minimum(distance_through(offset, line[j], prices[j]), distances[j])
         distance, rank = least_of(distances, wholes[_RANKS], targets)
         if not is_worth_reaching(distance, least_offset, limit):
             break
-        last = distance
-        if rank < _OWNED:
-            end, wholes[_RANKS, rank] = rank, rank + _OWNED
-            break
-        through = rank - _OWNED
-        source = owners[through]
-    for k in range(closed):
-        prices[wholes[_CLOSED, k]] = new_price(reals[_CLOSED_PRICES, k], reals[_CLOSED_AT, k], last)
-    while end != UNMATCHED:
-        owners[end] = root if previous[end] == UNMATCHED else owners[previous[end]]
-        end = previous[end]
+        target, last, step = rank & (_OWNED - 1), distance, step + 1
+        wholes[_STEP_TARGETS, step], reals[_STEP_PRICES, step] = target, prices[target]
+        reals[_STEP_DISTANCES, step], source = distance, wholes[_OWNERS, target]
+        if source == UNMATCHED:
+            wholes[_RANKS, target], end = target + _OWNED, step
+    for k in range(1, step + 1):
+        prices[wholes[_STEP_TARGETS, k]] = new_price(reals[_STEP_PRICES, k], reals[_STEP_DISTANCES, k], last)
+    _move_owners(end, targets, lines, reals, wholes)
 
 
 def _solve(
@@ -145,8 +155,8 @@ def _solve(
 
 
 def _scratch(rows: int, columns: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    longest = max(rows, columns)
-    return np.empty(rows * columns, dtype), np.empty((5, longest)), np.empty((6, longest), np.int64)
+    shape = 6, (max(rows, columns) | 7) + 1  # a search has a step more than it has targets
+    return np.empty(rows * columns, dtype), np.empty(shape), np.empty(shape, np.int64)
 
 
 def linear_assignment(cost: np.ndarray, valid: np.ndarray | None, limit: float) -> np.ndarray:

@@ -28,9 +28,9 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, 
 
 _IN_REGISTERS: tuple[tuple[int, int], ...] = ((128, 1), (512, 4), (1024, 4), (4096, 16))
 """The longest line that each solver holds, and its warps."""
-_IN_MEMORY = (4096, 16)
+_IN_MEMORY = (2048, 16)
 """The targets that the solver of longer lines takes at a time, and its warps."""
-_SOURCES, _TARGETS, _COPY_WARPS = 16, 128, 4  # a tile of the copy
+_SOURCES, _TARGETS, _COPY_WARPS = 16, 64, 4  # a tile of the copy
 _MASK = 512  # columns that are counted at a time
 
 
@@ -55,26 +55,26 @@ def _copy_lines(
     cost: Pointer, valid: Pointer, lines: Pointer, choices: Pointer, first_valid: Int, i: Block,
     rows: Int, columns: Int, limit: Float, BY_COLUMNS: tl.constexpr, TARGETS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Fill the lines and the choices of sources `i`. Nothing reads the line of a column that is not valid."""
+    """Fill the lines and the choices of the sources in the column `i`. Nothing reads the line of a column that is not valid."""
     if BY_COLUMNS:
         sources, targets, usable = columns, rows, are_valid(valid, first_valid, i, columns)
     else:
         sources, targets, usable = rows, columns, i < rows
     least = tl.full((i.shape[0], TARGETS), INFINITY, cost.dtype.element_ty)
-    rounds = tl.zeros(least.shape, tl.int32)
+    j, turns = tl.arange(0, TARGETS)[None, :], tl.zeros(least.shape, tl.int32)
     for turn in range(tl.cdiv(targets, TARGETS).to(tl.int32) * tl.max(usable.to(tl.int32))):
-        j = tl.arange(0, TARGETS).to(tl.int64) + tl.cast(turn, tl.int64) * TARGETS
-        inside = usable[:, None] & (j < targets)[None, :]
+        first = tl.cast(turn, tl.int64) * TARGETS
+        left = tl.minimum(targets - first, TARGETS).to(tl.int32)
         if BY_COLUMNS:
-            tile = tl.load(cost + i[:, None] + j[None, :] * columns, inside, INFINITY)
+            tile = tl.load(cost + first * columns + (i + j * columns), usable & (j < left), INFINITY)
         else:
-            wanted = usable[:, None] & are_valid(valid, first_valid, j, columns)[None, :]
-            tile = tl.load(cost + i[:, None] * columns + j[None, :], wanted, INFINITY)
+            wanted = usable & are_valid(valid, first_valid + first, j, left)
+            tile = tl.load(cost + first + i * columns + j, wanted, INFINITY)
         tile = allowed(tile, limit)
-        tl.store(lines + i[:, None] * targets + j[None, :], tile, inside)
-        least, rounds = tl.minimum(tile, least), tl.where(tile < least, turn, rounds)
-    cheapest, places = tl.min(least, 1), rounds.to(tl.int64) * TARGETS + tl.arange(0, TARGETS)[None, :]
-    choice = tl.min(tl.where(least == cheapest[:, None], places, FREE), 1)
+        tl.store(lines + first + i * targets + j, tile, usable & (j < left))
+        least, turns = tl.minimum(tile, least), tl.where(tile < least, turn, turns)
+    cheapest = tl.min(least, 1)[:, None]
+    choice = tl.min(tl.where(least == cheapest, turns.to(tl.int64) * TARGETS + j, FREE), 1)[:, None]
     tl.store(choices + i, tl.where(cheapest < INFINITY, choice, UNMATCHED), i < sources)
 
 
@@ -84,7 +84,7 @@ def _prepare(
     SOURCES: tl.constexpr, TARGETS: tl.constexpr,
 ) -> None:  # fmt: skip
     problem = tl.program_id(0) // tiles
-    i, first_valid = tl.program_id(0) % tiles * SOURCES + tl.arange(0, SOURCES), problem % masks * columns
+    i, first_valid = tl.program_id(0) % tiles * SOURCES + tl.arange(0, SOURCES)[:, None], problem % masks * columns
     cost, lines = cost + problem * rows * columns, lines + problem * rows * columns
     choices = work + (problem * fields + CHOICES) * tl.maximum(rows, columns)
     if _count_valid(valid, first_valid, columns) < rows:
