@@ -19,7 +19,10 @@ FAMILIES = (
     "detector", "small", "threads", "startup", "accuracy", "sweep", "scaling",
 )  # fmt: skip
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
-PEERS = ("torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco")
+PEERS = (
+    "torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco",
+    "scipy", "lap", "torch-linear-assignment",
+)  # fmt: skip
 
 
 def parse(arguments):

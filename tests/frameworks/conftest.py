@@ -46,3 +46,12 @@ def ultralytics(_offline, tmp_path_factory):
         font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
         shutil.copy(font, ultralytics.utils.USER_CONFIG_DIR / name)
     return ultralytics
+
+
+@pytest.fixture(scope="session")
+def mmdet(_offline):
+    """The package. Its models import mmcv's compiled operators, which mmcv-lite lacks and no assigner calls."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mmcv.utils.ext_loader.load_ext", lambda name, functions: None)
+        import mmdet.models
+    return mmdet

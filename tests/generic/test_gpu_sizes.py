@@ -148,6 +148,10 @@ def _index(boxes):
 BATCHED = {
     "iou": lambda images, boxes, scores: boxwise.iou(boxes, boxes),
     "assign": lambda images, boxes, scores: boxwise.assign(boxes, boxes[:, :3], low=0.1, high=0.3, low_quality=0.0),
+    "linear_assignment": lambda images, boxes, scores: boxwise.linear_assignment(boxes),
+    "assign_hungarian": lambda images, boxes, scores: boxwise.assign_hungarian(
+        boxes, scores[..., None], boxes[:, :3] + 1, _index(boxes)[:, :3] * 0
+    ),
     "clip": lambda images, boxes, scores: boxwise.clip(boxes, 20 * scores[:, :2]),
     "nms_padded": lambda images, boxes, scores: boxwise.nms_padded(boxes, scores, 0.1, 6),
     "propose": lambda images, boxes, scores: boxwise.propose(scores, boxes / 50, boxes[-1], (24, 32), max_keep=5),

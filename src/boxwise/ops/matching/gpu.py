@@ -55,7 +55,7 @@ def _copy_lines(
     cost: Pointer, valid: Pointer, lines: Pointer, choices: Pointer, first_valid: Int, i: Block,
     rows: Int, columns: Int, limit: Float, BY_COLUMNS: tl.constexpr, TARGETS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Fill the lines and the choices of the sources in the column `i`. Nothing reads the line of a column that is not valid."""
+    """Fill the lines and the choices of the sources `i`, a (K, 1) block. One that is not valid gets no line."""
     if BY_COLUMNS:
         sources, targets, usable = columns, rows, are_valid(valid, first_valid, i, columns)
     else:
