@@ -101,6 +101,33 @@ def _aspect(box, fmt, points):
     return math.atan2(np.hypot(*(p[1] - p[0] + p[2] - p[3])), np.hypot(*(p[2] - p[1] + p[3] - p[0])))
 
 
+def _gaussian(points):
+    """The mean and the covariance of a polygon's area, by Green's theorem."""
+    x0, y0 = points[0]
+    edges = _edges([(x - x0, y - y0) for x, y in points])
+    weights = [(p[0] * q[1] - p[1] * q[0]) / _signed_area(points) for p, q in edges]
+    mean = [sum(w * (p[k] + q[k]) for w, (p, q) in zip(weights, edges, strict=True)) / 6 for k in (0, 1)]
+
+    def covariance(i, j):
+        terms = [2 * p[i] * p[j] + p[i] * q[j] + q[i] * p[j] + 2 * q[i] * q[j] for p, q in edges]
+        return sum(w * term for w, term in zip(weights, terms, strict=True)) / 24 - mean[i] * mean[j]
+
+    return (mean[0] + x0, mean[1] + y0), (covariance(0, 0), covariance(1, 1), covariance(0, 1))
+
+
+def probiou(p, q, spans=None):
+    """As the paper has it, in rationals up to the logarithm. `spans` are the two boxes' ends along z."""
+    p, q = ([(Fraction(x), Fraction(y)) for x, y in points] for points in (p, q))
+    ((x1, y1), (a1, b1, c1)), ((x2, y2), (a2, b2, c2)) = _gaussian(p), _gaussian(q)
+    a, b, c, dx, dy = a1 + a2, b1 + b2, c1 + c2, x1 - x2, y1 - y2
+    apart = (a * dy**2 + b * dx**2 - 2 * c * dx * dy) / (4 * (a * b - c**2))
+    unlike = (a * b - c**2) ** 2 / (16 * (a1 * b1 - c1**2) * (a2 * b2 - c2**2))
+    if spans:
+        (z1, v1), (z2, v2) = (((low + high) / 2, (high - low) ** 2 / 12) for low, high in spans)
+        apart, unlike = apart + (z1 - z2) ** 2 / (4 * (v1 + v2)), unlike * (v1 + v2) ** 2 / (4 * v1 * v2)
+    return 1 - math.sqrt(-math.expm1(-apart - math.log1p(unlike - 1) / 4))
+
+
 def overlap(a, b, fmt, mode="iou", solid=False, exact=True):
     a_fmt, b_fmt = both(fmt)
     p, q = polygon(a, a_fmt, exact), polygon(b, b_fmt, exact)
@@ -112,7 +139,10 @@ def overlap(a, b, fmt, mode="iou", solid=False, exact=True):
         shared *= max(min(za[1], zb[1]) - max(za[0], zb[0]), 0)
         axes.append((za, zb))
     union = size_a + size_b - shared
-    value = float(shared / (size_a if mode == "iof" else union)) if shared else 0.0
+    if mode == "probiou":
+        return probiou(p, q, axes[2] if solid else None) if size_a and size_b else 0.0
+    whole = {"iof": size_a, "ios": min(size_a, size_b), "intersection": 1}.get(mode, union)
+    value = float(shared / whole) if shared else 0.0
     sides = [max(u + v) - min(u + v) for u, v in axes]
     if mode == "giou":
         if "quad" in (a_fmt, b_fmt):

@@ -20,9 +20,11 @@ def leaves(tensors, *arrays):
     return [tensors.put(array).requires_grad_() for array in arrays]
 
 
-def check_against_differences(tensors, rng, fmt, mode):
+def check_against_differences(tensors, rng, fmt, mode, scale=1):
     """Each pair depends on its own boxes alone, so one nudge of a column checks every row."""
     boxes = [random_boxes(rng, 60, name, 50, np.float64) for name in formats(fmt)]
+    for part in boxes:
+        part[:, : {5: 4, 7: 6}.get(part.shape[1])] *= scale  # all but the angle
     inputs = leaves(tensors, *boxes)
     gradients = torch.autograd.grad(overlap(*inputs, fmt, mode=mode, paired=True).sum(), inputs)
     for side, gradient in enumerate(gradients):

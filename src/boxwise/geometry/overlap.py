@@ -4,14 +4,23 @@ import math
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import Extent
+from boxwise.geometry.probiou import probiou
 from boxwise.geometry.shape import Figure, Triple
 from boxwise.geometry.spans import joint_length
 from boxwise.runtime.primitives import Flag, Option, Real, arctan2, cast, divide, fma, minimum, where
 
-IOU, IOF, GIOU, DIOU, CIOU = range(5)
-MODES = {"iou": IOU, "iof": IOF, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+IOU, IOF, GIOU, DIOU, CIOU, INTERSECTION, IOS, PROBIOU = range(8)
+MODES = {
+    "iou": IOU, "iof": IOF, "giou": GIOU, "diou": DIOU, "ciou": CIOU,
+    "intersection": INTERSECTION, "ios": IOS, "probiou": PROBIOU,
+}  # fmt: skip
 
 ASPECT_SCALE = 4 / math.pi**2
+
+
+def is_local(mode: Option) -> Option:
+    """Whether this overlap is a `ratio`, and so is 0 for figures that do not meet."""
+    return (mode < GIOU) | (mode == INTERSECTION) | (mode == IOS)
 
 
 def apart(a: Extent, b: Extent) -> Flag:
@@ -27,11 +36,30 @@ def quotient(part: Real, whole: Real) -> Real:
     return where(both, divide(where(both, part, 1.0), whole), 0.0)  # a GPU is slow to divide a zero
 
 
+def union_or_first(size_a: Real, size_b: Real, intersection: Real, mode: Option) -> Real:
+    return where(mode == IOF, size_a, size_a + size_b - intersection)
+
+
+def smaller(size_a: Real, size_b: Real, _intersection: Real, _mode: Option) -> Real:
+    return minimum(size_a, size_b)
+
+
+def denominator(size_a: Real, size_b: Real, intersection: Real, mode: Option) -> Real:
+    """What the intersection is divided by. A kernel that needs only one branch may have that in this place."""
+    if mode == INTERSECTION:
+        whole = cast(1.0, intersection)
+    elif mode == IOS:
+        whole = smaller(size_a, size_b, intersection, mode)
+    else:
+        whole = union_or_first(size_a, size_b, intersection, mode)
+    return whole
+
+
 def ratio(a: Figure, b: Figure, mode: Option) -> Real:
-    """IoF for that mode, and IoU for any other."""
+    """The overlap for a mode that `is_local`, and the IoU for any other."""
     size_a, size_b = shape.size(a), shape.size(b)
     intersection = minimum(shape.intersection(a, b), minimum(size_a, size_b))
-    whole = where(mode == IOF, size_a, size_a + size_b - intersection)
+    whole = denominator(size_a, size_b, intersection, mode)
     return fma(0.0, size_a + size_b, quotient(intersection, whole))  # a box that is not finite has size NaN
 
 
@@ -98,8 +126,21 @@ def penalized(iou: Real, a: Figure, b: Figure, mode: Option) -> Real:
     return value
 
 
-def overlap(a: Figure, b: Figure, mode: Option) -> Real:
+def by_areas(a: Figure, b: Figure, mode: Option) -> Real:
+    """Any overlap but ProbIoU."""
     value = ratio(a, b, mode)
-    if mode >= GIOU:
+    if (mode >= GIOU) & (mode <= CIOU):
         value = penalized(value, a, b, mode)
+    return value
+
+
+def by_gaussians(a: Figure, b: Figure, _mode: Option) -> Real:
+    return probiou(a, b)
+
+
+def overlap(a: Figure, b: Figure, mode: Option) -> Real:
+    if mode == PROBIOU:
+        value = by_gaussians(a, b, mode)
+    else:
+        value = by_areas(a, b, mode)
     return value

@@ -18,7 +18,7 @@ Gaussian = Any
 SCALE = 6
 
 _SERIES_BELOW = 0.125
-_FAR = 1024.0  # e to the minus this is 0 in any precision
+FAR = 1024.0  # e to the minus this is 0 in any precision
 
 
 def gaussian(figure: Figure) -> Gaussian:
@@ -82,8 +82,8 @@ def hellinger(offset: Triple, a: Gaussian, b: Gaussian) -> tuple[Real, Real]:
     if shape.SOLID:
         apart_z, unlike_z = depth_terms(offset[2], a[HALF_DEPTH], b[HALF_DEPTH])
         apart, unlike = apart + apart_z, unlike + unlike_z + unlike * unlike_z
-    real = (a[SCALE] > 0.0) & (b[SCALE] > 0.0) & (apart < _FAR) & (unlike < INFINITY)
-    apart, unlike = where(real, apart, _FAR), where(real, unlike, 0.0)
+    real = (minimum(a[SCALE], b[SCALE]) > 0.0) & (apart < FAR) & (unlike < INFINITY)
+    apart, unlike = where(real, apart, FAR), where(real, unlike, 0.0)
     root, left = sqrt(1.0 + unlike), exp(negated(apart))
     per_root = reciprocal(root)
     square = fma(unlike, reciprocal(1.0 + root), _lost(apart, left)) * per_root

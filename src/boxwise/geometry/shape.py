@@ -14,6 +14,10 @@ Grads = Any
 """The derivatives of a value by what it uses of one figure: the size of the intersection, the figure's own size, the
 low and the high corner of its envelope, its centre, and arctan(width / height)."""
 
+MomentGrads = Any
+"""The derivatives of a value by the `moments` of one figure: by its mean, a triple; by the logarithms of its sides, a
+triple; and by the covariance of its own two axes, in units of the product of their standard deviations."""
+
 FIELDS: int = 8
 SOLID: bool = False
 WORTH_SKIPPING: bool = True
@@ -76,6 +80,11 @@ def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     The intersection grows by length × outward speed, summed over the parts of a's outline that lie inside b.
     A part on b's own outline counts half, which makes the gradient of equal figures exactly zero.
     """
+    raise NotImplementedError
+
+
+def moments_vjp(row: Row, fmt: Option, figure: Figure, grads: MomentGrads) -> Row:
+    """The chain rule from `grads` to the stored numbers `row` of the figure."""
     raise NotImplementedError
 
 

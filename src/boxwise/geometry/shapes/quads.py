@@ -30,9 +30,9 @@ from boxwise.geometry.boxes import (
 from boxwise.geometry.containment import in_quad
 from boxwise.geometry.grads import aspect_vjp, frame_vjp, over, sign
 from boxwise.geometry.hull import hull_area, hull_vjp
-from boxwise.geometry.quad_moments import quad_moments
+from boxwise.geometry.quad_moments import quad_moments, quad_moments_vjp
 from boxwise.geometry.rounding import quick_clamp
-from boxwise.geometry.shape import Figure, Grads, Triple
+from boxwise.geometry.shape import Figure, Grads, MomentGrads, Triple
 from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, fma, maximum, minimum, where
 
 FIELDS, SOLID, WORTH_SKIPPING = 8, False, True
@@ -266,6 +266,10 @@ def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     x = axis_vjp((x0, x1, x2, x3), left, right, grad_low[0], grad_high[0], grad_centre[0], grad_w * ux, grad_h * vx)
     y = axis_vjp((y0, y1, y2, y3), top, bottom, grad_low[1], grad_high[1], grad_centre[1], grad_w * uy, grad_h * vy)
     return corners_vjp(row, fmt, row_sum(of_areas, (x[0], y[0], x[1], y[1], x[2], y[2], x[3], y[3])))
+
+
+def moments_vjp(row: Row, fmt: Option, figure: Figure, grads: MomentGrads) -> Row:
+    return corners_vjp(row, fmt, quad_moments_vjp(centred(figure), grads))
 
 
 def giou_vjp(

@@ -12,7 +12,7 @@ from boxwise.geometry.boxes import NAN, Extent, Frame, Row, frame_of, half_reach
 from boxwise.geometry.containment import in_span
 from boxwise.geometry.grads import aspect_vjp, frame_vjp, over, sign, within
 from boxwise.geometry.rounding import quick_clamp
-from boxwise.geometry.shape import Figure, Grads, Triple
+from boxwise.geometry.shape import Figure, Grads, MomentGrads, Triple
 from boxwise.geometry.spans import joint_length, joint_length_vjp
 from boxwise.runtime.primitives import (
     Flag,
@@ -208,6 +208,18 @@ def frame_grads(a: Figure, b: Figure, grads: Grads) -> Frame:
 
 def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     return frame_vjp(frame_grads(a, b, grads), fmt)
+
+
+def moment_frame_grads(figure: Figure, grads: MomentGrads) -> Frame:
+    """`moments_vjp` as far as the frame."""
+    grad_mean, grad_sides, grad_shear = grads
+    w, h = 2.0 * figure[HALF_W], 2.0 * figure[HALF_H]
+    grad_angle = over(grad_shear * (w - h), w) * over(w + h, h)
+    return grad_mean[0], grad_mean[1], over(grad_sides[0], w), over(grad_sides[1], h), grad_angle
+
+
+def moments_vjp(row: Row, fmt: Option, figure: Figure, grads: MomentGrads) -> Row:
+    return frame_vjp(moment_frame_grads(figure, grads), fmt)
 
 
 def seen_from(base: Figure, other: Figure) -> tuple[Real, Real, Real, Real]:

@@ -2,7 +2,8 @@
 
 from boxwise.geometry.boxes import Extent, Frame, Row
 from boxwise.geometry.containment import in_span
-from boxwise.geometry.shape import Figure, Grads, Triple
+from boxwise.geometry.grads import over
+from boxwise.geometry.shape import Figure, Grads, MomentGrads, Triple
 from boxwise.geometry.shapes import rectangles
 from boxwise.geometry.shapes.rectangles import X, Y
 from boxwise.geometry.spans import common_length, joint_length, joint_length_vjp, span_vjp
@@ -88,6 +89,12 @@ def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     footprint = rectangles.frame_grads(a, b, (grad_common, grad_area, grad_low, grad_high, grad_centre, grad_aspect))
     grad_z, grad_depth = depth_vjp(a, b, grad_intersection, grad_size, grad_low[2], grad_high[2])
     return box3d_row(footprint, grad_z + grad_centre[2], grad_depth, row[7])
+
+
+def moments_vjp(row: Row, fmt: Option, figure: Figure, grads: MomentGrads) -> Row:
+    grad_mean, grad_sides, _ = grads
+    grad_depth = over(grad_sides[2], 2.0 * figure[HALF_DEPTH])
+    return box3d_row(rectangles.moment_frame_grads(figure, grads), grad_mean[2], grad_depth, row[7])
 
 
 def giou_vjp(

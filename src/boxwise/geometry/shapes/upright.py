@@ -6,8 +6,8 @@ The origin is whichever point the format stores, so that no side is rounded befo
 from boxwise.core.formats import CXCYWH, XYWH
 from boxwise.geometry.boxes import NAN, Extent, Row, extent_of, is_finite
 from boxwise.geometry.containment import in_extent
-from boxwise.geometry.grads import aspect_vjp, frame_vjp
-from boxwise.geometry.shape import Figure, Grads, Triple
+from boxwise.geometry.grads import aspect_vjp, frame_vjp, over
+from boxwise.geometry.shape import Figure, Grads, MomentGrads, Triple
 from boxwise.geometry.spans import common_length, joint_length, joint_length_vjp, span_vjp
 from boxwise.runtime.primitives import Flag, Option, Real, cast, maximum, where
 
@@ -101,6 +101,12 @@ def vjp(row: Row, fmt: Option, a: Figure, b: Figure, grads: Grads) -> Row:
     grad_w = where(w > 0.0, grad_w + aspect_w, -0.5 * grad_x)
     grad_h = where(h > 0.0, grad_h + aspect_h, -0.5 * grad_y)
     return frame_vjp((grad_x, grad_y, grad_w, grad_h, cast(0.0, grad_x)), fmt)
+
+
+def moments_vjp(row: Row, fmt: Option, figure: Figure, grads: MomentGrads) -> Row:
+    grad_mean, grad_sides, _ = grads
+    w, h = sides(figure)
+    return frame_vjp((grad_mean[0], grad_mean[1], over(grad_sides[0], w), over(grad_sides[1], h), cast(0.0, w)), fmt)
 
 
 def giou_vjp(

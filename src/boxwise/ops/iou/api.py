@@ -25,6 +25,7 @@ from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.dispatch import kernel
 
 _FORMS = {"linear": False, "log": True}
+_LOSS_MODES = {name: code for name, code in MODES.items() if name != "intersection"}
 _REDUCTIONS = dict.fromkeys(("mean", "sum", "none"))
 _SOLIDS = Boxes(implied=lambda given: "box3d")
 
@@ -36,7 +37,8 @@ def iou(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False, fmt: Form
     Args:
         a: (..., N, D) boxes.
         b: (..., M, D') boxes. Their leading axes broadcast with those of `a`.
-        mode: `iou`, `iof` (the share of a box of `a`), `giou`, `diou` or `ciou`.
+        mode: `iou`; `iof` (the share of a box of `a`); `ios` (the share of the smaller box); `intersection` (its area);
+            `giou`, `diou` or `ciou`; or `probiou`, which compares Gaussians.
         paired: Whether to compare each box only with the one at its own place.
         fmt: One format, or a pair: that of `a`, then that of `b`.
 
@@ -58,7 +60,7 @@ def iou3d(a: Kind, b: Array, *, mode: str = "iou", paired: bool = False) -> Plan
     Args:
         a: (..., N, 7) `box3d` boxes: x, y, z of the centre, dx, dy, dz, and the yaw in radians.
         b: (..., M, 7) likewise.
-        mode: As in `iou`. `giou`, `diou` and `ciou` enclose in three dimensions; `ciou` compares the footprints.
+        mode: As in `iou`, in three dimensions: `intersection` is a volume. `ciou` compares the footprints' aspects.
         paired: As in `iou`.
 
     Returns:
@@ -89,7 +91,7 @@ def iou_loss(
     Args:
         pred: (..., N, D) boxes.
         target: (..., N, D') boxes, one for each of `pred`.
-        mode: As in `iou`.
+        mode: As in `iou`, except for `intersection`, which is no share.
         form: `linear` is 1 − overlap, and `log` is −log(max(overlap, `eps`)).
         weight: (..., N) factors. A row of weight 0 adds exactly 0 to the loss and its gradient, even if it is NaN.
         eps: The least overlap that `log` sees.
@@ -105,6 +107,7 @@ def iou_loss(
     """
     logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
     choice("reduction", reduction, _REDUCTIONS)
+    choice("mode", mode, _LOSS_MODES)
     how = pairing(fmt, pred=pred, target=target)
     overlap_of = _plan_overlap(pred, target, how, mode, True, ("pred", "target"))
     xp, dtype = namespace(pred), result_dtype(pred, target)

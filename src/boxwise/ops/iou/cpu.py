@@ -1,5 +1,6 @@
 """Overlap of every pair, and of boxes that are paired already."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,31 @@ import numpy as np
 from boxwise.core.memory import NO_MATRIX, require
 from boxwise.core.threads import parallel
 from boxwise.geometry import shape
-from boxwise.geometry.overlap import CIOU, DIOU, GIOU, aspect_gap, diou_or_ciou, giou, overlap, penalized
+from boxwise.geometry.overlap import (
+    CIOU,
+    DIOU,
+    GIOU,
+    PROBIOU,
+    aspect_gap,
+    by_areas,
+    by_gaussians,
+    denominator,
+    diou_or_ciou,
+    giou,
+    is_local,
+    overlap,
+    penalized,
+    ratio,
+    union_or_first,
+)
+from boxwise.geometry.probiou import gaussian, gaussian_probiou
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.iou.formula import giou_gradient, gradient, gradient_unless_giou
+from boxwise.ops.iou.formula import giou_gradient, gradient, intersection_gradient, usual_gradient
+from boxwise.ops.iou.formula_probiou import probiou_gradient
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import Real, cast, maximum, minimum
-from boxwise.spatial.cpu.boxes import as_images, as_one_image
+from boxwise.spatial.cpu.boxes import as_images, as_one_image, put_row, row_at
 from boxwise.spatial.cpu.table import (
     DENSE,
     PAIR_NS,
@@ -69,6 +88,13 @@ def _write(*row_and_options: Any) -> None:
     raise NotImplementedError
 
 
+def _strip(strip: int, start: int, stop: int, rows: int, columns: int) -> tuple[int, int, int, int, int]:
+    """The image of a tile, its first column and their count, and the range of its rows that is among the items."""
+    tiles = (columns + TILE - 1) // TILE
+    first, low, high = strip % tiles * TILE, maximum(start - strip * rows, 0), minimum(stop - strip * rows, rows)
+    return strip // tiles, first, minimum(TILE, columns - first), low, high
+
+
 def _matrix(
     start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray,
     cleared: bool, a_fmt: int, b_fmt: int, mode: int, like: Real,
@@ -76,15 +102,44 @@ def _matrix(
     """An item is one row of one tile of one image's matrix; the rows of a tile are consecutive."""
     tile, found, values, near = new_tile(like), new_run(0), new_run(like), new_tile(like)
     rows, columns = a.shape[1], b.shape[1]
-    tiles = (columns + TILE - 1) // TILE
     for strip in range(start // rows, (stop - 1) // rows + 1):
-        image, first = strip // tiles, strip % tiles * TILE
-        count = minimum(TILE, columns - first)
+        image, first, count, low, high = _strip(strip, start, stop, rows, columns)
         fill_tile(tile, b, image, first, count, b_fmt, like)
-        for i in range(maximum(start - strip * rows, 0), minimum(stop - strip * rows, rows)):
+        for i in range(low, high):
             figure = read_figure(a, image, i, a_fmt, like)
             hits = row_ratios(figure, tile, count, mode, found, values, near)
             _write(figure, tile, count, mode, hits, found, values, cleared, out[image, i, first:])
+
+
+def _probiou_matrix(
+    start: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray,
+    cleared: bool, a_fmt: int, b_fmt: int, mode: int, like: Real,
+) -> None:  # fmt: skip
+    """As `_matrix`, but no pair can be skipped."""
+    tile, gaussians, values = new_tile(like), new_tile(like), new_run(like)
+    rows, columns = a.shape[1], b.shape[1]
+    for strip in range(start // rows, (stop - 1) // rows + 1):
+        image, first, count, low, high = _strip(strip, start, stop, rows, columns)
+        fill_tile(tile, b, image, first, count, b_fmt, like)
+        for j in range(whole_vectors(count)):
+            put_row(gaussians, j, gaussian(figure_at(tile, j)))
+        for i in range(low, high):
+            figure, row = read_figure(a, image, i, a_fmt, like), out[image, i, first:]
+            own = gaussian(figure)
+            for j in range(whole_vectors(count)):
+                values[j] = gaussian_probiou(shape.offset(figure, figure_at(tile, j)), own, row_at(gaussians, j, 8))
+            for j in range(count):
+                row[j] = values[j]
+
+
+@functools.cache
+def _matrix_kernel(shape_code: int, mode: int) -> Any:
+    of_shape = (shape, SHAPES[shape_code])
+    if mode == PROBIOU:
+        return compiled(_probiou_matrix, of_shape)
+    if mode > CIOU:
+        return compiled(_matrix, of_shape, (_write, _plain))
+    return compiled(_matrix, of_shape, (_write, _plain if is_local(mode) else _penalize), (denominator, union_or_first))
 
 
 def iou_matrix(
@@ -97,10 +152,10 @@ def iou_matrix(
     if cleared:
         require(f"The IoU matrix of {batch * rows:,} × {columns:,}", batch * rows * columns * a.itemsize, a, NO_MATRIX)
     out = (np.zeros if cleared else np.empty)((batch, rows, columns), a.dtype)
-    kernel = compiled(_matrix, (shape, SHAPES[shape_code]), (_write, _plain if mode < GIOU else _penalize))
+    kernel = _matrix_kernel(shape_code, mode)
     items, item_ns = (
         batch * -(-columns // TILE) * rows,
-        40 + min(columns, TILE) * (PAIR_NS[shape_code] + 5 * (mode == CIOU)),
+        40 + min(columns, TILE) * (PAIR_NS[shape_code] + 5 * (mode in (CIOU, PROBIOU))),
     )
     parallel(kernel, items, item_ns, a, b, out, cleared, a_fmt, b_fmt, mode, precision(a, wide))
     return out.reshape(*lead, rows, columns) if lead else out[0]
@@ -110,15 +165,21 @@ def _no_aspect(a: Figure, b: Figure) -> Real:
     return cast(0.0, a[0])
 
 
+@functools.cache
 def for_mode(kernel: Any, shape_code: int, mode: int) -> Any:
     """Compile a loop over pairs, which takes `mode` at run time, without the costly parts that this mode does not use.
 
     Only GIoU has an enclosure. Only CIoU has an arctangent, which would keep the loop from vectorising.
     """
     of_shape = (shape, SHAPES[shape_code])
+    if mode == PROBIOU:
+        return compiled(kernel, of_shape, (overlap, by_gaussians), (gradient, probiou_gradient))
+    if mode > CIOU:
+        return compiled(kernel, of_shape, (overlap, ratio), (gradient, intersection_gradient))
+    of_iou = (overlap, by_areas), (denominator, union_or_first)
     if mode == GIOU:
-        return compiled(kernel, of_shape, (penalized, giou), (gradient, giou_gradient))
-    no_enclosure = (penalized, diou_or_ciou), (gradient, gradient_unless_giou)
+        return compiled(kernel, of_shape, *of_iou, (penalized, giou), (gradient, giou_gradient))
+    no_enclosure = *of_iou, (penalized, diou_or_ciou), (gradient, usual_gradient)
     if mode == CIOU:
         return compiled(kernel, of_shape, *no_enclosure)
     return compiled(kernel, of_shape, *no_enclosure, (aspect_gap, _no_aspect))

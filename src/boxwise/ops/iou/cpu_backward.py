@@ -5,7 +5,7 @@ import numpy as np
 from boxwise.core.threads import parallel
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import row_like, zero_row
-from boxwise.geometry.overlap import GIOU, apart
+from boxwise.geometry.overlap import apart, is_local
 from boxwise.ops.iou.cpu import for_mode
 from boxwise.ops.iou.formula import add_gradient
 from boxwise.runtime.primitives import Real, minimum, where
@@ -34,7 +34,7 @@ def _sum_rows(
         envelope = shape.envelope(figure)
         for j in range(columns):
             weight, column = weights[image, i, j], image * columns + j
-            if weight != 0.0 and (mode >= GIOU or not apart(envelope, envelope_at(table, column))):
+            if weight != 0.0 and not (is_local(mode) and apart(envelope, envelope_at(table, column))):
                 total = add_gradient(total, weight, row, fmt, figure, figure_at(table, column), mode)
         write_row(out, image, i, total)
 
@@ -54,7 +54,7 @@ def _paired(
             own_weights[j] = weights[i]
         for j in range(whole_vectors(count)):
             weight = where(
-                (mode < GIOU) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, own_weights[np.uint64(j)]
+                is_local(mode) & apart(envelope_at(firsts, j), envelope_at(seconds, j)), 0.0, own_weights[np.uint64(j)]
             )
             figure, other = figure_at(firsts, j), figure_at(seconds, j)
             put_row(rows, j, add_gradient(zero_row(like), weight, row_at(rows, j, 8), a_fmt, figure, other, mode))

@@ -2,14 +2,16 @@
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import Row
-from boxwise.geometry.grads import over
+from boxwise.geometry.grads import over, sign
 from boxwise.geometry.overlap import (
     ASPECT_SCALE,
     CIOU,
     DIOU,
     GIOU,
     IOF,
+    IOS,
     IOU,
+    PROBIOU,
     aspect_gap,
     aspect_terms,
     joint_sides,
@@ -19,7 +21,8 @@ from boxwise.geometry.overlap import (
 )
 from boxwise.geometry.shape import Figure, Grads, Triple
 from boxwise.geometry.spans import joint_length_vjp
-from boxwise.runtime.primitives import Option, Real, cast, where
+from boxwise.ops.iou.formula_probiou import probiou_gradient
+from boxwise.runtime.primitives import Option, Real, cast, minimum, where
 
 IOF_OF_OTHER = -1
 """The one mode that is not symmetric, as its second box sees it."""
@@ -46,7 +49,7 @@ def iou_grads(iou: Real, united: Real) -> tuple[Real, Real]:
 
 
 def grads_of(a: Figure, b: Figure, mode: Option) -> Grads:
-    """The derivatives of any overlap but GIoU by what it uses of A."""
+    """The derivatives of IoU, IoF, DIoU or CIoU by what it uses of A."""
     value = ratio(a, b, mode)
     zero = cast(0.0, value)
     grad_intersection, grad_size = iou_grads(value, union(value, a, b))
@@ -70,7 +73,7 @@ def grads_of(a: Figure, b: Figure, mode: Option) -> Grads:
     return grad_intersection, grad_size, grad_low, grad_high, grad_centre, grad_aspect
 
 
-def gradient_unless_giou(row: Row, fmt: Option, a: Figure, b: Figure, mode: Option) -> Row:
+def usual_gradient(row: Row, fmt: Option, a: Figure, b: Figure, mode: Option) -> Row:
     return shape.vjp(row, fmt, a, b, grads_of(a, b, mode))
 
 
@@ -84,12 +87,27 @@ def giou_gradient(row: Row, fmt: Option, a: Figure, b: Figure, _mode: Option) ->
     return shape.giou_vjp(row, fmt, a, b, grad_intersection - grad_union, grad_size + grad_union, grad_enclosure)
 
 
+def intersection_gradient(row: Row, fmt: Option, a: Figure, b: Figure, mode: Option) -> Row:
+    """For the intersection itself, and for IoS. Figures of one size share the part of the smaller."""
+    size_a, size_b, value = shape.size(a), shape.size(b), ratio(a, b, mode)
+    zero = cast(0.0, value)
+    grad_intersection, grad_size, none = 1.0 + zero, zero, (zero, zero, zero)
+    if mode == IOS:
+        grad_intersection = over(1.0 + zero, minimum(size_a, size_b))
+        grad_size = -0.5 * (1.0 + sign(size_b - size_a)) * value * grad_intersection
+    return shape.vjp(row, fmt, a, b, (grad_intersection, grad_size, none, none, none, zero))
+
+
 def gradient(row: Row, fmt: Option, a: Figure, b: Figure, mode: Option) -> Row:
     """The gradient of an overlap by the stored numbers `row`, whose figure is `a`."""
     if mode == GIOU:
         row_grads = giou_gradient(row, fmt, a, b, mode)
+    elif mode == PROBIOU:
+        row_grads = probiou_gradient(row, fmt, a, b, mode)
+    elif mode > CIOU:
+        row_grads = intersection_gradient(row, fmt, a, b, mode)
     else:
-        row_grads = gradient_unless_giou(row, fmt, a, b, mode)
+        row_grads = usual_gradient(row, fmt, a, b, mode)
     return row_grads
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from boxwise.core.memory import NO_MATRIX
 from boxwise.geometry import shape
-from boxwise.geometry.overlap import GIOU, overlap
+from boxwise.geometry.overlap import PROBIOU, is_local, overlap
+from boxwise.geometry.probiou import gaussian, gaussian_probiou
 from boxwise.geometry.shapes import SHAPES, UPRIGHT
 from boxwise.runtime.triton.compiler import Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
@@ -23,7 +24,7 @@ _DENSE_FROM = 29  # near rows of a tile, from which it is quicker to take them a
 def _matrix(
     a: Pointer, b: Pointer, out: Pointer, rows: Int, columns: Int, depth: Int32,
     A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr,
-    WIDE: tl.constexpr, MODE: tl.constexpr, COLUMNS: tl.constexpr,
+    WIDE: tl.constexpr, MODE: tl.constexpr, LOCAL: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """One warp has a tile of at most WORD rows. A thread owns columns, and visits only the rows near them."""
     across, down = tl.cdiv(columns, COLUMNS).to(tl.int32), tl.cdiv(rows, depth).to(tl.int32)
@@ -34,7 +35,7 @@ def _matrix(
     row = read_figure(a, image * rows + first + i, i < depth, A_FMT, A_WIDTH, WIDE)
     column = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
     out += (image * rows + first) * columns + j
-    if shape.WORTH_SKIPPING and MODE < GIOU:
+    if shape.WORTH_SKIPPING and LOCAL:
         bits = tl.where(mine, near_rows(shape.envelope(row), shape.envelope(column), depth), 0)
         most = tl.max(count_bits(bits))
         if most < tl.minimum(_DENSE_FROM, depth):
@@ -48,8 +49,16 @@ def _matrix(
                 tl.store(out + k * columns, overlap(picked(row, k, shape.FIELDS), column, MODE), bits != 0)
                 bits &= bits - 1
             depth -= depth  # no row is left for the loop below
+    if MODE == PROBIOU:
+        of_rows, of_column = gaussian(row), gaussian(column)
     for each in range(depth):
-        tl.store(out, overlap(picked(row, tl.full((1,), each, tl.int32), shape.FIELDS), column, MODE), mine)
+        at = tl.full((1,), each, tl.int32)
+        figure = picked(row, at, shape.FIELDS)
+        if MODE == PROBIOU:
+            value = gaussian_probiou(shape.offset(figure, column), picked(of_rows, at, 8), of_column)
+        else:
+            value = overlap(figure, column, MODE)
+        tl.store(out, value, mine)
         out += columns
 
 
@@ -66,7 +75,8 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, shape_code: int, wi
     depth = min(strips * rows // _PROGRAMS + 1, WORD)
     kernel(
         strips * blocks(rows, depth), a, b, out, rows, columns, depth,
-        warps=1, A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b_width, WIDE=wide, MODE=mode, COLUMNS=each,
+        warps=1, A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b_width, WIDE=wide,
+        MODE=mode, LOCAL=is_local(mode), COLUMNS=each,
     )  # fmt: skip
     return out
 

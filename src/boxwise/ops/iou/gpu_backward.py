@@ -5,7 +5,7 @@ from torch import Tensor
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import wide_row, zero_row
-from boxwise.geometry.overlap import GIOU, apart
+from boxwise.geometry.overlap import apart, is_local
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.iou.formula import add_gradient
 from boxwise.runtime.triton.compiler import Int, Pointer, blocks, compiled
@@ -19,7 +19,7 @@ def _sum_rows(
     weights: Pointer, a: Pointer, b: Pointer, out: Pointer, count: Int, rows: Int, columns: Int,
     image_step: Int, row_step: Int, column_step: Int,
     A_FMT: tl.constexpr, A_WIDTH: tl.constexpr, B_FMT: tl.constexpr, B_WIDTH: tl.constexpr,
-    WIDE: tl.constexpr, MODE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    WIDE: tl.constexpr, MODE: tl.constexpr, LOCAL: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     item = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     image, lanes = item // rows, tl.arange(0, COLUMNS)[None, :]
@@ -33,7 +33,7 @@ def _sum_rows(
         mine = (item < count) & (j < columns)
         weight = tl.load(weights + j * column_step, mine, 0.0)
         other = read_figure(b, image * columns + j, mine, B_FMT, B_WIDTH, WIDE)
-        if MODE < GIOU:
+        if LOCAL:
             weight = tl.where(apart(shape.envelope(figure), shape.envelope(other)), 0.0, weight)
         if tl.max((weight != 0.0).to(tl.int32)) != 0:
             total = add_gradient(total, weight, row, A_FMT, figure, other, MODE)
@@ -50,6 +50,6 @@ def iou_gradient(
     compiled(_sum_rows, (shape, SHAPES[shape_code]))(
         blocks(batch * rows, deep), weights, a, b, out, batch * rows, rows, columns, *weights.stride(),
         A_FMT=a_fmt, A_WIDTH=a.shape[2], B_FMT=b_fmt, B_WIDTH=b.shape[2], WIDE=wide, MODE=mode,
-        ROWS=deep, COLUMNS=_PAIRS // deep,
+        LOCAL=is_local(mode), ROWS=deep, COLUMNS=_PAIRS // deep,
     )  # fmt: skip
     return out

@@ -24,7 +24,7 @@ from boxwise.core.memory import LARGE, require
 from boxwise.core.results import Kept, Rescored
 from boxwise.core.roles import Boxes, Data, Setting
 from boxwise.geometry.shapes import pairing
-from boxwise.ops.nms.formula import METHODS
+from boxwise.ops.nms.formula import METHODS, MODES
 from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.dispatch import kernel
 
@@ -42,6 +42,7 @@ def nms(
     min_score: float | None = None,
     top_k: int | None = None,
     max_keep: int | None = None,
+    mode: str = "iou",
     fmt: str | None = None,
 ) -> Plan[Kind]:
     """Suppress each box that overlaps a better one that is kept. On the GPU this waits once, for the count.
@@ -49,11 +50,12 @@ def nms(
     Args:
         boxes: (N, D) boxes. Those that are not finite are dropped.
         scores: (N,) scores. On equal scores the lower index wins, and a box whose score is NaN is dropped.
-        iou_threshold: A box goes if its IoU with a kept one is greater.
+        iou_threshold: A box goes if its overlap with a kept one is greater.
         groups: One integer per box. Boxes in different groups never suppress each other.
         min_score: Only boxes with a greater score take part.
         top_k: Only so many of the best take part.
         max_keep: The most to keep, over all groups.
+        mode: The overlap, as in `iou`: `iou`, `ios` (the share of the smaller box) or `probiou`.
         fmt: The format of the boxes.
 
     Returns:
@@ -65,12 +67,13 @@ def nms(
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=True)
     options = shape + thresholds(iou_threshold, min_score)
+    code = choice("mode", mode, MODES)
     suppress = kernel("nms.nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, groups: Array, top_k: int | None, max_keep: int | None) -> Array:
         boxes, scores, groups, total = prepare(boxes, scores, groups)
         top_k, max_keep = _at_most("top_k", top_k, total), _at_most("max_keep", max_keep, total)
-        return suppress(boxes, scores, groups, *options, top_k, max_keep)
+        return suppress(boxes, scores, groups, *options, top_k, max_keep, code)
 
     return run
 
@@ -85,6 +88,7 @@ def nms_padded(
     groups: Array = None,
     min_score: float | None = None,
     top_k: int | None = None,
+    mode: str = "iou",
     fmt: str | None = None,
 ) -> Plan[Kept[Kind]]:
     """Run `nms` on each image of a batch, with a result of fixed size. This never waits for the GPU.
@@ -97,6 +101,7 @@ def nms_padded(
         groups: (B, N) integers, as in `nms`.
         min_score: As in `nms`.
         top_k: As in `nms`, for each image.
+        mode: As in `nms`.
         fmt: The format of the boxes.
 
     Returns:
@@ -108,12 +113,13 @@ def nms_padded(
     """
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=True, detach=True)
     options = shape + thresholds(iou_threshold, min_score)
+    code = choice("mode", mode, MODES)
     suppress = kernel("nms.nms_padded", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, groups: Array, top_k: int | None) -> Kept[Array]:
         boxes, scores, groups, total = prepare(boxes, scores, groups)
         top_k, max_keep = _at_most("top_k", top_k, total), padded_length(max_keep, boxes)
-        return Kept(*suppress(boxes, scores, groups, *options, top_k, max_keep))
+        return Kept(*suppress(boxes, scores, groups, *options, top_k, max_keep, code))
 
     return run
 

@@ -9,12 +9,19 @@ import numpy as np
 
 from boxwise.core.threads import MAX_WORK, parallel
 from boxwise.geometry import shape
-from boxwise.geometry.overlap import exceeds
-from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.nms.cpu_candidates import BOX_NS, NO_GROUPS, ROOM, as_lists, bitset_scratch, index_image, search_window
+from boxwise.geometry.overlap import IOU, exceeds
+from boxwise.ops.nms.cpu_candidates import (
+    BOX_NS,
+    NO_GROUPS,
+    ROOM,
+    as_lists,
+    bitset_scratch,
+    greedy_kernel,
+    index_image,
+    window_at,
+)
 from boxwise.ops.nms.cpu_ranking import ranked
 from boxwise.ops.nms.cpu_tree import greedy_by_tree
-from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import maximum, minimum
 from boxwise.spatial.cpu.bitset_index import VALUES, clear, new_edges, next_live, search_bitsets
 from boxwise.spatial.cpu.table import PAIR_NS, figure_at, found_ratios, new_tile
@@ -40,7 +47,9 @@ def _greedy_by_bitsets(
     values, lists = table[VALUES], as_lists(integers)
     found, tile, edges, taken = lists.found, new_tile(values[0]), new_edges(np.float32(0)), 0
     for image in range(start, stop):
-        count = index_image(boxes, scores[image], groups, image, fmt, min_score, top_k, table, edges, bits, lists)
+        count = index_image(
+            boxes, scores[image], groups, image, fmt, min_score, top_k, table, edges, bits, lists, threshold
+        )
         rank, taken, pairs, in_vain, suppressed = 0, 0, 0, 0, 0
         worth_a_tree = count * minimum(count, kept.shape[1]) > MAX_WORK
         while rank < count and taken < kept.shape[1]:
@@ -53,7 +62,7 @@ def _greedy_by_bitsets(
             taken += 1
             clear(bits, rank, True)
             if threshold < 1.0 and shape.size(figure) > 0.0:  # padding often coincides, and none of it suppresses
-                window, sizes = search_window(figure, threshold)
+                window, sizes = window_at(table, rank, threshold)
                 near, missed = search_bitsets(table, edges, bits, rank, count, window, sizes, group, found, on_trial)
                 found_ratios(figure, table, found, near, tile, values)
                 pairs, in_vain = pairs + near, in_vain + missed
@@ -72,9 +81,10 @@ def _greedy_by_bitsets(
 def _by_bitsets(
     start: int, stop: int, boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray | None, kept: np.ndarray,
     counts: np.ndarray, fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int,
+    mode: int,
 ) -> int:  # fmt: skip
     table, bits, integers = bitset_scratch(boxes, wide)
-    return compiled(_greedy_by_bitsets, (shape, SHAPES[shape_code]))(
+    return greedy_kernel(_greedy_by_bitsets, shape_code, mode)(
         start, stop, boxes, scores, NO_GROUPS if groups is None else groups.ravel(), kept, counts,
         table, bits, integers, fmt, threshold, min_score, top_k,
     )  # fmt: skip
@@ -83,10 +93,11 @@ def _by_bitsets(
 def nms(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray | None,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    mode: int = IOU,
 ) -> np.ndarray:  # fmt: skip
     """(N, D) boxes to the indices of those that are kept."""
     kept, few = np.empty((1, max_keep), np.int64), len(scores) <= _FEW
-    options = kept, _NO_COUNTS, fmt, shape_code, wide, threshold, min_score, top_k
+    options = kept, _NO_COUNTS, fmt, shape_code, wide, threshold, min_score, top_k, mode
     if few and (count := _by_bitsets(0, 1, boxes[None], scores[None], groups, *options)) != _GAVE_UP:
         return kept[0, :count]
     order = ranked(boxes[None], scores, min_score)[:top_k]
@@ -95,7 +106,7 @@ def nms(
         count = _by_bitsets(0, 1, boxes.take(order, 0)[None], scores[order][None], own_groups, *options)
         if count != _GAVE_UP:
             return order[kept[0, :count]]
-    return greedy_by_tree(boxes, groups, order, fmt, shape_code, wide, threshold, max_keep)
+    return greedy_by_tree(boxes, groups, order, fmt, shape_code, wide, threshold, max_keep, mode)
 
 
 def _one_by_one(
@@ -110,6 +121,7 @@ def _one_by_one(
 def nms_padded(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray | None,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    mode: int = IOU,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(B, N, D) boxes to kept indices (B, max_keep), padded with -1, and their counts (B)."""
     batch, total = scores.shape
@@ -117,8 +129,8 @@ def nms_padded(
     arguments = boxes, scores, groups, kept, counts, fmt, shape_code, wide, threshold, min_score, top_k
     if total <= _FEW:
         image_ns = 1000 + total * (60 + min(total, max_keep) * PAIR_NS[shape_code] / 100)
-        parallel(_by_bitsets, batch, image_ns, *arguments)
+        parallel(_by_bitsets, batch, image_ns, *arguments, mode)
     if total > _FEW or total * total > MAX_WORK:
         left = np.flatnonzero(counts == _GAVE_UP) if total <= _FEW else np.arange(batch)
-        parallel(_one_by_one, len(left), BOX_NS * total, left, *arguments, max_keep)
+        parallel(_one_by_one, len(left), BOX_NS * total, left, *arguments, max_keep, mode)
     return kept, counts

@@ -1,19 +1,25 @@
 """What greedy and soft suppression share: index boxes by rank, and find those that a kept one may act on."""
 
+import functools
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxwise.core.threads import parallel
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import Extent
+from boxwise.geometry.boxes import INFINITY, Extent
+from boxwise.geometry.overlap import IOS, IOU, PROBIOU
 from boxwise.geometry.shape import Figure
+from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms.cpu_ranking import rank_into
+from boxwise.ops.nms.formula import MEASURES, probiou_envelope
+from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import Real, absolute, cast, divide, maximum, minimum, wide
 from boxwise.spatial.cpu.bitset_index import mark, new_bitset_index, put
 from boxwise.spatial.cpu.order import taken
-from boxwise.spatial.cpu.table import figure_at, read_figure
-from boxwise.spatial.cpu.tree import Tree, build, group_at, search
+from boxwise.spatial.cpu.table import envelope_at, figure_at, put_envelope, read_figure
+from boxwise.spatial.cpu.tree import Tree, build, enclose, group_at, search
 
 ROOM = 20_480
 """The boxes that a thread's own scratch holds."""
@@ -62,15 +68,45 @@ def search_window(figure: Figure, threshold: float) -> tuple[Extent, tuple[Real,
     return window, (share * size, divide(size, share))
 
 
+def window_at(table: np.ndarray, j: int, threshold: float) -> tuple[Extent, tuple[Real, Real]]:
+    return search_window(figure_at(table, j), threshold)
+
+
+def _envelope_as_window(table: np.ndarray, j: int, threshold: float) -> tuple[Extent, tuple[Real, Real]]:
+    """Under the other modes, a box of any size may be suppressed, anywhere in the envelope."""
+    return envelope_at(table, j), (wide(0.0), wide(INFINITY))
+
+
+def _keep_envelopes(start: int, stop: int, table: np.ndarray, threshold: float) -> None:
+    """Boxes whose areas overlap have envelopes that meet."""
+
+
+def _gaussian_envelopes(start: int, stop: int, table: np.ndarray, threshold: float) -> None:
+    for j in range(start, stop):
+        put_envelope(table, j, probiou_envelope(figure_at(table, j), threshold))
+
+
+@functools.cache
+def greedy_kernel(kernel: Any, shape_code: int, mode: int) -> Any:
+    """Compile a kernel that is written for IoU with the overlap, windows and envelopes of `mode`."""
+    whole = (window_at, _envelope_as_window)
+    pruning = {IOU: (), IOS: (whole,), PROBIOU: (whole, (_keep_envelopes, _gaussian_envelopes))}[mode]
+    return compiled(kernel, (shape, SHAPES[shape_code]), *MEASURES[mode], *pruning)
+
+
 def index_image(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, image: int, fmt: int, min_score: float, top_k: int,
-    table: np.ndarray, edges: np.ndarray, bits: np.ndarray, lists: Lists,
+    table: np.ndarray, edges: np.ndarray, bits: np.ndarray, lists: Lists, threshold: float,
 ) -> int:  # fmt: skip
-    """Index the boxes that take part, by rank, and return their count. `groups` is flat, or empty."""
+    """Index the boxes that take part, by rank, and return their count. `groups` is flat, or empty.
+
+    Only ProbIoU's envelopes depend on the `threshold`.
+    """
     count = minimum(rank_into(boxes, image, scores, min_score, lists.order, lists.found), top_k)
     for rank in range(count):
         lists.groups[rank] = groups[image * len(scores) + lists.order[rank]] if len(groups) else 0
         put(table, rank, read_figure(boxes, image, lists.order[rank], fmt, table[0, 0]), lists.groups[rank])
+    _keep_envelopes(0, count, table, threshold)
     mark(table, count, len(groups) > 0, edges, bits)
     return count
 
@@ -82,12 +118,17 @@ def ranked_tree(
     return build(taken(boxes, order), None if groups is None else taken(groups, order), fmt, shape_code, wide)
 
 
+def widen_for_probiou(tree: Tree, shape_code: int, threshold: float) -> None:
+    parallel(compiled(_gaussian_envelopes, (shape, SHAPES[shape_code])), len(tree.indices), 30, tree.table, threshold)
+    enclose(tree)
+
+
 def candidates(tree: Tree, place: int, threshold: float, found: np.ndarray) -> tuple[int, int]:
-    """List the other live boxes of its group whose IoU with `place` may exceed `threshold`. Returns as `search`."""
+    """List the other live boxes of its group whose overlap with `place` may exceed `threshold`. Returns as `search`."""
     figure = figure_at(tree.table, place)
     if not shape.size(figure) > 0.0:
         return 0, 1
-    window, (smallest, largest) = search_window(figure, threshold)
+    window, (smallest, largest) = window_at(tree.table, place, threshold)
     (near, work), count = search(tree, window, group_at(tree, place), found), 0
     for k in range(near):
         other = found[k]

@@ -87,7 +87,7 @@ def _soft_by_bitsets(
     values, scores, filed, lists = table[VALUES], spare[: len(given)], spare[len(given) :], as_lists(integers)
     order, found, heap, decay = lists.order, lists.found, lists.heap, _Decay(method, sigma, threshold, min_score)
     tile, edges = new_tile(values[0]), new_edges(np.float32(0))
-    count = size = index_image(boxes, given, groups, 0, fmt, min_score, len(given), table, edges, bits, lists)
+    count = size = index_image(boxes, given, groups, 0, fmt, min_score, len(given), table, edges, bits, lists, 0.0)
     for rank in range(count):
         heap[rank], scores[rank], filed[rank] = rank, given[order[rank]], given[order[rank]]
     for taken in range(len(kept)):

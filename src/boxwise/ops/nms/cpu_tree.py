@@ -7,11 +7,8 @@ whatever is left elsewhere. One that still has a better live candidate waits on 
 import numpy as np
 
 from boxwise.core.threads import MAX_WORK, in_order, indivisible
-from boxwise.geometry import shape
-from boxwise.geometry.overlap import exceeds
-from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.nms.cpu_candidates import BOX_NS, candidates, ranked_tree
-from boxwise.runtime.numba.compiler import compiled
+from boxwise.geometry.overlap import PROBIOU, exceeds
+from boxwise.ops.nms.cpu_candidates import BOX_NS, candidates, greedy_kernel, ranked_tree, widen_for_probiou
 from boxwise.runtime.primitives import Real
 from boxwise.spatial.cpu.table import LANES, figure_at, found_ratios, new_tile
 from boxwise.spatial.cpu.tree import Tree, is_live, remove
@@ -76,16 +73,18 @@ def _in_rank_order(order: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def greedy_by_tree(
     boxes: np.ndarray, groups: np.ndarray | None, order: np.ndarray,
-    fmt: int, shape_code: int, wide: bool, threshold: float, max_keep: int,
+    fmt: int, shape_code: int, wide: bool, threshold: float, max_keep: int, mode: int,
 ) -> np.ndarray:  # fmt: skip
     """The indices that are kept of `order`, which ranks those of the (N, D) boxes that take part."""
     count = len(order)
     if threshold >= 1.0 or not count:
         return order[:max_keep]
     tree, ends_early = ranked_tree(boxes, groups, order, fmt, shape_code, wide), max_keep * _EARLY_END <= count
+    if mode == PROBIOU:
+        widen_for_probiou(tree, shape_code, threshold)
     visits = indivisible(_by_score if ends_early else _by_region, 10 * count, tree.indices)
     kept, progress = np.empty(max_keep if ends_early else count, np.int64), np.zeros(2, np.int64)
     scratch = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count + LANES, tree.table.dtype)
-    kernel = compiled(_decide, (shape, SHAPES[shape_code]))
+    kernel = greedy_kernel(_decide, shape_code, mode)
     in_order(kernel, 0, count, BOX_NS, tree, visits, *scratch, kept, progress, threshold, boxes.dtype.type(0))
     return indivisible(_in_rank_order, 10 * count, order, kept[: progress[_KEPT]])[:max_keep]

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import Extent
-from boxwise.geometry.overlap import IOU, exceeds, ratio
+from boxwise.geometry.overlap import IOU, PROBIOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms import gpu_small
-from boxwise.ops.nms.gpu_ranking import ranked
+from boxwise.ops.nms.formula import MEASURES
+from boxwise.ops.nms.gpu_ranking import ranked, widen_for_probiou
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
@@ -152,7 +153,8 @@ def _suppress_later(
         rank = tl.load(live + (so_far - 1 - task // shares))
         figure = figure_at(table, count, rank)
         if shape.size(figure) > 0.0:
-            tree, zero, envelope = (nodes, order, count, pitch), tl.zeros((), tl.int64), shape.envelope(figure)
+            tree, zero = (nodes, order, count, pitch), tl.zeros((), tl.int64)
+            envelope = envelope_at(table, count, rank, rank < count)
             arguments = figure, table, live, groups, rank, count, end, threshold, like
             search(tree, zero, count, task % shares, shares, meets_envelope, envelope, _suppress_leaf, arguments, zero)
 
@@ -160,14 +162,17 @@ def _suppress_later(
 def _greedy(
     boxes: Tensor, scores: Tensor, groups: Tensor | None, batch: int, count: int,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, max_keep: int, padded: bool,
+    mode: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
     table, live, groups = ranked(boxes, scores, groups, batch, count, fmt, shape_code, wide, min_score)
+    if mode == PROBIOU:
+        widen_for_probiou(table, shape_code, threshold)
     tree = build(table) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
     chunk, narrow = min(blocks(count, _STEP) * _STEP, _CHUNK), boxes.dtype is torch.float32
     matrix, counts = live.new_empty(batch * (chunk // WORD + 1) * chunk), live.new_empty(batch, dtype=torch.int64)
     kept = counts.new_empty((batch, max_keep) if padded else max_keep)
-    compare, settle = compiled(_compare, (shape, SHAPES[shape_code])), compiled(_settle)
+    compare, settle = compiled(_compare, (shape, SHAPES[shape_code]), *MEASURES[mode]), compiled(_settle)
     for start in range(0, count, chunk):
         slots, last = chunk // WORD + (0 if tree else min(start // WORD, _KEPT_SLICES)), start + chunk >= count
         compare(
@@ -176,7 +181,7 @@ def _greedy(
         )  # fmt: skip
         settle(batch, live, matrix, kept, counts, count, start, chunk, max_keep, max_keep * (padded and last), warps=8)
         if tree and not last:
-            compiled(_suppress_later, (shape, SHAPES[shape_code]))(
+            compiled(_suppress_later, (shape, SHAPES[shape_code]), *MEASURES[mode])(
                 _SEARCHERS, table, groups, live, matrix, counts, *tree, start + chunk, max_keep, threshold,
                 warps=1, NARROW=narrow,
             )  # fmt: skip
@@ -186,15 +191,16 @@ def _greedy(
 def nms_padded(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    mode: int = IOU,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.ops.nms.cpu.nms_padded`."""
     batch, total, _ = boxes.shape
-    count, options = min(total, top_k), (fmt, shape_code, wide, threshold, min_score, max_keep, True)
+    count, options = min(total, top_k), (fmt, shape_code, wide, threshold, min_score, max_keep, True, mode)
     if not (batch and count and max_keep):
         return boxes.new_full((batch, max_keep), -1, dtype=torch.int64), boxes.new_zeros(batch, dtype=torch.int64)
     if gpu_small.is_small(batch, total):
         kept, counts = boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
-        limits = threshold, min_score, top_k, max_keep, max_keep
+        limits = threshold, min_score, top_k, max_keep, max_keep, mode
         gpu_small.suppress(counts, kept, boxes, scores, groups, batch, total, fmt, shape_code, wide, *limits)
         return kept, counts
     if batch == 1 or min(count, max_keep) <= _TREE_FROM:
@@ -207,6 +213,7 @@ def nms_padded(
 def nms(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    mode: int = IOU,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.nms.cpu.nms`."""
     total = boxes.shape[0]
@@ -215,9 +222,9 @@ def nms(
         return boxes.new_empty(0, dtype=torch.int64)
     if gpu_small.is_small(1, total):
         kept = boxes.new_empty(max_keep, dtype=torch.int64)
-        options = fmt, shape_code, wide, threshold, min_score, top_k, max_keep, 0
+        options = fmt, shape_code, wide, threshold, min_score, top_k, max_keep, 0, mode
         return kept[: read_count(boxes, gpu_small.suppress, kept, boxes, scores, groups, 1, total, *options)]
     kept, counts = _greedy(
-        boxes, scores, groups, 1, count, fmt, shape_code, wide, threshold, min_score, max_keep, False
+        boxes, scores, groups, 1, count, fmt, shape_code, wide, threshold, min_score, max_keep, False, mode
     )
     return kept[: counts.item()]

@@ -7,10 +7,10 @@ from torch import Tensor
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import NAN
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.nms.formula import takes_part
+from boxwise.ops.nms.formula import probiou_envelope, takes_part
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
-from boxwise.spatial.gpu.table import new_table, put_figure, read_figure
+from boxwise.spatial.gpu.table import figure_at, new_table, put_envelope, put_figure, read_figure
 
 _BOXES = 128
 _COUNTED_PAIRS = 1 << 28  # up to here, counting the better boxes is quicker than sorting
@@ -101,3 +101,15 @@ def ranked(
         FMT=fmt, WIDTH=width, WIDE=wide,
     )  # fmt: skip
     return table, live, ranked_groups
+
+
+def _widen(table: Pointer, pitch: Int, threshold: Float) -> None:
+    j = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
+    figure = figure_at(table, pitch, tl.minimum(j, pitch - 1))
+    put_envelope(table, pitch, j, j < pitch, probiou_envelope(figure, threshold))
+
+
+def widen_for_probiou(table: Tensor, shape_code: int, threshold: float) -> None:
+    """Give a table the envelopes by which ProbIoU is pruned."""
+    pitch = table.shape[1]
+    compiled(_widen, (shape, SHAPES[shape_code]))(blocks(pitch, _BOXES), table, pitch, threshold)

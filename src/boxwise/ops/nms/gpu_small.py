@@ -11,9 +11,9 @@ from torch import Tensor
 from boxwise.core.formats import WIDTHS
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import NAN
-from boxwise.geometry.overlap import IOU, exceeds, ratio
+from boxwise.geometry.overlap import IOU, PROBIOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.nms.formula import takes_part
+from boxwise.ops.nms.formula import MEASURES, takes_part
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.table import read_figure
@@ -66,7 +66,7 @@ def _settle(ranks: Pointer, kept: Pointer, total: Int32, max_keep: Int, SIZE: tl
 def _suppress(
     boxes: Pointer, scores: Pointer, groups: Pointer, workspace: Pointer, kept: Pointer, counts: Pointer,
     total: Int32, rows: Int32, top_k: Int, max_keep: Int, padded_to: Int, threshold: Float, min_score: Float,
-    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, SIZE: tl.constexpr,
+    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, LOCAL: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     """An image's workspace has its header, SIZE ranks, SIZE places for their order, and SIZE rows of bits."""
     programs = tl.cdiv(total, rows)
@@ -83,8 +83,9 @@ def _suppress(
         better = competing & ((other_scores > score) | ((other_scores == score) & (j < i)))
         rank = tl.sum(better.to(tl.int32))
         live = takes_part(read_row(boxes, i, i < total, WIDTH), score, min_score) & (rank < top_k)
-        wins = better & meet(shape.envelope(others), shape.envelope(figure))
-        wins &= exceeds(ratio(others, figure, IOU), threshold, other_rows[0])
+        wins = better & exceeds(ratio(others, figure, IOU), threshold, other_rows[0])
+        if LOCAL:
+            wins &= meet(shape.envelope(others), shape.envelope(figure))
         if groups is not None:
             wins &= tl.load(groups + image * total + j, j < total, 0) == tl.load(groups + image * total + i)
         tl.store(ranks + i, tl.where(live, rank, -1))
@@ -100,13 +101,13 @@ def _suppress(
 def suppress(
     counts: Tensor, kept: Tensor, boxes: Tensor, scores: Tensor, groups: Tensor | None, batch: int, total: int,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
-    padded_to: int,
+    padded_to: int, mode: int,
 ) -> None:  # fmt: skip
     """Fill `counts`, and `max_keep` places of `kept` for each image, with -1 from its count up to `padded_to`."""
     size, rows = 512 if total <= 512 else _MOST_BOXES, blocks(batch * total, _PROGRAMS)
     workspace = kept.new_empty(batch * (_HEADER + size * (2 + size // WORD)), dtype=torch.int32)
-    compiled(_suppress, (shape, SHAPES[shape_code]))(
+    compiled(_suppress, (shape, SHAPES[shape_code]), *MEASURES[mode])(
         batch * blocks(total, rows), boxes, scores, groups, workspace, kept, counts,
         total, rows, top_k, max_keep, padded_to, threshold, min_score,
-        warps=size // 64, FMT=fmt, WIDTH=WIDTHS[fmt], WIDE=wide, SIZE=size,
+        warps=size // 64, FMT=fmt, WIDTH=WIDTHS[fmt], WIDE=wide, LOCAL=mode != PROBIOU, SIZE=size,
     )  # fmt: skip

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
+from boxwise.geometry.overlap import IOU
 from boxwise.runtime.torch.library import refuse_gradient, register
 
 
 @register()
 def nms_padded(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
-    fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int, mode: int = IOU,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     batch = boxes.shape[0]
     return boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
@@ -18,7 +19,7 @@ def nms_padded(
 @register()
 def nms(
     boxes: Tensor, scores: Tensor, groups: Tensor | None,
-    fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int, mode: int = IOU,
 ) -> Tensor:  # fmt: skip
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 

@@ -87,9 +87,16 @@ def build(boxes: np.ndarray, groups: np.ndarray | None, fmt: int, shape_code: in
     own_groups = np.arange(len(edges) - 1).repeat(np.diff(edges)) if len(edges) > 2 else _NO_GROUPS
     tree = Tree(table, np.array(levels), np.full(levels[-1] // WORD, -1), indices, edges, own_groups)
     parallel(compiled(_fill, (shape, SHAPES[shape_code])), _words(len(boxes)), 30 * WORD, tree, boxes[None], fmt)
-    for level, count in enumerate(counts[:-1]):
-        parallel(compiled(_enclose), _words(count), 2 * WORD, table, levels[level], count, levels[level + 1])
+    enclose(tree)
     return tree
+
+
+def enclose(tree: Tree) -> None:
+    """Fill the further levels from the envelopes of level 0."""
+    count = len(tree.indices)
+    for below, above in itertools.pairwise(tree.levels[:-1].tolist()):
+        parallel(compiled(_enclose), _words(count), 2 * WORD, tree.table, below, count, above)
+        count = _words(count)
 
 
 def search(tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple[int, int]:
