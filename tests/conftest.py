@@ -19,6 +19,8 @@ if not HAS_GPU:
 from boxwise import set_num_threads  # noqa: E402
 from boxwise.cli import main  # noqa: E402
 from boxwise.core import container  # noqa: E402
+from boxwise.integrations import api as integrations  # noqa: E402
+from boxwise.integrations import children  # noqa: E402
 from boxwise.runtime import devices  # noqa: E402
 from boxwise.runtime.declare import forget_plans  # noqa: E402
 from tests import sm90  # noqa: E402
@@ -46,6 +48,18 @@ def pytest_configure(config):
 def _fresh_plans():
     """A plan holds its back end, which tests change."""
     forget_plans()
+
+
+@pytest.fixture(autouse=True)
+def _unpatched():
+    """A patch that outlasted its test would make others compare Boxwise with itself."""
+    before = {name: os.environ.get(name) for name in children.variables([])}
+    yield
+    integrations.unpatch()
+    for name, value in before.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
 
 
 def _backend(name, monkeypatch):

@@ -23,7 +23,7 @@ def point(count, micros, **peers):
 
 
 def test_every_public_function_has_a_small_row():
-    assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}
+    assert set(CALLS) == set(boxwise.__all__) - {"get_num_threads", "patch", "set_num_threads"}
     assert set(CALLS) == {row.name.partition(",")[0] for row in small.rows("cpu")}
 
 

@@ -96,7 +96,7 @@ def test_the_public_surface_is_as_promised():
 
 
 def test_annotations_give_results_the_kind_of_the_first_argument():
-    for name in set(boxwise.__all__) - {"get_num_threads", "set_num_threads"}:
+    for name in set(boxwise.__all__) - {"get_num_threads", "patch", "set_num_threads"}:
         first, *_, result = getattr(boxwise, name).__annotations__.values()
         assert "~Kind" in repr(first), name
         assert "~Kind" in repr(result), name

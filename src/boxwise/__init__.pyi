@@ -2,6 +2,7 @@
 
 # ruff: noqa: I001
 from .core.threads import get_num_threads as get_num_threads, set_num_threads as set_num_threads
+from .integrations.api import patch as patch
 from .ops.assign.api import assign as assign
 from .ops.boxes.api import area as area, clip as clip, convert as convert, normalize_angle as normalize_angle
 from .ops.boxes.api_coding import decode as decode, encode as encode

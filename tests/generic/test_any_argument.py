@@ -30,7 +30,7 @@ def quick(backend):
 
 
 def test_every_public_function_has_a_typical_call():
-    assert {*CALLS, "get_num_threads", "set_num_threads"} == set(boxwise.__all__)
+    assert {*CALLS, "get_num_threads", "patch", "set_num_threads"} == set(boxwise.__all__)
 
 
 @pytest.mark.parametrize("name", CALLS)

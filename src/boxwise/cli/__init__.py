@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import boxwise
-from boxwise.cli import convert, demo, draw, eval, info, merge, tile, warmup
+from boxwise.cli import convert, demo, draw, eval, info, merge, run, tile, warmup
 from boxwise.cli.messages import say
 from boxwise.labels.files import FileError
 from boxwise.runtime.status import LOGGER
@@ -21,6 +21,7 @@ app.command()(convert.convert)
 app.command()(tile.tile)
 app.command()(merge.merge)
 app.command()(eval.eval)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)  # later options are the program's
 app.command()(warmup.warmup)
 app.command()(info.info)
 

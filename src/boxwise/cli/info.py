@@ -1,4 +1,4 @@
-"""`boxwise info`: versions, threads, which back ends work, and which shortcuts are on."""
+"""`boxwise info`: versions, threads, which back ends work, which shortcuts are on, and what `patch` replaces."""
 
 import contextlib
 import importlib.metadata
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
+from boxwise.integrations.api import FRAMEWORKS, replacements
 from boxwise.runtime import status
 from boxwise.runtime.devices import gpu_obstacle
 from boxwise.runtime.torch.state import is_plain
@@ -78,7 +79,7 @@ def describe() -> dict[str, str]:
 
 
 def info() -> None:
-    """Print versions, threads, which back ends work, and which shortcuts are on."""
+    """Print versions, threads, which back ends work, which shortcuts are on, and what a patch would replace."""
     setup = describe()
     for name, value in setup.items():
         print(f"{name:<14}{value}")
@@ -88,6 +89,11 @@ def info() -> None:
     for shortcut, tried in used.items():
         state = f"off ({status.GIVEN_UP[shortcut]})" if shortcut in status.GIVEN_UP else "on" if tried else "not used"
         print(f"{'shortcut':<14}{shortcut}: {state}")
+    for framework in FRAMEWORKS:
+        version = _version(framework)
+        print(f"{framework:<14}{version}" + (version != "not installed") * "; a patch would replace:")
+        for replacement in replacements(framework) if version != "not installed" else ():
+            print(f"{'':<14}{str(replacement).removeprefix(f'{framework}.')}")
 
 
 def _tries_eager_call() -> bool:

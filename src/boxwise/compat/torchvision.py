@@ -120,7 +120,7 @@ def roi_align(
         >>> roi_align(maps, torch.tensor([[0.0, 1, 1, 3, 3]]), 2, aligned=True).tolist()
         [[[[5.0, 6.0], [9.0, 10.0]]]]
     """
-    boxes, index = _joined(boxes) if isinstance(boxes, (list, tuple)) else split_rois("boxes", boxes, 4, input)
+    boxes, index = joined(boxes) if isinstance(boxes, (list, tuple)) else split_rois("boxes", boxes, 4, input)
     return pooled(input, boxes, index, output_size, sampling_ratio, scale=spatial_scale, aligned=aligned, fmt="xyxy")
 
 
@@ -194,12 +194,12 @@ class MultiScaleRoIAlign(_Pooler):
             self.scales = [2.0 ** round(math.log2(level.shape[-2] / tallest)) for level in maps]
         maps = [level.to(maps[0].dtype) for level in maps]  # autocast can leave the levels in different types
         return pooled(
-            maps, *_joined(boxes), self.output_size, self.sampling_ratio, scale=self.scales, aligned=False,
+            maps, *joined(boxes), self.output_size, self.sampling_ratio, scale=self.scales, aligned=False,
             canonical_size=self.canonical_scale, canonical_scale=2.0**-self.canonical_level, fmt="xyxy",
         )  # fmt: skip
 
 
-def _joined(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def joined(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Return the boxes of all images as one tensor, and the image of each."""
     if not len(boxes):
         raise ValueError("boxes must list one (L, 4) tensor for each image, got none")
