@@ -81,7 +81,7 @@ def test_what_boxwise_does_otherwise_stays_torchvisions():
 def test_a_pooler_is_still_scripted(rng):
     boxwise.patch("torchvision")
     scripted = torch.jit.script(ops.MultiScaleRoIAlign(["a"], 2, 2))
-    assert "boxwise" not in str(scripted.inlined_graph)
+    assert "torchvision::roi_align" in str(scripted.inlined_graph)
     assert_close(
         scripted({"a": torch.ones(1, 1, 8, 8)}, [torch.tensor([[1.0, 1, 5, 5]])], [(8, 8)]), torch.ones(1, 1, 2, 2)
     )

@@ -1,0 +1,235 @@
+"""Ultralytics' own classes and losses, stock and patched, in this process."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import boxwise
+from benchmarks import steps, training_inputs
+from benchmarks.training_inputs import Workload
+from boxwise.integrations.detr import sample_boxes
+from boxwise.integrations.calls import Samples
+from tests.integrations.helpers import stock_and_patched, watching
+
+ASSIGNER, MATCHER, LOSS = "TaskAlignedAssigner.forward", "HungarianMatcher.forward", "DETRLoss.forward"
+ATTENTION = "multi_scale_deformable_attn_pytorch"
+SMALL = Workload(batch=3, side=128, classes=4, most=25, longest=60)
+
+pytestmark = pytest.mark.usefixtures("ultralytics")
+
+
+def assigner_input(device, rotated, workload=SMALL):
+    points, _, boxes, scores, truths, classes, valid = training_inputs.batch(workload, "obb" if rotated else "xyxy")
+    arrays = scores, boxes, points, classes[..., None], truths, valid[..., None]
+    return [torch.as_tensor(array, dtype=torch.float32, device=device) for array in arrays]
+
+
+def assert_same_targets(found, expected):
+    """Ultralytics may also match a point of target score 0, in a tie with all the points outside the truth."""
+    assert [(each.dtype, each.shape) for each in found] == [(each.dtype, each.shape) for each in expected]
+    assert_close(found[2], expected[2], rtol=1e-3, atol=1e-6)
+    settled = ~expected[3] | expected[2].any(-1)
+    assert expected[2].count_nonzero() > 20
+    assert_close(*([each[settled] for each in (*result[:2], *result[3:])] for result in (found, expected)))
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"topk": 10, "alpha": 0.5}, {"topk": 7, "topk2": 1}, {"topk": 1, "stride": [4, 8], "beta": 2.0}]
+)
+def test_an_assigner_gives_its_stock_targets(device, rotated, options):
+    from ultralytics.utils import tal
+
+    assigner = (tal.RotatedTaskAlignedAssigner if rotated else tal.TaskAlignedAssigner)(num_classes=4, **options)
+    given = assigner_input(device, rotated)
+    expected, found = stock_and_patched(lambda: assigner(*given), [ASSIGNER])
+    assert_same_targets(found, expected)
+
+
+def test_no_truths_and_a_class_out_of_range_end_as_they_do_in_stock():
+    from ultralytics.utils.tal import TaskAlignedAssigner
+
+    assigner, given = TaskAlignedAssigner(num_classes=4), assigner_input("cpu", False)
+    assert_close(*stock_and_patched(lambda: assigner(*given[:3], *(each[:, :0] for each in given[3:])), []))
+    given[3][0, 0] = 4
+    with pytest.raises((IndexError, RuntimeError), match="index 4 is out of bounds"):
+        assigner(*given)
+
+
+def losses_and_gradients(model, batch, half=False):
+    torch.manual_seed(0)
+    with torch.autocast(batch["img"].device.type, torch.float16, enabled=half):
+        losses = model(copy.deepcopy(batch))[0]
+    return losses, torch.autograd.grad(losses.sum(), [each for each in model.parameters() if each.requires_grad], allow_unused=True)
+
+
+def assert_same_step(found, expected):
+    assert_close(found[0], expected[0], rtol=1e-4, atol=0)
+    mine, theirs = (torch.cat([each.flatten() for each in result[1] if each is not None]) for result in (found, expected))
+    assert (mine - theirs).norm() < 1e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize("name", ["yolo11n", "yolo11n-obb", "yolo26n", "yolo26n-obb"])
+def test_a_model_gives_its_stock_losses_and_gradients(device, name):
+    model, batch = steps.new_model(name, 4).to(device), steps.new_batch(SMALL, "obb" in name, device)
+    expected, found = stock_and_patched(lambda: losses_and_gradients(model, batch), [ASSIGNER])
+    assert_same_step(found, expected)
+
+
+@pytest.mark.parametrize(("name", "replaced"), [("yolo26n-obb", [ASSIGNER]), ("rtdetr-l", [LOSS, ATTENTION])])
+def test_a_model_gives_its_stock_losses_under_autocast(cuda, name, replaced):
+    model, batch = steps.new_model(name, 4).cuda(), steps.new_batch(SMALL, "obb" in name, "cuda")
+    expected, found = stock_and_patched(lambda: losses_and_gradients(model, batch, half=True)[0], replaced)
+    assert_close(found, expected, rtol=2e-3, atol=0)
+
+
+def test_the_assigners_of_pose_and_segment_and_a_users_own_keep_their_rules(device):
+    from ultralytics.utils import tal
+
+    class Own(tal.TaskAlignedAssigner):
+        def iou_calculation(self, gt_bboxes, pd_bboxes):
+            return tal.bbox_iou(gt_bboxes, pd_bboxes, xywh=False).squeeze(-1)
+
+    given, samples = assigner_input(device, False), Samples(device, False)
+    anchors, truths = given[0].shape[:2], given[4].shape[:2]
+    keypoints = {"pd_kpts": samples.uniform(0, 128, *anchors, 2, 2), "gt_kpts": samples.uniform(0, 128, *truths, 2, 3)}
+    masks = {
+        "pd_coef": samples.uniform(-1, 1, *anchors, 3), "mask_scale": samples.put([[0.25]] * 3),
+        "proto": samples.uniform(-1, 1, 3, 3, 32, 32), "gt_masks": samples.uniform(0, 1, *truths, 32, 32) > 0.5,
+    }  # fmt: skip
+    strides, sigmas = samples.put(training_inputs.cell_centres(128)[1]), samples.put([0.5, 0.5])
+
+    def run():
+        pose = tal.PoseTaskAlignedAssigner(sigmas, num_classes=4)(*given, anc_strides=strides, **keypoints)
+        return pose, tal.SegTaskAlignedAssigner(num_classes=4)(*given, **masks), Own(num_classes=4)(*given)
+
+    assert_close(*stock_and_patched(run, []), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize("change", ["overlap", "least side", "outline", "contest"])
+def test_an_assigner_whose_rules_were_edited_steps_aside(monkeypatch, rotated, change):
+    from ultralytics.utils import tal
+
+    kind = tal.RotatedTaskAlignedAssigner if rotated else tal.TaskAlignedAssigner
+    holds, settle = kind.select_candidates_in_gts, kind.select_highest_overlaps
+
+    def holds_without_least_side(self, *given):
+        return holds(kind(stride=[0]), *given)
+
+    def holds_with_other_outline(self, points, *given):
+        return holds(self, points - 0.001 if rotated else points + 0.001, *given)
+
+    edits = {
+        "overlap": ("iou_calculation", lambda self, a, b: boxwise.iou(a, b, paired=True, fmt="obb" if rotated else None)),
+        "least side": ("select_candidates_in_gts", holds_without_least_side),
+        "outline": ("select_candidates_in_gts", holds_with_other_outline),
+        "contest": ("select_highest_overlaps", lambda self, picked, _, n, metric: settle(self, picked, metric, n, metric)),
+    }
+    monkeypatch.setattr(kind, *edits[change])
+    assigner, given = kind(topk=10, num_classes=4, alpha=0.5), assigner_input("cpu", rotated)
+    expected = assigner(*given)
+    boxwise.patch("ultralytics")
+    with pytest.warns(RuntimeWarning, match=rf"leaves .*{ASSIGNER} as it is in ultralytics 8\..*other results") as caught:
+        assert_close([assigner(*given) for _ in range(2)], [expected] * 2, rtol=0, atol=0)
+    assert len(caught) == 1
+
+
+def detr_input(device, counts, layers=4, queries=40):
+    samples = Samples(device, True)
+    samples.rng = np.random.default_rng(1)
+    shape, total = (layers, len(counts), queries), sum(counts)
+    batch = {"cls": samples.integers(6, total), "bboxes": sample_boxes(samples, total), "gt_groups": counts}
+    return sample_boxes(samples, *shape, leaf=True), samples.uniform(-5, 5, *shape, 6, leaf=True), batch
+
+
+@pytest.mark.parametrize("options", [{}, {"use_fl": False}, {"alpha": 0.6, "gamma": 1.0}])
+@pytest.mark.parametrize("broken", [False, True])
+def test_the_matcher_gives_its_stock_pairs_on_the_host(device, options, broken):
+    from ultralytics.models.utils.ops import HungarianMatcher
+
+    boxes, scores, batch = detr_input(device, [7, 0, 55, 1])
+    if broken:
+        boxes = boxes.index_fill(2, torch.tensor([3], device=device), torch.nan)
+    given = boxes[0], scores[0], batch["bboxes"], batch["cls"], batch["gt_groups"]
+    assert_close(*stock_and_patched(lambda: HungarianMatcher(**options)(*given), [MATCHER]))
+
+
+@pytest.mark.parametrize(
+    ("options", "counts", "replaced"),
+    [
+        ({"use_vfl": True}, [7, 0, 55, 1], [LOSS]),
+        ({}, [3, 9], [LOSS]),
+        ({"use_fl": False}, [3, 9], [LOSS]),
+        ({"use_uni_match": True}, [3, 9], [MATCHER]),
+        ({"aux_loss": False}, [3, 9], [MATCHER]),
+        ({}, [0, 0], []),
+    ],
+)
+def test_the_loss_of_rt_detr_has_its_stock_terms_and_gradients(device, options, counts, replaced):
+    from ultralytics.models.utils.loss import RTDETRDetectionLoss
+    from ultralytics.models.utils.ops import get_cdn_group
+
+    boxes, scores, batch = detr_input(device, counts)
+    batch["batch_idx"] = torch.as_tensor(np.repeat(range(len(counts)), counts), device=device)
+    meta = get_cdn_group(batch, 6, 40, torch.zeros(6, 1, device=device), num_dn=20, training=True)[3]
+    noisy = detr_input(device, counts, 3, meta["dn_num_split"][0])[:2] if meta else ()
+    loss = RTDETRDetectionLoss(nc=6, **options)
+
+    def run():
+        terms = loss((boxes, scores), batch, *noisy, dn_meta=meta)
+        return terms, torch.autograd.grad(sum(terms.values()), [boxes, scores, *noisy])
+
+    expected, found = stock_and_patched(run, replaced)
+    assert list(found[0]) == list(expected[0])
+    assert_close(found, expected, rtol=1e-5, atol=1e-6)
+    assert b"boxwise" not in pickle.dumps(loss)
+
+
+def test_a_diverged_rt_detr_has_a_nan_loss_and_a_wrong_class_raises():
+    from ultralytics.models.utils.loss import DETRLoss
+
+    boxes, scores, batch = detr_input("cpu", [3, 9])
+    expected, found = stock_and_patched(lambda: DETRLoss(6)(boxes * torch.nan, scores, batch)["loss_bbox"], [LOSS])
+    assert expected.isnan() & found.isnan()
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        DETRLoss(6)(boxes, scores, batch | {"cls": batch["cls"] + 6})
+
+
+def test_the_patched_assigner_and_loss_never_wait_for_the_gpu(cuda):
+    from ultralytics.models.utils.loss import DETRLoss
+    from ultralytics.utils.tal import RotatedTaskAlignedAssigner
+
+    calls = (
+        (RotatedTaskAlignedAssigner(num_classes=4), assigner_input("cuda", True)),
+        (DETRLoss(6, use_vfl=True), detr_input("cuda", [3, 9])),
+    )
+    with watching() as replaced:
+        boxwise.patch("ultralytics")
+        try:
+            for mode in "default", "error":
+                torch.cuda.set_sync_debug_mode(mode)
+                for module, given in calls:
+                    module(*given)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert replaced == [LOSS, ASSIGNER]
+
+
+def test_the_attention_has_its_stock_result_and_gradients(device):
+    from ultralytics.nn.modules import MSDeformAttn
+
+    torch.manual_seed(0)
+    attention, samples = MSDeformAttn(64, 3, 2, 4).to(device), Samples(device, True)
+    given = samples.uniform(-1, 1, 2, 9, 64, leaf=True), sample_boxes(samples, 2, 9, 1, leaf=True)
+    values = samples.uniform(-1, 1, 2, 64, 64, leaf=True)
+
+    def run():
+        result = attention(*given, values, [[6, 8], [3, 4], [2, 2]])
+        return result, torch.autograd.grad(result.square().sum(), [*samples.leaves, *attention.parameters()])
+
+    assert_close(*stock_and_patched(run, [ATTENTION]), rtol=1e-4, atol=1e-4)
