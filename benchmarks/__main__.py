@@ -16,9 +16,9 @@ from benchmarks.harness import tables
 
 FAMILIES = (
     "iou", "pairs", "assign", "matching", "nms", "boxes", "proposals", "roi", "deform", "flip", "draw", "scenes",
-    "detector", "small", "threads", "startup", "accuracy", "sweep", "scaling",
+    "detector", "steps", "small", "threads", "startup", "accuracy", "sweep", "scaling",
 )  # fmt: skip
-ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda"}
+ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda", "steps": "cuda"}
 PEERS = (
     "torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco",
     "scipy", "lap", "torch-linear-assignment",

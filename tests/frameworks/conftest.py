@@ -55,3 +55,20 @@ def mmdet(_offline):
         patch.setattr("mmcv.utils.ext_loader.load_ext", lambda name, functions: None)
         import mmdet.models
     return mmdet
+
+
+@pytest.fixture(scope="session")
+def transformers(_offline):
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+    import transformers
+
+    return transformers
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    """Where a model runs. Triton's interpreter is too slow for one."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+        monkeypatch.setattr("torch.backends.cudnn.enabled", False)  # its TF32 would magnify the last bits
+    return request.param

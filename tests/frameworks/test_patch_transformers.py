@@ -41,12 +41,16 @@ def matching(replacement, device, counts, focal=True):
     outputs = {"logits": samples.uniform(-5, 5, *shape, 6), "pred_boxes": sample_boxes(samples, *shape)}
     if "Grounding" in kind.__name__:
         outputs["logits"][..., 5] = -torch.inf  # a padding token
-        outputs["label_maps"] = [samples.put([[1, 1, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 1, 0]])] * len(counts)
+        outputs["label_maps"] = [samples.put([[1, 1, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 1, 0]])] * len(
+            counts
+        )
     matcher = kind(config) if "RTDetr" in kind.__name__ else kind(*costs.values())
     return matcher, (outputs, targets_of(samples, counts), *[3] * ("LwDetr" in kind.__name__))
 
 
-@pytest.mark.parametrize(("replacement", "focal"), [*((each, True) for each in MATCHERS), (MATCHERS[2], False)], ids=str)
+@pytest.mark.parametrize(
+    ("replacement", "focal"), [*((each, True) for each in MATCHERS), (MATCHERS[2], False)], ids=str
+)
 def test_a_matcher_gives_its_stock_pairs_on_the_host(device, replacement, focal):
     matcher, given = matching(replacement, device, [9, 0, 70, 1], focal)
     assert_close(*stock_and_patched(lambda: matcher(*given), [replacement.name]))
@@ -87,7 +91,9 @@ def test_an_attention_has_its_stock_result_and_gradients(device, replacement):
 
 
 def tiny_model(transformers, name, **options):
-    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[1] * 4, out_indices=[2, 3, 4])
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[1] * 4, out_indices=[2, 3, 4]
+    )
     if name not in ("Detr", "DeformableDetr"):
         options |= {"encoder_in_channels": [16] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
     config = getattr(transformers, f"{name}Config")(

@@ -6,13 +6,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from benchmarks.training_inputs import Workload
 from torch.testing import assert_close
 
 import boxwise
 from benchmarks import steps, training_inputs
-from benchmarks.training_inputs import Workload
-from boxwise.integrations.detr import sample_boxes
 from boxwise.integrations.calls import Samples
+from boxwise.integrations.detr import sample_boxes
 from tests.integrations.helpers import stock_and_patched, watching
 
 ASSIGNER, MATCHER, LOSS = "TaskAlignedAssigner.forward", "HungarianMatcher.forward", "DETRLoss.forward"
@@ -64,12 +64,16 @@ def losses_and_gradients(model, batch, half=False):
     torch.manual_seed(0)
     with torch.autocast(batch["img"].device.type, torch.float16, enabled=half):
         losses = model(copy.deepcopy(batch))[0]
-    return losses, torch.autograd.grad(losses.sum(), [each for each in model.parameters() if each.requires_grad], allow_unused=True)
+    return losses, torch.autograd.grad(
+        losses.sum(), [each for each in model.parameters() if each.requires_grad], allow_unused=True
+    )
 
 
 def assert_same_step(found, expected):
     assert_close(found[0], expected[0], rtol=1e-4, atol=0)
-    mine, theirs = (torch.cat([each.flatten() for each in result[1] if each is not None]) for result in (found, expected))
+    mine, theirs = (
+        torch.cat([each.flatten() for each in result[1] if each is not None]) for result in (found, expected)
+    )
     assert (mine - theirs).norm() < 1e-3 * theirs.norm()
 
 
@@ -125,16 +129,24 @@ def test_an_assigner_whose_rules_were_edited_steps_aside(monkeypatch, rotated, c
         return holds(self, points - 0.001 if rotated else points + 0.001, *given)
 
     edits = {
-        "overlap": ("iou_calculation", lambda self, a, b: boxwise.iou(a, b, paired=True, fmt="obb" if rotated else None)),
+        "overlap": (
+            "iou_calculation",
+            lambda self, a, b: boxwise.iou(a, b, paired=True, fmt="obb" if rotated else None),
+        ),
         "least side": ("select_candidates_in_gts", holds_without_least_side),
         "outline": ("select_candidates_in_gts", holds_with_other_outline),
-        "contest": ("select_highest_overlaps", lambda self, picked, _, n, metric: settle(self, picked, metric, n, metric)),
+        "contest": (
+            "select_highest_overlaps",
+            lambda self, picked, _, n, metric: settle(self, picked, metric, n, metric),
+        ),
     }
     monkeypatch.setattr(kind, *edits[change])
     assigner, given = kind(topk=10, num_classes=4, alpha=0.5), assigner_input("cpu", rotated)
     expected = assigner(*given)
     boxwise.patch("ultralytics")
-    with pytest.warns(RuntimeWarning, match=rf"leaves .*{ASSIGNER} as it is in ultralytics 8\..*other results") as caught:
+    with pytest.warns(
+        RuntimeWarning, match=rf"leaves .*{ASSIGNER} as it is in ultralytics 8\..*other results"
+    ) as caught:
         assert_close([assigner(*given) for _ in range(2)], [expected] * 2, rtol=0, atol=0)
     assert len(caught) == 1
 

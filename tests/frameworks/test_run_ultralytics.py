@@ -59,12 +59,16 @@ def write_data_set(rng, rotated):
         Image.fromarray(image).save(f"images/{name}.png")
         rows = (boxwise.convert(boxes, "obb", "quad") if rotated else boxes[:, :4]) / 128
         np.savetxt(f"labels/{name}.txt", np.column_stack([np.arange(6) % 2, rows]), "%g")
-    Path("data.yaml").write_text(json.dumps({"path": os.getcwd(), "train": "images", "val": "images", "names": ["a", "b"]}))
+    Path("data.yaml").write_text(
+        json.dumps({"path": os.getcwd(), "train": "images", "val": "images", "names": ["a", "b"]})
+    )
 
 
 def losses_of(run):
     with open(f"runs/{run}/results.csv") as file:
-        return [[float(value) for name, value in row.items() if name.startswith("train/")] for row in csv.DictReader(file)]
+        return [
+            [float(value) for name, value in row.items() if name.startswith("train/")] for row in csv.DictReader(file)
+        ]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,9 @@ def losses_of(run):
         ("rtdetr-l", ["DETRLoss.forward", "multi_scale_deformable_attn_pytorch"]),
     ],
 )
-def test_yolo_train_has_the_stock_losses_and_its_checkpoint_loads_without_boxwise(ultralytics, start, rng, model, replaced):
+def test_yolo_train_has_the_stock_losses_and_its_checkpoint_loads_without_boxwise(
+    ultralytics, start, rng, model, replaced
+):
     write_data_set(rng, "obb" in model)
     options = (
         f"train model={model}.yaml data=data.yaml epochs=3 imgsz=128 batch=2 nbs=2 optimizer=SGD lr0=1e-5"
