@@ -137,10 +137,13 @@ def test_a_model_gives_its_stock_losses_gradients_and_pickle(transformers, devic
     assert b"boxwise" not in pickle.dumps(model)
 
 
-def test_a_matcher_whose_cost_was_edited_steps_aside(monkeypatch):
+@pytest.mark.parametrize("change", ["no enclosure", "a twentieth more"])
+def test_a_matcher_whose_cost_was_edited_steps_aside(monkeypatch, change):
     from transformers.loss import loss_for_object_detection as module
 
-    monkeypatch.setattr(module, "generalized_box_iou", lambda a, b: module.box_iou(a, b)[0])
+    giou = module.generalized_box_iou
+    edits = {"no enclosure": lambda a, b: module.box_iou(a, b)[0], "a twentieth more": lambda a, b: 1.05 * giou(a, b)}
+    monkeypatch.setattr(module, "generalized_box_iou", edits[change])
     matcher, given = matching(MATCHERS[0], "cpu", [9, 70])
     expected = matcher(*given)
     boxwise.patch("transformers")

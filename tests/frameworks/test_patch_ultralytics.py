@@ -6,11 +6,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from benchmarks.training_inputs import Workload
 from torch.testing import assert_close
 
 import boxwise
 from benchmarks import steps, training_inputs
+from benchmarks.training_inputs import Workload
 from boxwise.integrations.calls import Samples
 from boxwise.integrations.detr import sample_boxes
 from tests.integrations.helpers import stock_and_patched, watching

@@ -14,13 +14,16 @@ from boxwise.integrations.calls import Call, Samples
 if TYPE_CHECKING:
     from torch import Tensor
 
-SAMPLE_QUERIES, SAMPLE_COUNTS = 30, [20, 0, 36]
-"""A sample has an image with fewer truths than queries, one with none, and one with more."""
+SAMPLE_QUERIES, SAMPLE_COUNTS = 100, [90, 0, 110]
+"""A sample has an image with fewer truths than queries, one with none, and one with more.
+
+Truths compete for the queries, so that a small change in a cost changes some matches.
+"""
 
 
 def sample_boxes(samples: Samples, *shape: int, leaf: bool = False) -> Tensor:
     """`cxcywh` boxes in the unit square."""
-    return samples.uniform([0.3, 0.3, 0.1, 0.1], [0.7, 0.7, 0.5, 0.5], *shape, 4, leaf=leaf)
+    return samples.uniform([0.2, 0.2, 0.05, 0.05], [0.8, 0.8, 0.4, 0.4], *shape, 4, leaf=leaf)
 
 
 def sample_attention(samples: Samples, value: Tensor, weights: Tensor, levels: int) -> dict[str, Any]:
