@@ -120,7 +120,7 @@ def test_an_assigner_whose_rules_were_edited_steps_aside(monkeypatch, rotated, c
     from ultralytics.utils import tal
 
     kind = tal.RotatedTaskAlignedAssigner if rotated else tal.TaskAlignedAssigner
-    holds, settle = kind.select_candidates_in_gts, kind.select_highest_overlaps
+    overlap, holds, settle = kind.iou_calculation, kind.select_candidates_in_gts, kind.select_highest_overlaps
 
     def holds_without_least_side(self, *given):
         return holds(kind(stride=[0]), *given)
@@ -129,10 +129,7 @@ def test_an_assigner_whose_rules_were_edited_steps_aside(monkeypatch, rotated, c
         return holds(self, points - 0.001 if rotated else points + 0.001, *given)
 
     edits = {
-        "overlap": (
-            "iou_calculation",
-            lambda self, a, b: boxwise.iou(a, b, paired=True, fmt="obb" if rotated else None),
-        ),
+        "overlap": ("iou_calculation", lambda *given: 0.99 * overlap(*given)),
         "least side": ("select_candidates_in_gts", holds_without_least_side),
         "outline": ("select_candidates_in_gts", holds_with_other_outline),
         "contest": (
@@ -176,7 +173,7 @@ def test_the_matcher_gives_its_stock_pairs_on_the_host(device, options, broken):
     [
         ({"use_vfl": True}, [7, 0, 55, 1], [LOSS]),
         ({}, [3, 9], [LOSS]),
-        ({"use_fl": False}, [3, 9], [LOSS]),
+        ({"use_fl": False}, [3, 9], [MATCHER]),
         ({"use_uni_match": True}, [3, 9], [MATCHER]),
         ({"aux_loss": False}, [3, 9], [MATCHER]),
         ({}, [0, 0], []),

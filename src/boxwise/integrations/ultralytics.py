@@ -162,7 +162,8 @@ class DetrLoss(Call):
         rules = methods_of(own, sys.modules[_DETR_LOSS].DETRLoss)
         own_matcher = type(matcher) is not sys.modules[_MATCHER].HungarianMatcher or "forward" in vars(matcher)
         layered = own.aux_loss and not own.use_uni_match and len(self.pred_bboxes) > 1
-        if not rules or own_matcher or not layered or not any(self.batch["gt_groups"]):
+        divided_by_matches = own.fl is not None and any(self.batch["gt_groups"])
+        if own_matcher or not (rules and layered and divided_by_matches):
             return None
         costs = tuple(_cost_options(matcher).values()) if self.match_indices is None else None
         return rules, type(matcher).forward, type(own.fl), type(own.vfl), costs
