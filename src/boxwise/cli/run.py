@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,7 +15,7 @@ from boxwise.cli.messages import say
 from boxwise.integrations import children
 from boxwise.integrations.api import FRAMEWORKS, chosen
 
-Framework = str if TYPE_CHECKING else enum.StrEnum("Framework", FRAMEWORKS)
+Framework = enum.StrEnum("Framework", FRAMEWORKS)  # type: ignore[misc]
 
 _CANNOT_START, _NOT_FOUND = 126, 127  # as in a shell
 

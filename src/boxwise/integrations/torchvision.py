@@ -27,7 +27,7 @@ def _boxes(samples: Samples, count: int, longest: float = 30) -> np.ndarray:
 
 def _candidates(samples: Samples) -> dict[str, Any]:
     """The last two overlap by exactly the threshold."""
-    boxes = np.vstack([_boxes(samples, 60), [[100, 0, 108, 8], [100, 0, 108, 8 * _THRESHOLD]]])
+    boxes = np.vstack([_boxes(samples, 60), np.array([[100, 0, 108, 8], [100, 0, 108, 8 * _THRESHOLD]])])
     return {"boxes": samples.put(boxes), "scores": samples.uniform(0, 1, len(boxes)), "iou_threshold": _THRESHOLD}
 
 

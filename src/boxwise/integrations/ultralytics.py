@@ -166,7 +166,7 @@ class DetrLoss(Call):
         if own_matcher or not (rules and layered and divided_by_matches):
             return None
         costs = tuple(_cost_options(matcher).values()) if self.match_indices is None else None
-        return rules, type(matcher).forward, type(own.fl), type(own.vfl), costs
+        return rules, type(matcher).forward, own.fl.__class__, own.vfl.__class__, costs
 
     def sample(self, samples: Samples) -> Self:
         counts, queries, classes = detr.SAMPLE_COUNTS, detr.SAMPLE_QUERIES, self.loss.nc
