@@ -79,9 +79,9 @@ def losses_of(run):
         ("rtdetr-l", ["DETRLoss.forward", "multi_scale_deformable_attn_pytorch"]),
     ],
 )
-def test_yolo_train_has_the_stock_losses_and_its_checkpoint_loads_without_boxwise(
-    ultralytics, start, rng, model, replaced
-):
+def test_yolo_train_has_the_stock_losses_and_its_checkpoint_loads_without_boxwise(start, rng, model, replaced):
+    from ultralytics.cfg import entrypoint
+
     write_data_set(rng, "obb" in model)
     options = (
         f"train model={model}.yaml data=data.yaml epochs=3 imgsz=128 batch=2 nbs=2 optimizer=SGD lr0=1e-5"
@@ -90,7 +90,7 @@ def test_yolo_train_has_the_stock_losses_and_its_checkpoint_loads_without_boxwis
     options.append(f"project={Path('runs').resolve()}")
     logged = start("-m", "boxwise", "run", "yolo", *options, "name=patched")
     assert [name for name in replaced if f".{name}\n" not in logged] == []
-    ultralytics.cfg.entrypoint(" ".join(["yolo", *options, "name=stock"]))
+    entrypoint(" ".join(["yolo", *options, "name=stock"]))
     assert np.shape(losses_of("stock"))[0] == 3
     np.testing.assert_allclose(losses_of("patched"), losses_of("stock"), rtol=1e-3)
 
