@@ -1,0 +1,117 @@
+"""What every attention kernel first works out about a point: its level, and its four pixels there.
+
+The heads, their channels and the points on each level belong to a model, and are compiled in. Offsets are 32-bit
+unless HUGE.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.geometry.sampling import MAX_SIDE
+from boxwise.ops.deform import formula as deform
+from boxwise.runtime.primitives import Real
+from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
+
+Level = Any
+"""A height, a width and a first pixel."""
+Pyramid = Any
+"""The levels, and whether they agree with the values. If not, each is the first pixel alone."""
+Point = Any
+"""Its `Axis` down and across, its weight, whether it counts, and its four pixels, counted through one image."""
+
+HEIGHT, WIDTH, FIRST_PIXEL = range(3)
+LEVELS, SOUND = range(2)
+
+_HUGE = 2**31 - 2**20  # leaves room for the lanes of a last block
+
+
+class Problem(NamedTuple):
+    """One call, as its kernels take it."""
+
+    arguments: tuple[Any, ...]
+    """Every kernel begins with the locations, weights, shapes, sides, and counts of pixels and queries."""
+    constants: dict[str, Any]
+    images: int
+    pixels: int
+    queries: int
+    heads: int
+    channels: int
+
+
+def describe(
+    values: Tensor, locations: Tensor, weights: Tensor, shapes: Tensor | None, sides: list[int], points: list[int]
+) -> Problem:
+    (images, pixels, heads, channels), queries = values.shape, weights.shape[1]
+    ends = tuple(itertools.accumulate(points))
+    huge = images * heads * max(pixels * channels, queries * max(channels, 2 * ends[-1])) >= _HUGE
+    arguments = locations, weights, shapes, tuple(sides) or (0,), pixels, queries
+    constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
+    return Problem(arguments, constants, images, pixels, queries, heads, channels)
+
+
+def block_of(channels: int) -> int:
+    """How many channels a kernel takes at a time."""
+    return min(1 << (channels - 1).bit_length(), 128)
+
+
+def as_offset(count: Block, HUGE: tl.constexpr) -> Block:
+    return count.to(tl.int64 if HUGE else tl.int32)
+
+
+def pyramid_of(shapes: Pointer, sides: Ints, pixels: Int, COUNT: tl.constexpr, HUGE: tl.constexpr) -> Pyramid:
+    """The host has checked `sides`, and nothing has checked `shapes`."""
+    sound = tl.full((), 1, tl.int1)
+    if shapes is not None:
+        total = pixels * 0
+        for level in tl.static_range(COUNT):
+            height, width = tl.load(shapes + 2 * level), tl.load(shapes + 2 * level + 1)
+            sound &= (tl.minimum(height, width) > 0) & (tl.maximum(height, width) <= MAX_SIDE)
+            total += height * width
+        sound &= total == pixels
+    levels = ()  # type: Block
+    first = as_offset(pixels * 0, HUGE)
+    for level in tl.static_range(COUNT):
+        if shapes is None:
+            rows, columns = as_offset(sides[2 * level], HUGE), as_offset(sides[2 * level + 1], HUGE)
+        else:
+            rows = as_offset(tl.where(sound, tl.load(shapes + 2 * level), 1), HUGE)
+            columns = as_offset(tl.where(sound, tl.load(shapes + 2 * level + 1), 1), HUGE)
+        levels += ((rows, columns, first),)
+        first += tl.where(sound, rows * columns, 0)
+    return levels, sound
+
+
+def _either(test: Block, one: Level, other: Level) -> Level:
+    return tl.where(test, one[0], other[0]), tl.where(test, one[1], other[1]), tl.where(test, one[2], other[2])
+
+
+def level_of_point(pyramid: Pyramid, number: Block, ENDS: tl.constexpr) -> Level:
+    """The level of a query's point of this `number`."""
+    level = _either(number < 0, pyramid[LEVELS][0], pyramid[LEVELS][0])
+    for other in tl.static_range(1, len(ENDS)):
+        level = _either(number >= ENDS[other - 1], pyramid[LEVELS][other], level)
+    return level
+
+
+def level_of_pixel(pyramid: Pyramid, pixel: Block) -> Level:
+    level = _either(pixel < 0, pyramid[LEVELS][0], pyramid[LEVELS][0])
+    for other in tl.static_range(1, len(pyramid[LEVELS])):
+        level = _either(pixel >= pyramid[LEVELS][other][FIRST_PIXEL], pyramid[LEVELS][other], level)
+    return level
+
+
+def read_point(locations: Pointer, weights: Pointer, at: Block, level: Level, sound: Block, zero: Real) -> Point:
+    """The point `at` this place among all the weights."""
+    x, y = tl.load(locations + 2 * at).to(zero.dtype), tl.load(locations + 2 * at + 1).to(zero.dtype)
+    rows, columns, first = level
+    height, width = rows.to(zero.dtype), columns.to(zero.dtype)
+    down, across = deform.axis_of(y, height), deform.axis_of(x, width)
+    top, bottom = deform.pixels_of(down, height)
+    left, right = deform.pixels_of(across, width)
+    upper, lower = first + top.to(tl.int32) * columns, first + bottom.to(tl.int32) * columns
+    near, far = left.to(tl.int32), right.to(tl.int32)
+    pixels = upper + near, upper + far, lower + near, lower + far
+    return down, across, tl.load(weights + at).to(zero.dtype), deform.is_live(down, across) & sound, pixels
