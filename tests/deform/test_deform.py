@@ -44,10 +44,32 @@ each_method = pytest.mark.parametrize(("tensors", "method"), [("torch", "cpu"), 
 
 
 @pytest.fixture
+def _compiled(tensors):
+    if tensors.interpreted:
+        pytest.skip("the interpreter is slow")
+
+
+@pytest.fixture
+def _one_interpreted(tensors, request):
+    if tensors.interpreted and request.node.callspec.params["method"] != "atomics":
+        pytest.skip("the interpreter is slow")
+
+
+def _short(tiling):
+    return tiling | {"ROWS": 128, "RUN": max(4, tiling["SLOTS"])}
+
+
+@pytest.fixture
 def method(request, tensors, monkeypatch):
     """The options for one way to find the gradient of the values."""
     if tensors.name == "triton":
-        monkeypatch.setattr("boxwise.ops.deform.gpu.repays_sorting", lambda *sizes: request.param == "runs")
+        from boxwise.ops.deform import gpu, gpu_sorted
+
+        monkeypatch.setattr(gpu, "repays_sorting", lambda problem: request.param == "runs")
+        if tensors.interpreted:  # it takes as long for any size of block, so make the loops short
+            runs, gathers = gpu_sorted._run_tiling, gpu_sorted._gather_tiling
+            monkeypatch.setattr(gpu_sorted, "_run_tiling", lambda *sizes: _short(runs(*sizes)))
+            monkeypatch.setattr(gpu_sorted, "_gather_tiling", lambda c: gathers(c) | {"PIXELS": 32, "SLOTS": 32})
     return {"deterministic": request.param == "deterministic"}
 
 
@@ -68,12 +90,13 @@ def test_it_equals_the_sum_over_all_pixels(backend, rng, dtype, share):
 @pytest.mark.parametrize("queries", [7, PIXELS], ids=["decoder", "encoder"])
 @each_method
 def test_it_equals_the_grid_sample_form_with_its_gradients(tensors, rng, method, queries):
-    arrays = problem(rng, queries, images=1 if tensors.interpreted and queries == PIXELS else 2)
+    arrays = problem(rng, queries, points=(3, 1)) if tensors.interpreted else problem(rng, queries)
     assert_near(ours(tensors, arrays, **method), exact(arrays))
 
 
 @pytest.mark.parametrize("channels", [1, 12, 131])
 @each_method
+@pytest.mark.usefixtures("_one_interpreted")
 def test_any_count_of_channels(tensors, rng, method, channels):
     arrays = problem(rng, 3, 1 if tensors.interpreted else 3, channels, (1, 3), 1, [(2, 3)])
     assert_near(ours(tensors, arrays, shapes=[(2, 3)], **method), exact(arrays, shapes=[(2, 3)]))
@@ -81,6 +104,7 @@ def test_any_count_of_channels(tensors, rng, method, channels):
 
 @pytest.mark.parametrize("counts", [(3, 6, 2), [2, 0, 1], None], ids=str)
 @each_method
+@pytest.mark.usefixtures("_one_interpreted")
 def test_points_on_one_axis(tensors, rng, method, counts):
     arrays = problem(rng, heads=1, points=[sum(counts or [6])], images=1)
     assert_near(ours(tensors, arrays, points_per_level=counts, **method), exact(arrays, points_per_level=counts))
@@ -96,19 +120,20 @@ def test_centres_and_edges_of_pixels_have_the_gradients_of_grid_sample(tensors, 
 
 
 @each_method
+@pytest.mark.usefixtures("_compiled")
 def test_gradcheck(tensors, rng, method):
     shapes = [(2, 3), (1, 2)]
     arrays = problem(rng, 2, 2, 2, (2, 2), 1, shapes, np.float64)[:3]
     assert torch.autograd.gradcheck(
         lambda values, *others: boxwise.deform_attention(values, shapes, *others, **method),
         [tensors.put(each).requires_grad_() for each in arrays],
-        fast_mode=tensors.interpreted,
         nondet_tol=1e-12,
     )
 
 
+@pytest.mark.usefixtures("_compiled")
 def test_each_input_may_be_alone_in_wanting_a_gradient(tensors, rng):
-    arrays = problem(rng, 2, images=1)
+    arrays = problem(rng)
     for place, expected in enumerate(exact(arrays)[1:]):
         values, locations, weights, gradient = given = [tensors.put(each) for each in arrays]
         given[place].requires_grad_()
@@ -116,8 +141,9 @@ def test_each_input_may_be_alone_in_wanting_a_gradient(tensors, rng):
         assert_near([tensors.get(given[place].grad)], [expected])
 
 
+@pytest.mark.usefixtures("_compiled")
 def test_the_gradient_of_a_sum_has_no_strides_and_that_of_a_gradient_is_refused(tensors, rng):
-    arrays = problem(rng, 2, images=1)
+    arrays = problem(rng)
     values, locations, weights = (tensors.put(each).requires_grad_() for each in arrays[:3])
     result = boxwise.deform_attention(values, SHAPES, locations, weights)
     (found,) = torch.autograd.grad(result.sum(), locations, create_graph=True)
@@ -128,9 +154,10 @@ def test_the_gradient_of_a_sum_has_no_strides_and_that_of_a_gradient_is_refused(
 
 @pytest.mark.parametrize(("half", "mixed"), [(torch.float16, False), (torch.bfloat16, True)], ids=["half", "autocast"])
 @each_method
+@pytest.mark.usefixtures("_one_interpreted")
 def test_half_precision_sums_in_float32(tensors, rng, method, half, mixed):
     """All points crowd on four pixels, whose sums would lose several bits in half precision."""
-    shapes, arrays = [(2, 2)], problem(rng, 16, 1, points=(1, 16), images=1, shapes=[(2, 2)])
+    shapes, arrays = [(2, 2)], problem(rng, 64, 1, points=(1, 4), images=1, shapes=[(2, 2)])
     types = half, *[torch.float32 if mixed else half] * 2, half
     given = [tensors.put(abs(each)).to(dtype) for each, dtype in zip(arrays, types, strict=True)]
     with torch.autocast(tensors.device, half, enabled=mixed):
@@ -142,7 +169,7 @@ def test_half_precision_sums_in_float32(tensors, rng, method, half, mixed):
 
 
 def test_the_result_has_the_type_of_the_values(backend, rng):
-    values, locations, weights, _ = problem(rng, 2, images=1)
+    values, locations, weights, _ = problem(rng, 2, 1, points=(3, 1), images=1)
     for arrays in [(np.float16(values), locations, weights), (values, np.float64(locations), np.int32(3 * weights))]:
         found = backend.run(boxwise.deform_attention, arrays[0], SHAPES, *arrays[1:])
         assert found.dtype == arrays[0].dtype
@@ -151,7 +178,7 @@ def test_the_result_has_the_type_of_the_values(backend, rng):
 
 @each_method
 def test_points_that_are_far_or_not_finite_add_nothing(tensors, rng, method):
-    values, locations, weights, gradient = problem(rng, 9, images=1)
+    values, locations, weights, gradient = problem(rng, 16, 1, points=(3, 1), images=1)
     hit = rng.random(locations.shape) < 0.2
     bad = np.where(hit, rng.choice(EXTREMES[~(abs(EXTREMES) < 2)], hit.shape), locations)
     found = ours(tensors, (values, bad, np.where(hit.any(-1), np.float32(np.nan), weights), gradient), **method)
@@ -173,7 +200,7 @@ def test_what_is_not_finite_stays_with_the_points_that_touch_it(tensors, method)
 
 
 def test_shapes_may_be_any_kind_of_integers(backend, rng):
-    values, locations, weights = map(backend.put, problem(rng, 2, images=1)[:3])
+    values, locations, weights = map(backend.put, problem(rng, 2, 1, points=(3, 1), images=1)[:3])
     expected = boxwise.deform_attention(values, SHAPES, locations, weights)
     kinds = np.uint8(SHAPES), torch.tensor(SHAPES), backend.put(SHAPES, np.int32), tuple(map(torch.Size, SHAPES))
     for shapes in *kinds, list(np.array(SHAPES)):
@@ -181,6 +208,7 @@ def test_shapes_may_be_any_kind_of_integers(backend, rng):
 
 
 @each_method
+@pytest.mark.usefixtures("_one_interpreted")
 def test_shapes_that_the_host_does_not_read(tensors, rng, method, unread):
     arrays = problem(rng, PIXELS, 1, points=(3, 1), images=1)
     assert_near(ours(tensors, arrays, shapes=tensors.put(SHAPES), **method), exact(arrays))
@@ -204,6 +232,7 @@ def test_shapes_that_disagree_with_the_values_raise_on_the_host(rng, shapes):
 
 
 @pytest.mark.parametrize(("tensors", "method"), ON_GPU, indirect=True)
+@pytest.mark.usefixtures("_one_interpreted")
 def test_shapes_that_disagree_with_the_values_give_nan_on_a_gpu(tensors, rng, method, unread):
     arrays = problem(rng, 2 if tensors.interpreted else PIXELS, 1, points=(3, 1), images=1)
     for shapes in WRONG_SHAPES[:: 3 if tensors.interpreted else 1]:
@@ -252,12 +281,14 @@ def test_determinism_follows_pytorch(triton, rng, monkeypatch):
 
     calls, gather = [], gpu.gather
     monkeypatch.setattr(gpu, "gather", lambda *args: calls.append(1) or gather(*args))
-    arrays = problem(rng, 1, 1, images=1)
+    shapes = [(2, 2)]
+    arrays = problem(rng, 1, 1, points=(1, 1), images=1, shapes=shapes)
+    arrays[1] = np.full_like(arrays[1], 0.4)
     try:
         for everywhere, asked, expected in (False, None, 0), (True, None, 1), (True, False, 0), (False, True, 1):
             torch.use_deterministic_algorithms(everywhere)
             calls.clear()
-            assert_near(ours(triton, arrays, deterministic=asked), exact(arrays))
+            assert_near(ours(triton, arrays, shapes=shapes, deterministic=asked), exact(arrays, shapes=shapes))
             assert len(calls) == expected
     finally:
         torch.use_deterministic_algorithms(False)
@@ -285,3 +316,55 @@ def test_shapes_in_a_tensor_compile(rng):
     compiled = torch.compile(boxwise.deform_attention, fullgraph=True, backend="aot_eager")
     arrays = problem(rng)
     assert_near(both_ways(compiled, *map(torch.from_numpy, arrays), torch.tensor(SHAPES)), exact(arrays))
+
+
+LARGE = [(37, 53), (19, 27), (10, 14), (5, 7)]
+
+
+@pytest.mark.parametrize("encoder", [False, True])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_large_calls_and_their_cuda_graphs(cuda, rng, encoder, deterministic):
+    arrays = problem(rng, 2649 if encoder else 301, 8, 32, (4, 4), shapes=LARGE)
+    arrays[1] = np.float32(np.round(arrays[1] * 512) + 0.37) / 512  # away from the centres of pixels
+    expected, given = exact(arrays, shapes=LARGE), [cuda.put(each) for each in arrays]
+    for shapes in LARGE, cuda.put(LARGE):
+        first, graph = (
+            both_ways(boxwise.deform_attention, *given, shapes, deterministic=deterministic),
+            torch.cuda.CUDAGraph(),
+        )
+        with torch.cuda.graph(graph):
+            again = both_ways(boxwise.deform_attention, *given, shapes, deterministic=deterministic)
+        graph.replay()
+        assert_near(map(cuda.get, first), expected)
+        assert_near(map(cuda.get, again), expected)
+        assert all(torch.equal(first[k], again[k]) for k in range(4) if deterministic or k != 1)
+
+
+@pytest.mark.parametrize(("tensors", "method"), ON_GPU, indirect=True)
+@pytest.mark.usefixtures("_compiled")
+def test_offsets_of_64_bits(tensors, rng, method, monkeypatch):
+    monkeypatch.setattr("boxwise.ops.deform.gpu_points._HUGE", 0)
+    arrays = problem(rng, PIXELS, 1, points=(3, 1), images=1)
+    assert_near(ours(tensors, arrays, **method), exact(arrays))
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_values_past_two_to_the_31(roomy, rng, deterministic):
+    shapes, channels = [(4096, 4096), (2, 2)], 128
+    arrays = problem(rng, 5, 1, channels, (1, 4), 1, shapes[1:])
+    small, locations, weights, gradient = map(roomy.put, arrays)
+    values = torch.zeros(1, 4096**2 + 4, 1, channels, device="cuda")
+    values[:, -4:] = small
+    points = locations[:, :, :, 0], weights[:, :, :, 0]
+    result, of_values, *others = both_ways(
+        boxwise.deform_attention,
+        values,
+        *points,
+        gradient,
+        shapes,
+        points_per_level=[0, 4],
+        deterministic=deterministic,
+    )
+    found = result, of_values[:, -4:], *(each[:, :, :, None] for each in others)
+    assert_near(map(roomy.get, found), exact(arrays, shapes=shapes[1:]))
+    assert not of_values[:, :-4].any()

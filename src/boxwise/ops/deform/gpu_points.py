@@ -25,7 +25,7 @@ Point = Any
 HEIGHT, WIDTH, FIRST_PIXEL = range(3)
 LEVELS, SOUND = range(2)
 
-_HUGE = 2**31 - 2**20  # leaves room for the lanes of a last block
+_HUGE = 2**30 - 2**20  # leaves room for the lanes of a last block, and for the sum of two offsets
 
 
 class Problem(NamedTuple):
@@ -39,6 +39,8 @@ class Problem(NamedTuple):
     queries: int
     heads: int
     channels: int
+    points: int
+    """Of all queries."""
 
 
 def describe(
@@ -46,15 +48,10 @@ def describe(
 ) -> Problem:
     (images, pixels, heads, channels), queries = values.shape, weights.shape[1]
     ends = tuple(itertools.accumulate(points))
-    huge = images * heads * max(pixels * channels, queries * max(channels, 2 * ends[-1])) >= _HUGE
+    huge = images * heads * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
     arguments = locations, weights, shapes, tuple(sides) or (0,), pixels, queries
     constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
-    return Problem(arguments, constants, images, pixels, queries, heads, channels)
-
-
-def block_of(channels: int) -> int:
-    """How many channels a kernel takes at a time."""
-    return min(1 << (channels - 1).bit_length(), 128)
+    return Problem(arguments, constants, images, pixels, queries, heads, channels, weights.numel())
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:
@@ -103,15 +100,19 @@ def level_of_pixel(pyramid: Pyramid, pixel: Block) -> Level:
     return level
 
 
-def read_point(locations: Pointer, weights: Pointer, at: Block, level: Level, sound: Block, zero: Real) -> Point:
-    """The point `at` this place among all the weights."""
-    x, y = tl.load(locations + 2 * at).to(zero.dtype), tl.load(locations + 2 * at + 1).to(zero.dtype)
+def point_of(x: Block, y: Block, weight: Block, level: Level, sound: Block, zero: Real) -> Point:
     rows, columns, first = level
     height, width = rows.to(zero.dtype), columns.to(zero.dtype)
-    down, across = deform.axis_of(y, height), deform.axis_of(x, width)
+    down, across = deform.axis_of(y.to(zero.dtype), height), deform.axis_of(x.to(zero.dtype), width)
     top, bottom = deform.pixels_of(down, height)
     left, right = deform.pixels_of(across, width)
     upper, lower = first + top.to(tl.int32) * columns, first + bottom.to(tl.int32) * columns
     near, far = left.to(tl.int32), right.to(tl.int32)
     pixels = upper + near, upper + far, lower + near, lower + far
-    return down, across, tl.load(weights + at).to(zero.dtype), deform.is_live(down, across) & sound, pixels
+    return down, across, weight.to(zero.dtype), deform.is_live(down, across) & sound, pixels
+
+
+def read_point(locations: Pointer, weights: Pointer, at: Block, level: Level, sound: Block, zero: Real) -> Point:
+    """The point `at` this place among all the weights."""
+    x, y = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1)
+    return point_of(x, y, tl.load(weights + at), level, sound, zero)
