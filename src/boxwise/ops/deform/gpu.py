@@ -164,7 +164,8 @@ def _tiling(channels: int, itemsize: int, encoder: bool, backward: bool) -> dict
     queries = warps * 32 // slots
     return {
         "warps": warps, "QUERIES": queries, "SLOTS": slots, "HALVINGS": halvings,
-        "RUN": queries * (2 if encoder else 1), "STRIP": 8 if encoder else 1, "UNROLL": 2, "ORDER": 0, "REGISTERS": None,
+        "RUN": queries * (2 if encoder else 1), "STRIP": 8 if encoder else 1, "UNROLL": 2, "ORDER": 0,
+        "REGISTERS": None,
     }  # fmt: skip
 
 

@@ -92,7 +92,7 @@ def _add_runs(
             row = of_slot(at // POINTS, slot)
             own = apart(tl.load(gradient + row * CHANNELS + c, in_range).to(zero.dtype), HALVINGS)
             corners, present = corners_of((image + four[0], image + four[1], image + four[2]), place < count, slot)
-            following, added = (), ()  # type: Block
+            following, added = (), ()  # type: Four, Four
             for tap in tl.static_range(4):
                 following += (tl.where(present | (tap > 0), corners[tap] * HEADS + row % HEADS, -1) * CHANNELS,)
             moved = (following[0] != offsets[0]) | (following[3] != offsets[3])
@@ -180,7 +180,7 @@ def add_runs(problem: Problem, gradient: Tensor, sums: Tensor) -> None:
 
 
 def _gather_tiling(channels: int) -> dict[str, Any]:
-    return {"warps": 2, "PIXELS": 4, "SLOTS": 4, "BLOCK": min(1 << (channels - 1).bit_length(), 128)}
+    return {"warps": 2, "PIXELS": 4, "SLOTS": 4, "BLOCK": min(1 << (channels - 1).bit_length(), 64)}
 
 
 def gather(problem: Problem, gradient: Tensor, out: Tensor) -> None:
