@@ -73,7 +73,10 @@ def mmdetection(x, cost, fmt, **options):
     data, calculator = optional("mmengine.structures").InstanceData, {"type": "mmdet.BboxOverlaps2D"}
     kind = assigners.SimOTAAssigner if cost == "yolox" else assigners.DynamicSoftLabelAssigner
     assigner = kind(iou_calculator=calculator, **options)
-    as_boxes, priors = _turn(assigner) if fmt == "obb" else torch.clone, torch.column_stack([x.points, *[x.strides] * 2])
+    as_boxes, priors = (
+        _turn(assigner) if fmt == "obb" else torch.clone,
+        torch.column_stack([x.points, *[x.strides] * 2]),
+    )
     images = [
         (data(bboxes=boxes, scores=scores, priors=priors), data(bboxes=as_boxes(truths[valid]), labels=classes[valid]))
         for boxes, scores, truths, classes, valid in zip(*x[2:], strict=True)

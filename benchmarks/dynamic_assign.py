@@ -70,7 +70,9 @@ def _aligned(name, device, workload, fmt, case=None, target=None, **limits):
         overlaps = boxwise.iou(x.truths, x.boxes, mode=rules.pop("mode"), fmt=fmt)
         return reference.task_aligned(overlaps, x.points, x.scores, x.truths, x.classes, **rules)
 
-    return Row(name, partial(assign, x), partial(_check, assign, expected, x, peer), {"Ultralytics": peer}, None, target)
+    return Row(
+        name, partial(assign, x), partial(_check, assign, expected, x, peer), {"Ultralytics": peer}, None, target
+    )
 
 
 @deferred
@@ -86,7 +88,9 @@ def _simota(name, device, workload, cost, fmt, case=None, target=None):
         scores = 1 / (1 + np.exp(-np.float64(x.scores))) if rules.pop("logits", False) else x.scores
         return reference.simota(ious, x.points, x.strides, scores, x.truths, x.classes, **rules)
 
-    return Row(name, partial(assign, x), partial(_check, assign, expected, x, peer), {"MMDetection": peer}, None, target)
+    return Row(
+        name, partial(assign, x), partial(_check, assign, expected, x, peer), {"MMDetection": peer}, None, target
+    )
 
 
 def rows(device):

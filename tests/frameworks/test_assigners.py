@@ -23,7 +23,7 @@ def labelled(fmt, side=512):
     x = training_inputs.batch(Workload(len(SCENES), side, 3, 600, 10), fmt)
     x.truths[:], x.valid[:] = 0, False
     for image, scene in enumerate(SCENES):
-        quads = np.loadtxt(vectors.path("data", "dota", f"{scene}.txt"), np.float32, skiprows=2, usecols=range(8))
+        quads = np.loadtxt(vectors.data_file(f"dota/{scene}.txt"), np.float32, skiprows=2, usecols=range(8))
         quads -= np.tile(quads[len(quads) // 2, :2] - side // 2, 4)
         quads = quads[((quads > 0) & (quads < side)).all(1)]
         x.truths[image, : len(quads)], x.valid[image, : len(quads)] = boxwise.convert(quads, "quad", fmt), True
