@@ -45,7 +45,7 @@ def _mmdet_assigners():
         return None
     if optional("mmcv._ext"):
         return optional("mmdet.models.task_modules.assigners")
-    with mock.patch("mmcv.utils.ext_loader.load_ext", lambda name, functions: None):
+    with mock.patch("mmcv.utils.ext_loader.load_ext", return_value=None):
         return optional("mmdet.models.task_modules.assigners")
 
 

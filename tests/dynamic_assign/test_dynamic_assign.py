@@ -88,8 +88,8 @@ def test_truths_that_hold_no_point_pick_far_ones_and_contest_them(kernels, rng, 
     x.boxes[:] = np.hstack([x.points - 1, x.points + 1])
     corners = 16 * rng.integers(1, x.points.max() // 16, (*x.classes.shape, 2)) + rng.uniform(-0.9, 0, 2)
     x.truths[:, 1:] = np.concatenate([corners, corners + 1], 2)[:, 1:]
-    x.truths[:, 0] = 3, 3, 21, 13
-    x.classes[:, -2:] = 0
+    x.truths[:, 0] = 3, 3, x.points.max() + 1, 5
+    x.truths[:, 1:4], x.classes[:, 1:4] = [(8, 12, 9, 13), (9, 12, 10, 13), (7, 6, 8, 7)], (0, 0, 1)
     matches, iou = check(kernels, cost, x, "xyxy")
     assert (matches[iou == 0] > 0).any()
 
@@ -134,6 +134,14 @@ def row_of_points(count=6):
 )
 def test_outlines_and_ties(kernels, name, options, matches):
     assert kernels.run(assign, name, *row_of_points(), **options)[0].tolist() == [matches]
+
+
+@pytest.mark.parametrize(("outline", "matches"), [("inside", [0, 0, 0, 0]), ("outside", [-1, -1, -1, -1])])
+def test_a_quarter_turn_leaves_points_on_the_outline(kernels, outline, matches):
+    points, truths = np.float32([[1, 40], [-1, 40], [1, -40], [-1, -40]]), np.float32([[0, 0, 90, 2, np.pi / 2]])
+    head = np.tile(truths, (4, 1)), np.ones((4, 1), np.float32)
+    found = kernels.run(boxwise.assign_task_aligned, points, *head, truths, np.array([0]), outline=outline, fmt="obb")
+    assert found[0].tolist() == matches
 
 
 def test_a_contested_point_goes_to_its_closest_truth_even_if_that_did_not_pick_it(kernels):

@@ -9,6 +9,7 @@ from benchmarks import assigner_peers as peers
 from benchmarks import training_inputs
 from benchmarks.training_inputs import Batch, Workload
 from tests import vectors
+from tests.dynamic_assign.reference import inside
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCENES = "P0706", "P1234", "P1888", "P2709"
@@ -30,6 +31,14 @@ def labelled(fmt, side=512):
     return x
 
 
+def without_ties(x):
+    """Rounding decides on which side of a slanted outline a point falls, so leave out the truths that have one."""
+    for truths, valid in zip(x.truths, x.valid, strict=True):
+        grown, shrunk = (inside(x.points, truths, "obb", "inside", 16, margin) for margin in (1e-4, -1e-4))
+        valid &= (grown == shrunk).all(1) | (abs(np.sin(2 * truths[:, 4])) < 1e-6)
+    return x
+
+
 def on_device(x):
     return Batch(*(torch.from_numpy(part).to(DEVICE) for part in x))
 
@@ -38,7 +47,7 @@ def on_device(x):
 @pytest.mark.parametrize("fmt", peers.AS_ULTRALYTICS)
 @pytest.mark.parametrize("make", [seeded, labelled])
 def test_task_aligned_matches_are_ultralytics(ultralytics, make, fmt, limits):
-    x = on_device(make(fmt))
+    x = on_device(without_ties(make(fmt)) if fmt == "obb" else make(fmt))
     matches, quality = boxwise.assign_task_aligned(
         x.points, *x[2:-1], valid=x.valid, **peers.AS_ULTRALYTICS[fmt], **limits
     )

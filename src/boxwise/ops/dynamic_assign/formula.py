@@ -31,6 +31,7 @@ LEAST_KEY = 1 << 32
 SLACK = 2.0**-20
 """A share by which a bound gives way, so that no rounding takes a value past it."""
 
+_ANGLE_ROUNDING = 2.0**-23  # of a float32 up to 4
 _TINY_METRIC = 1e-9
 
 
@@ -51,7 +52,10 @@ def with_min_side(row: Row, fmt: Option, min_side: Real) -> Row:
 
 
 def holds(figure: Figure, x: Real, y: Real, margin: Real, closed: Option) -> Flag:
-    return shape.contains(figure, (x, y, x), margin, closed)
+    """An angle is rounded, even a right one. So a point within that rounding of a turned outline lies on it."""
+    _, _, half_w, half_h, _, sin, _, _ = shape.moments(figure)
+    blur = where(sin == 0.0, 0.0, _ANGLE_ROUNDING * (half_w + half_h))
+    return shape.contains(figure, (x, y, x), cast(margin, blur) + where(closed, blur, negated(blur)), closed)
 
 
 def search_window(figure: Figure, margin: Real) -> Extent:
