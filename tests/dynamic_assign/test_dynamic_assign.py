@@ -88,7 +88,7 @@ def test_truths_that_hold_no_point_pick_far_ones_and_contest_them(kernels, rng, 
     x.boxes[:] = np.hstack([x.points - 1, x.points + 1])
     corners = 16 * rng.integers(1, x.points.max() // 16, (*x.classes.shape, 2)) + rng.uniform(-0.9, 0, 2)
     x.truths[:, 1:] = np.concatenate([corners, corners + 1], 2)[:, 1:]
-    x.truths[:, 0] = 3, 3, x.points.max() + 1, 5
+    x.truths[:, 0] = 3, 3, 2 * x.points.max(), 5
     x.truths[:, 1:4], x.classes[:, 1:4] = [(8, 12, 9, 13), (9, 12, 10, 13), (7, 6, 8, 7)], (0, 0, 1)
     matches, iou = check(kernels, cost, x, "xyxy")
     assert (matches[iou == 0] > 0).any()
