@@ -3,8 +3,10 @@
 Each function takes a `Batch` of tensors, and returns a call that gives what Boxwise does; or None, without the package.
 """
 
+import contextlib
 import functools
 import os
+import sys
 from unittest import mock
 
 import torch
@@ -45,7 +47,7 @@ def _mmdet_assigners():
         return None
     if optional("mmcv._ext"):
         return optional("mmdet.models.task_modules.assigners")
-    with mock.patch("mmcv.utils.ext_loader.load_ext", return_value=None):
+    with mock.patch("mmcv.utils.ext_loader.load_ext", return_value=None), contextlib.redirect_stdout(sys.stderr):
         return optional("mmdet.models.task_modules.assigners")
 
 

@@ -19,6 +19,11 @@ def kernels(backend):
     return backend
 
 
+def skip_interpreter(backend, unless=False):
+    if backend.interpreted and not unless:
+        pytest.skip("the interpreter is slow")
+
+
 def made_up(backend, fmt, seed=0):
     """In the interpreter, still two groups of points and a truth that needs several turns."""
     workload = Workload(1, 128, 3, 4, 90) if backend.interpreted else Workload(3, 352, 11, 150, 90)
@@ -64,6 +69,7 @@ def check(backend, name, x, fmt, **options):
     ids=str,
 )
 def test_task_aligned_equals_its_reference(kernels, fmt, options):
+    skip_interpreter(kernels, unless="min_side" in options)
     check(kernels, "aligned", made_up(kernels, fmt), fmt, **options)
 
 
@@ -78,6 +84,7 @@ def test_task_aligned_equals_its_reference(kernels, fmt, options):
     ids=str,
 )
 def test_simota_equals_its_reference(kernels, cost, fmt, options):
+    skip_interpreter(kernels, unless=(cost, fmt) == ("rtmdet", "obb"))
     check(kernels, cost, made_up(kernels, fmt), fmt, **options)
 
 
@@ -96,8 +103,7 @@ def test_truths_that_hold_no_point_pick_far_ones_and_contest_them(kernels, rng, 
 
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_points_in_any_order_and_a_truth_that_holds_them_all(kernels, rng, name):
-    if kernels.interpreted and name != "aligned":
-        pytest.skip("the search is the same, and the interpreter is slow")
+    skip_interpreter(kernels)
     x = made_up(kernels, "obb", 1)
     x.truths[0, 1], order = (200, 200, 900, 700, 0.3), rng.permutation(len(x.points))
     check(kernels, name, Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:]), "obb")
@@ -105,10 +111,9 @@ def test_points_in_any_order_and_a_truth_that_holds_them_all(kernels, rng, name)
 
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_points_past_the_first_word_of_groups(kernels, name):
+    skip_interpreter(kernels)
     x = training_inputs.batch(Workload(1, 640, 2, 2, 30), "xyxy")
     x.truths[0, 0], x.boxes[0, -1] = (610, 612, 636, 638), (611, 612, 636, 638)
-    if kernels.interpreted and name != "aligned":
-        pytest.skip("the search is the same, and the interpreter is slow")
     assert check(kernels, name, x, "xyxy")[0][0, -1] == 0
 
 
@@ -133,6 +138,7 @@ def row_of_points(count=6):
     ids=str,
 )
 def test_outlines_and_ties(kernels, name, options, matches):
+    skip_interpreter(kernels, unless="top_k" in options)
     assert kernels.run(assign, name, *row_of_points(), **options)[0].tolist() == [matches]
 
 
@@ -174,10 +180,11 @@ def test_no_truths_as_bare_lists():
 
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_bad_truths_and_predictions_take_no_part(kernels, rng, name):
+    skip_interpreter(kernels, unless=name == "aligned")
     x = made_up(kernels, "obb")
     x.boxes[:, ::5, rng.integers(5)], x.boxes[:, 1::7, 2], x.scores[:, 2::3, 1] = np.nan, np.inf, np.nan
     x.valid[:, 2::3] = False
-    options = {} if kernels.interpreted or name != "aligned" else {"max_matches": 2}
+    options = {"max_matches": 2} if name == "aligned" else {}
     matches, values = expected(name, x, "obb", **options)
     x.valid[:, 2::3], x.classes[:, 2::9] = True, rng.choice(BAD_INDICES[BAD_INDICES != 2], x.classes[:, 2::9].shape)
     x.truths[:, 5::9, 4], x.truths[:, 8::9, 3] = np.nan, -1
@@ -189,7 +196,8 @@ def test_bad_truths_and_predictions_take_no_part(kernels, rng, name):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_any_value_gives_a_real_truth_and_a_target_in_range(kernels, rng, name):
-    x = training_inputs.batch(Workload(1, 64, 3, 3, 40) if kernels.interpreted else Workload(1, 256, 3, 200, 90))
+    skip_interpreter(kernels)
+    x = training_inputs.batch(Workload(1, 256, 3, 200, 90))
     spoilt = [spoiled(rng, part)[0] for part in (x.points, x.strides, x.boxes[0], x.scores[0], x.truths[0])]
     matches, values = kernels.run(assign, name, *spoilt, x.classes[0], None, fmt="obb")
     assert np.isfinite(spoilt[4][matches[matches != -1]]).all()
@@ -200,6 +208,7 @@ def test_any_value_gives_a_real_truth_and_a_target_in_range(kernels, rng, name):
 @pytest.mark.parametrize("name", ASSIGNERS[:2])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_transposed_logits_of_any_precision(tensors, name, dtype):
+    skip_interpreter(tensors, unless=(name, dtype) == ("aligned", torch.bfloat16))
     x = training_inputs.batch(Workload(2, 32, 3, 1, 40) if tensors.interpreted else Workload(2, 128, 19, 20, 60))
     x = Batch(*map(tensors.put, x))
     logits = (30 * x.scores**4 - 20).mT.to(dtype).contiguous().mT.clamp_(max=3)
@@ -213,6 +222,7 @@ def test_transposed_logits_of_any_precision(tensors, name, dtype):
 
 @pytest.mark.parametrize("name", ASSIGNERS[:2])
 def test_two_formats_and_half_boxes(tensors, name):
+    skip_interpreter(tensors)
     x = Batch(*map(tensors.put, row_of_points()))
     other = x._replace(boxes=x.boxes.half(), truths=boxwise.convert(x.truths, "xyxy", "cxcywh").half())
     torch.testing.assert_close(assign(name, *other, fmt=("xyxy", "cxcywh")), assign(name, *x))
