@@ -247,6 +247,16 @@ def test_a_crowd_on_a_gpu_takes_little_memory_and_repeats(cuda, name):
     assert (cuda.get(found[0]) != assign(name, *x, fmt="obb")[0]).sum() <= 4  # logarithms differ in their last place
 
 
+@pytest.mark.parametrize("name", ASSIGNERS[:2])
+def test_more_scores_than_int32_counts_and_more_images_than_a_grids_y(roomy, name):
+    small = Batch(*map(roomy.put, row_of_points()))
+    x = Batch(*small[:2], *(part.expand(70_000, *part.shape[1:]) for part in small[2:]))
+    scores = torch.zeros((70_000, 6, 5200), dtype=torch.float16, device=roomy.device)
+    scores[-1, :, 0] = 0.5
+    matches, values = assign(name, *x._replace(scores=scores))
+    torch.testing.assert_close((matches[-1:], values[-1:]), tuple(assign(name, *small)))
+
+
 @pytest.mark.parametrize(
     ("name", "change", "options", "error", "words"),
     [

@@ -31,14 +31,9 @@ from boxwise.runtime.dispatch import kernel
 
 _MOST_PICKS = 128
 _LARGEST = 1e30  # of an option that meets float32
-_MODES = {name: code for name, code in MODES.items() if name in ("iou", "giou", "diou", "ciou", "probiou")}
+_MODES = {name: MODES[name] for name in ("iou", "giou", "diou", "ciou", "probiou")}
 _CLOSED = {"inside": True, "outside": False}
 _TOP_K, _RADIUS = {YOLOX: 10, RTMDET: 13}, {YOLOX: 2.5, RTMDET: 3.0}
-
-_ROLES = {
-    "points": Data(), "boxes": Boxes(), "scores": Data(), "truths": Boxes(place=1), "classes": Data(),
-    "valid": Data(optional=True),
-}  # fmt: skip
 
 
 class _Inputs(NamedTuple):
@@ -48,7 +43,7 @@ class _Inputs(NamedTuple):
     """The codes of the boxes' format, the truths' and their shape."""
     dtype: str
     prepare: Callable[..., tuple[Array, ...]]
-    """Checks the sizes of `_ROLES`, and gives them as kernels take them: in a batch."""
+    """Checks their sizes, and gives them as kernels take them: in a batch."""
     finish: Callable[[Array, Array], tuple[Array, Array]]
 
 
@@ -118,7 +113,7 @@ def _count(name: str, value: Any) -> int:
     return count
 
 
-@operator(**_ROLES)
+@operator(points=Data(), boxes=Boxes(), scores=Data(), truths=Boxes(place=1), classes=Data(), valid=Data(optional=True))
 def assign_task_aligned(
     points: Kind,
     boxes: Array,
@@ -169,21 +164,25 @@ def assign_task_aligned(
         >>> found.matches, found.quality.round(2)
         (array([ 0, -1, -1]), array([0.75, 0.  , 0.  ]))
     """
-    formats, _, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt)
+    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt)
     options = (
-        *formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
+        *inputs.formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
         _count("top_k", top_k), 0 if max_matches is None else _count("max_matches", max_matches),
         real("alpha", alpha, 0, _LARGEST), real("beta", beta, 0, _LARGEST), real("min_side", min_side, 0, _LARGEST),
     )  # fmt: skip
     match = kernel("dynamic_assign.aligned.assign_task_aligned", points, boxes, scores, truths, differentiable=False)
 
     def run(points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> Any:
-        return Alignment(*finish(*match(*prepare(points, boxes, scores, truths, classes, valid), *options)))
+        arrays = inputs.prepare(points, boxes, scores, truths, classes, valid)
+        return Alignment(*inputs.finish(*match(*arrays, *options)))
 
     return run
 
 
-@operator(strides=Data(), **_ROLES)
+@operator(
+    points=Data(), strides=Data(), boxes=Boxes(), scores=Data(), truths=Boxes(place=1), classes=Data(),
+    valid=Data(optional=True),
+)  # fmt: skip
 def assign_simota(
     points: Kind,
     strides: Array,
@@ -236,10 +235,10 @@ def assign_simota(
         >>> boxwise.assign_simota(points, [4] * 3, boxes, [[0.5]] * 3, [[0, 0, 8, 4]], [0])
         Assignment(matches=array([ 0, -1, -1]), iou=array([0.75, 0.  , 0.  ]))
     """
-    formats, dtype, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt)
-    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, dtype, detach=True)
+    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt)
+    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, inputs.dtype, detach=True)
     options = (
-        *formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
+        *inputs.formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
         _TOP_K[code] if top_k is None else _count("top_k", top_k),
         _RADIUS[code] if radius is None else real("radius", radius, 0, _LARGEST),
         real("iou_weight", iou_weight, 0, _LARGEST), real("class_weight", class_weight, 0, _LARGEST),
@@ -250,10 +249,10 @@ def assign_simota(
     def run(
         points: Array, strides: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
     ) -> Any:
-        points, *others = prepare(points, boxes, scores, truths, classes, valid)
+        arrays = inputs.prepare(points, boxes, scores, truths, classes, valid)
         if strides.shape != (points.shape[0],):
             came = tuple(strides.shape)
             raise ValueError(f"strides must have shape ({points.shape[0]},), one for each of points, got {came}")
-        return Assignment(*finish(*match(points, of_strides(strides), *others, *options)))
+        return Assignment(*inputs.finish(*match(arrays[0], of_strides(strides), *arrays[1:], *options)))
 
     return run

@@ -88,7 +88,7 @@ def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray
     return count
 
 
-def rank_of(value: Real) -> int:
+def rank_of(value: Real) -> Any:
     return np.int64(np.float32(value).view(np.int32))
 
 

@@ -61,7 +61,7 @@ from boxwise.ops.dynamic_assign.formula_simota import (
     pair_cost,
 )
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.primitives import Real, cast, maximum, minimum, saturate, wide
+from boxwise.runtime.primitives import Flag, Real, cast, maximum, minimum, saturate, wide
 from boxwise.spatial.cpu.boxes import read_row
 from boxwise.spatial.cpu.table import WORD, envelope_at, figure_at, put_envelope, put_figure, read_figure
 
@@ -94,7 +94,7 @@ def _cost_key(cost: Real, index: int) -> int:
     return key_of(INFINITE_COST - rank_of(cost) if cost < INFINITY else 0, index)
 
 
-def _may_beat(bound: Real, key: int) -> bool:
+def _may_beat(bound: Real, key: int) -> Flag:
     return np.float32(bound) < INFINITY and np.float32(bound) <= value_of(INFINITE_COST - (key >> 32))
 
 
