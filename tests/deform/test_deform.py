@@ -268,6 +268,12 @@ def test_errors_name_the_cause(rng, change, words):
         boxwise.deform_attention(**given | change)
 
 
+@pytest.mark.parametrize("channels", [8, 11])
+def test_the_cpu_may_store_the_values_head_by_head(rng, channels):
+    arrays = problem(rng, 4 * PIXELS, 3, channels, (3, 3))
+    assert_near(both_ways(boxwise.deform_attention, *map(torch.from_numpy, arrays)), exact(arrays))
+
+
 def test_threads_change_no_bit(rng, set_threads):
     arrays, results = [torch.from_numpy(each) for each in problem(rng, 3000)], []
     for count in 1, 3:

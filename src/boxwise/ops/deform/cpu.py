@@ -2,7 +2,8 @@
 
 The points of one head on one level go in batches. A batch is placed and weighed in one vector loop; each point then
 runs along the channels, which are padded to whole vectors. Backward, one thread has all of a head on a level, so
-that a pixel's terms always come in one order.
+that a pixel's terms always come in one order. Where points are many, the values are first stored head by head, since
+the pixels of one head otherwise compete for a few sets of the cache.
 """
 
 import functools
@@ -20,8 +21,9 @@ from boxwise.runtime.numba.memory import prefetch_element
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import cast, minimum, where
 
-Sizes = tuple[int, int, int, int, int]
-"""The pixels of an image, its queries, the heads, their channels, and their points on all levels."""
+Sizes = tuple[int, int, int, int, int, bool]
+"""The pixels of an image, its queries, the heads, their channels, their points on all levels, and whether the values
+are stored head by head."""
 Level = Any
 """A row of the table of levels."""
 Batch = Any
@@ -29,9 +31,10 @@ Batch = Any
 
 _HEIGHT, _WIDTH, _FIRST_PIXEL, _FIRST_POINT, _POINTS = range(5)
 _ROW, _POINT = 4, 5  # after the four pixels in `places`: the point's row of the result, and the point itself
-_BATCH, _QUERIES = 128, 256  # at a time
+_BATCH, _QUERIES = 128, 32  # at a time
 _AHEAD, _LINE = 6, 16  # points whose pixels are on their way, and float32 in a cache line
-_POINT_NS, _CHANNEL_NS = 8, 0.3
+_POINT_NS, _CHANNEL_NS, _COPY_NS = 8, 0.3, 0.5
+_POINTS_A_PIXEL = 4  # so many repay a copy of the values
 
 _places, _threes, _fours = on_stack(6, _BATCH), on_stack(3, _BATCH), on_stack(4, _BATCH)
 
@@ -42,7 +45,7 @@ def _list(
 ) -> None:  # fmt: skip
     """Fill the batch with a head's points on a level, counted through its queries. Those off it get the pixel -1."""
     places, points, shares = batch
-    pixels, queries, heads, channels, all_points = sizes
+    pixels, queries, heads, channels, all_points, by_head = sizes
     own, columns = level[_POINTS], level[_WIDTH]
     row, point = (image * queries + first // own) * heads + head, first % own
     for s in range(count):
@@ -52,7 +55,8 @@ def _list(
         points[2, s] = weights[np.uint64(at)]
         row, point = where(point + 1 < own, row, row + heads), where(point + 1 < own, point + 1, 0)
     height, width = cast(level[_HEIGHT], weights[0]), cast(columns, weights[0])
-    origin, step = ((image * pixels + level[_FIRST_PIXEL]) * heads + head) * channels, heads * channels
+    step = where(by_head, 1, heads) * channels
+    origin = (image * pixels * heads + head * where(by_head, pixels, 1)) * channels + level[_FIRST_PIXEL] * step
     for s in range(count):
         down, across = deform.axis_of(points[1, s], height), deform.axis_of(points[0, s], width)
         (top, bottom), (left, right) = deform.pixels_of(down, height), deform.pixels_of(across, width)
@@ -63,10 +67,22 @@ def _list(
         shares[0, s], shares[1, s], shares[2, s], shares[3, s] = deform.shares_of(down, across, points[2, s])
 
 
-def _fetch(maps: np.ndarray, places: np.ndarray, s: int, channels: int) -> None:
+def _fetch_pixels(maps: np.ndarray, places: np.ndarray, s: int, channels: int) -> None:
     for c in range(0, channels, _LINE):
         for tap in range(4):
             prefetch_element(maps, places[tap, np.uint64(s)] + c)
+
+
+def _fetch_query(
+    rows: np.ndarray, locations: np.ndarray, weights: np.ndarray, places: np.ndarray, s: int, level: Level, sizes: Sizes
+) -> None:
+    """Ask for what the next batch needs in place of this point. Strides this long defeat the processor's own guess."""
+    heads, channels, all_points = sizes[2:5]
+    ahead = _BATCH // level[_POINTS] * heads
+    prefetch_element(locations, 2 * (places[_POINT, s] + ahead * all_points))
+    prefetch_element(weights, places[_POINT, s] + ahead * all_points)
+    for c in range(0, channels, _LINE):
+        prefetch_element(rows, places[_ROW, s] + ahead * channels + c)
 
 
 def _attend(
@@ -74,11 +90,11 @@ def _attend(
     values: np.ndarray, locations: np.ndarray, weights: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
     """Add to some runs of queries, counted through all heads of all images."""
-    _, queries, heads, channels, _ = sizes
+    queries, heads, channels = sizes[1:4]
     places, points, shares = _places(0), _threes(weights[0]), _fours(weights[0])
     runs = (queries + _QUERIES - 1) // _QUERIES
     for item in range(start, stop):
-        image, query, head = item // heads // runs, item // heads % runs * _QUERIES, item % heads
+        image, head, query = item // runs // heads, item // runs % heads, item % runs * _QUERIES
         for number in range(len(levels)):
             level = levels[number]
             end = minimum(query + _QUERIES, queries) * level[_POINTS]
@@ -86,7 +102,8 @@ def _attend(
                 count = minimum(end - first, _BATCH)
                 _list((places, points, shares), first, count, image, head, level, sizes, locations, weights)
                 for s in range(count):
-                    _fetch(values, places, minimum(s + _AHEAD, count - 1), channels)
+                    _fetch_pixels(values, places, minimum(s + _AHEAD, count - 1), channels)
+                    _fetch_query(out, locations, weights, places, s, level, sizes)
                     row, a, b, c, d = places[_ROW, s], places[0, s], places[1, s], places[2, s], places[3, s]
                     of_a, of_b = repeated(shares[0, s]), repeated(shares[1, s])
                     of_c, of_d = repeated(shares[2, s]), repeated(shares[3, s])
@@ -128,7 +145,7 @@ def _spread(
     grad_values: np.ndarray, grad_locations: np.ndarray, grad_weights: np.ndarray,
 ) -> None:  # fmt: skip
     """Find the gradients of some heads, counted through all levels of all images. `grad_values` may be empty."""
-    _, queries, heads, channels, _ = sizes
+    queries, heads, channels = sizes[1:4]
     places, points, shares, dots = _places(0), _threes(weights[0]), _fours(weights[0]), _fours(weights[0])
     for item in range(start, stop):
         image, level, head = item // heads // len(levels), levels[item // heads % len(levels)], item % heads
@@ -138,10 +155,13 @@ def _spread(
             _list((places, points, shares), first, count, image, head, level, sizes, locations, weights)
             for s in range(count):
                 ahead = minimum(s + _AHEAD, count - 1)
-                _fetch(values, places, ahead, channels)
+                _fetch_pixels(values, places, ahead, channels)
+                _fetch_query(gradient, locations, weights, places, s, level, sizes)
+                prefetch_element(grad_locations, 2 * places[_POINT, s])
+                prefetch_element(grad_weights, places[_POINT, s])
                 _dot(dots, s, places, channels, values, gradient)
                 if len(grad_values):
-                    _fetch(grad_values, places, ahead, channels)
+                    _fetch_pixels(grad_values, places, ahead, channels)
                     _scatter(grad_values, s, (places, points, shares), channels, gradient)
             for s in range(count):
                 down, across = deform.axis_of(points[1, s], height), deform.axis_of(points[0, s], width)
@@ -175,6 +195,24 @@ def _padded(array: np.ndarray, channels: int) -> np.ndarray:
     return result.ravel()
 
 
+def _swapped(array: np.ndarray, channels: int) -> np.ndarray:
+    """A copy with the two middle axes exchanged, and with so many channels: the first of its own, and then zeros."""
+    source, kept = array.swapaxes(1, 2), min(channels, array.shape[3])
+    result = np.zeros((*source.shape[:3], channels), array.dtype)
+
+    def copy(start: int, stop: int) -> None:
+        result[:, start:stop, :, :kept] = source[:, start:stop, :, :kept]
+
+    parallel(copy, source.shape[1], result[:, :1].size * _COPY_NS)
+    return result
+
+
+def _stored(values: np.ndarray, channels: int, points: int) -> tuple[np.ndarray, bool]:
+    """The memory of the values with so many channels, for so many `points` a head; and whether it is head by head."""
+    by_head = values.shape[2] > 1 and points > _POINTS_A_PIXEL * values.shape[1]
+    return _swapped(values, channels).ravel() if by_head else _padded(values, channels), by_head
+
+
 def attend(
     values: np.ndarray, locations: np.ndarray, weights: np.ndarray, shapes: np.ndarray | None,
     sides: list[int], points: list[int], deterministic: bool | None,
@@ -191,8 +229,9 @@ def attend(
     out = np.zeros((images, queries, heads, wide), values.dtype)
     if size and count:
         items, cost = images * heads * -(-queries // _QUERIES), min(queries, _QUERIES) * count
-        arrays = _padded(values, wide), locations.ravel(), weights.ravel(), out.ravel()
-        sizes = pixels, queries, heads, wide, count
+        memory, by_head = _stored(values, wide, queries * count)
+        arrays = memory, locations.ravel(), weights.ravel(), out.ravel()
+        sizes = pixels, queries, heads, wide, count, by_head
         parallel(compiled(_attend), items, cost * (_POINT_NS + _CHANNEL_NS * wide), levels, sizes, *arrays)
     return (out if wide == channels else out[..., :channels].copy()).reshape(images, queries, heads * channels)
 
@@ -204,15 +243,24 @@ def attend_backward(
     """The three gradients of `attend`, the first empty unless `of_values`. On the CPU they are always deterministic."""
     (images, pixels, heads, channels), queries, count = values.shape, locations.shape[1], sum(points)
     levels, wide = _levels(shapes, sides, points, pixels), channels + -channels % LANES
-    sums = np.zeros((images, pixels, heads, wide) if of_values else 0, values.dtype)
+    memory, by_head = _stored(values, wide, queries * count)
+    sums = np.zeros(memory.size if of_values else 0, values.dtype)
     grad_locations, grad_weights = np.empty(locations.shape, values.dtype), np.empty(weights.shape, values.dtype)
     if weights.size:
         gradient = _padded(gradient.reshape(images, queries, heads, channels), wide)
-        inputs = gradient, _padded(values, wide), locations.ravel(), weights.ravel()
-        outputs = sums.ravel(), grad_locations.ravel(), grad_weights.ravel()
-        sizes, cost = (
-            (pixels, queries, heads, wide, count),
-            2 * queries * max(points) * (_POINT_NS + _CHANNEL_NS * wide),
+        arrays = (
+            gradient,
+            memory,
+            locations.ravel(),
+            weights.ravel(),
+            sums,
+            grad_locations.ravel(),
+            grad_weights.ravel(),
         )
-        parallel(compiled(_spread), images * heads * len(points), cost, levels, sizes, *inputs, *outputs)
-    return sums[..., :channels].copy() if of_values and wide != channels else sums, grad_locations, grad_weights
+        sizes, cost = (pixels, queries, heads, wide, count, by_head), 2 * (_POINT_NS + _CHANNEL_NS * wide)
+        parallel(compiled(_spread), images * heads * len(points), queries * max(points) * cost, levels, sizes, *arrays)
+    if of_values and by_head:
+        sums = _swapped(sums.reshape(images, heads, pixels, wide), channels)
+    elif of_values:
+        sums = np.ascontiguousarray(sums.reshape(images, pixels, heads, wide)[..., :channels])
+    return sums, grad_locations, grad_weights
