@@ -14,6 +14,8 @@ from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss
 from .ops.matching.api import assign_hungarian as assign_hungarian, linear_assignment as linear_assignment
 from .ops.nms.api import nms as nms, nms_padded as nms_padded, soft_nms as soft_nms
 from .ops.pairs.api import overlapping_pairs as overlapping_pairs
+from .ops.points.api import locate_points as locate_points, min_area_box as min_area_box
+from .ops.points.api import points_in_boxes as points_in_boxes
 from .ops.proposals.api import propose as propose
 from .ops.roi.api import roi_align as roi_align, roi_sample as roi_sample
 

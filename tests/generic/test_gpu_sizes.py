@@ -152,6 +152,9 @@ BATCHED = {
     "assign_hungarian": lambda images, boxes, scores: boxwise.assign_hungarian(
         boxes, scores[..., None], boxes[:, :3] + 1, _index(boxes)[:, :3] * 0
     ),
+    "points_in_boxes": lambda images, boxes, scores: boxwise.points_in_boxes(boxes[..., :2] + 1, boxes),
+    "locate_points": lambda images, boxes, scores: boxwise.locate_points(boxes[..., :2] + 1, boxes),
+    "min_area_box": lambda images, boxes, scores: boxwise.min_area_box(boxes[..., :2]),
     "clip": lambda images, boxes, scores: boxwise.clip(boxes, 20 * scores[:, :2]),
     "nms_padded": lambda images, boxes, scores: boxwise.nms_padded(boxes, scores, 0.1, 6),
     "propose": lambda images, boxes, scores: boxwise.propose(scores, boxes / 50, boxes[-1], (24, 32), max_keep=5),

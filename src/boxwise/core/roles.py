@@ -54,6 +54,8 @@ class Boxes(Data):
     place: int = 0
     implied: Callable[[Arguments], str | None] | None = None
     """Gives the format instead, where it depends on more than the option."""
+    quads: bool = True
+    """Whether these may be shaped (..., 4, 2). Deltas, whose width varies, must not."""
 
     def format_in(self, given: Arguments) -> str | None:
         return self.implied(given) if self.implied else split_formats(given[self.option])[self.place]

@@ -52,3 +52,11 @@ def normalized(frame: Frame, fmt: Option, rule: Option, long_side_first: Option)
     else:
         angle = cast(wide(angle) + shift, angle)
     return x, y, where(swap, h, w), where(swap, w, h), angle
+
+
+def rounded_le90(frame: Frame, fmt: Option, like: Real) -> Frame:
+    """A float64 frame under `le90`, with an angle that stays in that range in the precision of `like`."""
+    x, y, w, h, angle = normalized(frame, fmt, LE90, True)
+    # Rounding may carry the angle on to the open end of its range.
+    _, _, _, _, rounded = normalized((x, y, w, h, cast(angle, like)), fmt, LE90, False)
+    return x, y, w, h, wide(rounded)

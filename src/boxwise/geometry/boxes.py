@@ -52,6 +52,11 @@ def row_sum(a: Row, b: Row) -> Row:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7]
 
 
+def same_rows(a: Row, b: Row) -> Flag:
+    first = (a[0] == b[0]) & (a[1] == b[1]) & (a[2] == b[2]) & (a[3] == b[3])
+    return first & (a[4] == b[4]) & (a[5] == b[5]) & (a[6] == b[6]) & (a[7] == b[7])
+
+
 def is_finite(row: Row) -> Flag:
     first = row[0] * 0.0 + row[1] * 0.0 + row[2] * 0.0 + row[3] * 0.0
     return first + row[4] * 0.0 + row[5] * 0.0 + row[6] * 0.0 + row[7] * 0.0 == 0.0

@@ -35,6 +35,8 @@ def _column(name: str, value: Any, dtype: type, shape: tuple[int, ...]) -> np.nd
     given = np.asarray(value)
     if given.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {reprlib.repr(value)}")
+    if name == "quads" and given.shape[1:] == (4, 2):
+        given = given.reshape(-1, 8)
     if given.shape != shape and (given.size or shape[0]):
         raise ValueError(f"{name} must have shape {shape}, got {given.shape}")
     if dtype is np.int64 and given.dtype.kind == "f" and not (np.isfinite(given) & (given == np.rint(given))).all():

@@ -17,6 +17,7 @@ import numpy as np
 
 from boxwise.core.arrays import is_tensor
 from boxwise.core.foreign import Restore, Roles
+from boxwise.core.foreign.corners import plan_with_corners
 from boxwise.core.foreign.other_devices import take_to_host
 from boxwise.core.roles import Arguments, Boxes, Data, Role
 from boxwise.runtime.adapt import call_adapted, check_arrays, is_foreign, take_foreign
@@ -112,8 +113,9 @@ def _take_to_host(device: Any, roles: Roles, given: Arguments) -> list[Restore]:
 def operator(*, returns: Sequence[Role] = (), **declared: Role) -> Callable[[Callable[P, Plan[R]]], Callable[P, R]]:
     """Make a public function of one that plans, given the roles of its parameters and of the parts of its result.
 
-    The function takes lists, `[]`, foreign arrays and tensors on any device; planning sees only NumPy arrays and
-    tensors, all of one kind. A plan is kept for later calls, unless something is tracing this one.
+    The function takes lists, `[]`, foreign arrays, quads as (..., 4, 2) and tensors on any device; planning sees only
+    NumPy arrays and tensors, all of one kind, with a box a row. A plan is kept for later calls, unless something is
+    tracing this one.
     """
 
     def declare(make_plan: Callable[P, Plan[R]]) -> Callable[P, R]:
@@ -130,7 +132,7 @@ def operator(*, returns: Sequence[Role] = (), **declared: Role) -> Callable[[Cal
             if first is not None and is_tensor(first) and not has_kernels(first.device):
                 warn_of_copies(first.device)
                 return call_adapted(function, roles, returns, given, functools.partial(_take_to_host, first.device))
-            plan, arguments = make_plan(**given), [given[name] for name in roles]  # type: ignore[call-arg]
+            plan, arguments = plan_with_corners(make_plan, roles, returns, given), [given[name] for name in roles]
             if key is not None and all(map(_is_same, came, arguments)):
                 if len(plans) >= _MAX_PLANS:
                     plans.clear()

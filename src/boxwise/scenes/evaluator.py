@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
 from boxwise.core.checks import choice
+from boxwise.core.foreign.corners import as_rows, has_corners
 from boxwise.core.foreign.tv_tensors import take_bounding_boxes
 from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
 from boxwise.core.roles import Boxes
@@ -195,6 +196,8 @@ def _boxes(name: str, value: Any, fmt: str | None) -> tuple[np.ndarray, str | No
     if is_tensor(value):
         value, fmt = _with_own_format(value, fmt)
     boxes = _on_host(name, value)
+    if boxes.ndim == 3 and has_corners(boxes) and fmt in (None, "quad"):
+        boxes = as_rows(name, boxes)
     if boxes.ndim in (1, 2) and len(boxes) == 0:
         return boxes, fmt
     if boxes.ndim != 2:

@@ -24,6 +24,7 @@ from boxwise.geometry.boxes import (
     length,
     quad_extent,
     row_sum,
+    same_rows,
     signed_area,
     untangled,
 )
@@ -92,11 +93,6 @@ def against(a: Edge, b: Figure) -> Real:
     return total + (between(a, edge(x2, y2, x3, y3)) + between(a, edge(x3, y3, x0, y0)))
 
 
-def equal(a: Figure, b: Figure) -> Flag:
-    first = (a[0] == b[0]) & (a[1] == b[1]) & (a[2] == b[2]) & (a[3] == b[3])
-    return first & (a[4] == b[4]) & (a[5] == b[5]) & (a[6] == b[6]) & (a[7] == b[7])
-
-
 def intersection(a: Figure, b: Figure) -> Real:
     # An origin on the smaller quad keeps it accurate inside a huge one.
     swap = size(a) > size(b)
@@ -112,12 +108,12 @@ def intersection(a: Figure, b: Figure) -> Real:
     across = minimum(a_right, b_right) - maximum(a_left, b_left)
     down = maximum(a_bottom, b_bottom) - minimum(a_top, b_top)
     meet = (area > NOISE * across * down) & (a_top < b_bottom) & (b_top < a_bottom)
-    return where(equal(a, b), size(a), where(meet, area, 0.0))
+    return where(same_rows(a, b), size(a), where(meet, area, 0.0))
 
 
 def is_own_hull(a: Figure, b: Figure) -> Flag:
     """Whether the two are one convex quad, which is then both their intersection and their hull."""
-    return equal(a, b) & is_convex(a)
+    return same_rows(a, b) & is_convex(a)
 
 
 def enclosure(a: Figure, b: Figure) -> Real:

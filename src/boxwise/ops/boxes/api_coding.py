@@ -38,7 +38,10 @@ class _Deltas(Boxes):
         return 6 if str(given["coder"]) == "midpoint" else super().width_in(given)
 
 
-DELTAS, ANCHORS = _Deltas(), Boxes(place=1, implied=lambda given: _anchor_format(given["fmt"], given["coder"]))
+DELTAS, ANCHORS = (
+    _Deltas(quads=False),
+    Boxes(place=1, implied=lambda given: _anchor_format(given["fmt"], given["coder"])),
+)
 
 
 @operator(boxes=Boxes(), anchors=ANCHORS)

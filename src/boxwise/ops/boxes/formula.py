@@ -3,7 +3,7 @@
 from typing import Any
 
 from boxwise.core.formats import BOX3D, CXCYWH, OBB, QUAD, XYWH
-from boxwise.geometry.angles import LE90, normalized, quarter_turn, wrap
+from boxwise.geometry.angles import normalized, quarter_turn, rounded_le90, wrap
 from boxwise.geometry.boxes import (
     NAN,
     Frame,
@@ -98,10 +98,7 @@ def convert(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, src: Option,
         result = extent_row(extent_of(box, src), dst)
     elif src == QUAD:
         x, y, w, h, angle = least_rectangle(box)
-        x, y, w, h, angle = normalized((x, y, w, h, change_unit(angle, OBB, dst)), dst, LE90, True)
-        # Rounding may carry the angle on to the open end of its range.
-        _, _, _, _, rounded = normalized((x, y, w, h, cast(angle, row[0])), dst, LE90, False)
-        result = frame_row((x, y, w, h, wide(rounded)), dst, box)
+        result = frame_row(rounded_le90((x, y, w, h, change_unit(angle, OBB, dst)), dst, row[0]), dst, box)
     else:
         x, y, w, h, angle = frame_of(box, src)
         result = frame_row((x, y, w, h, change_unit(angle, src, dst)), dst, box)

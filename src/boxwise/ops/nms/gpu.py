@@ -167,7 +167,7 @@ def _greedy(
     """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
     table, live, groups = ranked(boxes, scores, groups, batch, count, fmt, shape_code, wide, min_score)
     if mode == PROBIOU:
-        widen_for_probiou(table, shape_code, threshold)
+        widen_for_probiou(table, batch * count, shape_code, threshold)
     tree = build(table) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
     chunk, narrow = min(blocks(count, _STEP) * _STEP, _CHUNK), boxes.dtype is torch.float32
     matrix, counts = live.new_empty(batch * (chunk // WORD + 1) * chunk), live.new_empty(batch, dtype=torch.int64)

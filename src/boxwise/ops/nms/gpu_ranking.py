@@ -109,7 +109,6 @@ def _widen(table: Pointer, pitch: Int, threshold: Float) -> None:
     put_envelope(table, pitch, j, j < pitch, probiou_envelope(figure, threshold))
 
 
-def widen_for_probiou(table: Tensor, shape_code: int, threshold: float) -> None:
+def widen_for_probiou(table: Pointer, pitch: int, shape_code: int, threshold: float) -> None:
     """Give a table the envelopes by which ProbIoU is pruned."""
-    pitch = table.shape[1]
     compiled(_widen, (shape, SHAPES[shape_code]))(blocks(pitch, _BOXES), table, pitch, threshold)

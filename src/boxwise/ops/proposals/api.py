@@ -34,8 +34,8 @@ _ON_ENVELOPE = {"box": False, "envelope": True}
 
 
 @operator(
-    scores=Data(levels=1), deltas=Boxes(levels=1), anchors=replace(ANCHORS, levels=1), image_sizes=Setting(),
-    pre_nms=Setting(), max_keep=Setting(),
+    scores=Data(levels=1), deltas=Boxes(levels=1, quads=False), anchors=replace(ANCHORS, levels=1),
+    image_sizes=Setting(), pre_nms=Setting(), max_keep=Setting(),
 )  # fmt: skip
 def propose(
     scores: Kind | Sequence[Kind],

@@ -1,0 +1,63 @@
+"""Every point against every box. A thread owns a box, and neighbouring threads write neighbouring bytes."""
+
+import math
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from boxwise.geometry import shape
+from boxwise.geometry.boxes import wide_row
+from boxwise.geometry.shape import Figure, Triple
+from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.points.formula import holds, region
+from boxwise.runtime.primitives import cast
+from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
+from boxwise.spatial.gpu.boxes import read_row
+
+_TILE, _STEPS = 1024, 16  # pairs that a program tests at a time, and how often
+
+
+def read_region(
+    boxes: Pointer, j: Block, mask: Block, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
+) -> Figure:
+    row = read_row(boxes, j, mask, WIDTH)
+    if WIDE:
+        row = wide_row(row)
+    return region(row, FMT)
+
+
+def read_point(points: Pointer, i: Block, mask: Block, WIDE: tl.constexpr) -> Triple:
+    point = points + i * (2 + shape.SOLID)
+    x, y = tl.load(point, mask, 0.0), tl.load(point + 1, mask, 0.0)
+    if WIDE:
+        x, y = x.to(tl.float64), y.to(tl.float64)
+    z = cast(0.0, x)
+    if shape.SOLID:
+        z = tl.load(point + 2, mask, 0.0)
+    return x, y, z
+
+
+def _matrix(
+    points: Pointer, boxes: Pointer, out: Pointer, rows: Int, columns: Int, margin: Float,
+    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    across, down = tl.cdiv(columns, COLUMNS), tl.cdiv(rows, _TILE // COLUMNS * _STEPS)
+    strip, j = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    image, start = strip // down, strip % down * (_TILE // COLUMNS * _STEPS)
+    figure = read_region(boxes, image * columns + j, j < columns, FMT, WIDTH, WIDE)
+    for first in range(start, tl.minimum(start + _TILE // COLUMNS * _STEPS, rows), _TILE // COLUMNS):
+        i = first + tl.arange(0, _TILE // COLUMNS)[:, None]
+        inside = holds(figure, read_point(points, image * rows + i, i < rows, WIDE), margin)
+        tl.store(out + (image * rows + i) * columns + j, inside, (i < rows) & (j < columns))
+
+
+def points_in_boxes(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide: bool, margin: float) -> Tensor:
+    """See `boxwise.ops.points.cpu.points_in_boxes`."""
+    (*lead, rows, _), (*_, columns, width) = points.shape, boxes.shape
+    out, each = points.new_empty((*lead, rows, columns), dtype=torch.bool), 8 if columns <= 48 else 128
+    compiled(_matrix, (shape, SHAPES[shape_code]))(
+        math.prod(lead) * blocks(rows, _TILE // each * _STEPS) * blocks(columns, each),
+        points, boxes, out, rows, columns, margin, FMT=fmt, WIDTH=width, WIDE=wide, COLUMNS=each,
+    )  # fmt: skip
+    return out
