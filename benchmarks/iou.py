@@ -5,7 +5,8 @@ import torch
 
 import boxwise
 from benchmarks import checks, inputs, peers
-from benchmarks.harness.rows import Row, Target, deferred, put
+from benchmarks.harness.rows import Row, Target, deferred, get, optional, put
+from tests.iou import reference
 
 PEER_PAIRS = 10**6  # on the CPU, beyond which the peers take many seconds
 
@@ -45,6 +46,19 @@ def _matrices(device):
     yield row(f"scatter({count}, 1024)²", *sparse, fmt="quad")
 
 
+@deferred
+def _mode(name, device, mode):
+    a, b = (put(inputs.scatter(8192 if device == "cuda" else 1000, 1024, seed), device) for seed in (0, 1))
+
+    def check(result):
+        expected = reference.matrix(get(a)[:2], get(b)[:200], "obb", mode=mode)
+        np.testing.assert_allclose(get(result[:2, :200]), expected, atol=2e-6)
+
+    metrics = optional("ultralytics.utils.metrics") if mode == "probiou" else None
+    others = {"Ultralytics": metrics and (lambda: metrics.batch_probiou(a, b))}
+    return Row(name, lambda: boxwise.iou(a, b, mode=mode, fmt="obb"), check, others)
+
+
 def _eager_iou():
     """Boxwise's own formula for paired `obb` boxes, as eager PyTorch operations."""
     from boxwise.core.formats import OBB
@@ -80,4 +94,6 @@ def _loss(name, device, count):
 
 def rows(device):
     yield from _matrices(device)
+    for mode, title in ("ios", "IoS"), ("probiou", "ProbIoU"):
+        yield _mode(f"rotated {title}, scatter({8192 if device == 'cuda' else 1000}, 1024)²", device, mode)
     yield _loss("rotated iou_loss and its backward, 10,000 pairs", device, 10_000)

@@ -53,6 +53,22 @@ def _nms(name, make, device, fmt, target, group_count):
 
 
 @deferred
+def _mode(name, device, count, span, mode):
+    boxes, scores = inputs.clusters(count, span)
+    ours = put(boxes, device), put(scores, device)
+
+    def check(result):
+        """On a sample, since these overlaps have no sparse form."""
+        kept, sample = get(result), np.arange(0, count, count // 300)
+        beats = boxwise.iou(boxes[kept], boxes[sample], mode=mode, fmt="obb") > THRESHOLD
+        rank = np.argsort(np.argsort(-scores, kind="stable"))
+        beaten = (beats & (rank[kept, None] < rank[sample])).any(0)
+        np.testing.assert_array_equal(np.isin(sample, kept), ~beaten)
+
+    return Row(name, lambda: boxwise.nms(*ours, THRESHOLD, mode=mode, fmt="obb"), check)
+
+
+@deferred
 def _soft(name, device, max_keep):
     boxes, scores = inputs.clusters(2000, 1024)
     ours = put(boxes, device), put(scores, device)
@@ -84,5 +100,8 @@ def rows(device):
     yield row("100,000 coincident", _scored(inputs.coincident(100_000)))
     if (harbour := inputs.harbour()) is not None:
         yield row("DOTA P0706", _scored(harbour))
+    for mode, title in ("ios", "IoS"), ("probiou", "ProbIoU"):
+        for count, span in (300, 1024), (10_000, 1024), (100_000, 8000):
+            yield _mode(f"rotated NMS by {title}, clusters({count:,}, {span})", device, count, span, mode)
     for max_keep in 100, None:
         yield _soft(f"rotated soft NMS, clusters(2,000, 1024), max_keep {max_keep}", device, max_keep)

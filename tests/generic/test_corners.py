@@ -62,7 +62,7 @@ def test_gradients_and_tracing():
     rows, corners, _ = given(torch.from_numpy)
 
     def loss(quads):
-        return boxwise.iou_loss(boxwise.flip(None, quads, sizes=(24, 32)).boxes, quads)
+        return boxwise.iou_loss(boxwise.convert(quads, "quad", "quad") + 1, quads)
 
     torch.compiler.reset()
     (expected,) = torch.autograd.grad(loss(rows.requires_grad_()), rows)

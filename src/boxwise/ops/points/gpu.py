@@ -15,7 +15,12 @@ from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 
-_TILE, _STEPS = 1024, 16  # pairs that a program tests at a time, and how often
+_FEW = 48
+_NARROW, _WIDE = (
+    (16, 8),
+    (8, 128),
+)  # the points and the boxes that a program tests at a time, for few boxes and for more
+_STEPS = 32
 
 
 def read_region(
@@ -40,14 +45,14 @@ def read_point(points: Pointer, i: Block, mask: Block, WIDE: tl.constexpr) -> Tr
 
 def _matrix(
     points: Pointer, boxes: Pointer, out: Pointer, rows: Int, columns: Int, margin: Float,
-    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, COLUMNS: tl.constexpr,
+    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    across, down = tl.cdiv(columns, COLUMNS), tl.cdiv(rows, _TILE // COLUMNS * _STEPS)
+    across, down = tl.cdiv(columns, COLUMNS), tl.cdiv(rows, ROWS * _STEPS)
     strip, j = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    image, start = strip // down, strip % down * (_TILE // COLUMNS * _STEPS)
+    image, start = strip // down, strip % down * (ROWS * _STEPS)
     figure = read_region(boxes, image * columns + j, j < columns, FMT, WIDTH, WIDE)
-    for first in range(start, tl.minimum(start + _TILE // COLUMNS * _STEPS, rows), _TILE // COLUMNS):
-        i = first + tl.arange(0, _TILE // COLUMNS)[:, None]
+    for first in range(start, tl.minimum(start + ROWS * _STEPS, rows), ROWS):
+        i = first + tl.arange(0, ROWS)[:, None]
         inside = holds(figure, read_point(points, image * rows + i, i < rows, WIDE), margin)
         tl.store(out + (image * rows + i) * columns + j, inside, (i < rows) & (j < columns))
 
@@ -55,9 +60,10 @@ def _matrix(
 def points_in_boxes(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide: bool, margin: float) -> Tensor:
     """See `boxwise.ops.points.cpu.points_in_boxes`."""
     (*lead, rows, _), (*_, columns, width) = points.shape, boxes.shape
-    out, each = points.new_empty((*lead, rows, columns), dtype=torch.bool), 8 if columns <= 48 else 128
+    out = points.new_empty((*lead, rows, columns), dtype=torch.bool)
+    deep, each = _NARROW if columns <= _FEW else _WIDE
     compiled(_matrix, (shape, SHAPES[shape_code]))(
-        math.prod(lead) * blocks(rows, _TILE // each * _STEPS) * blocks(columns, each),
-        points, boxes, out, rows, columns, margin, FMT=fmt, WIDTH=width, WIDE=wide, COLUMNS=each,
+        math.prod(lead) * blocks(rows, deep * _STEPS) * blocks(columns, each),
+        points, boxes, out, rows, columns, margin, FMT=fmt, WIDTH=width, WIDE=wide, ROWS=deep, COLUMNS=each,
     )  # fmt: skip
     return out
