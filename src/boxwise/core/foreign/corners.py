@@ -52,7 +52,8 @@ def plan_with_corners(
         result = plan(*rows.values())
         if not isinstance(result, tuple):
             return _as_corners(result, target)
-        return type(result)(*result[:place], _as_corners(result[place], target), *result[place + 1 :])
+        named: Any = type(result)
+        return named(*result[:place], _as_corners(result[place], target), *result[place + 1 :])
 
     return run
 
