@@ -5,9 +5,9 @@ goes on to the next, so that the part of the maps in use stays in the cache.
 """
 
 import functools
+import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 import triton.language as tl
@@ -27,6 +27,10 @@ _FILLS_THE_CARD = 2**22  # values
 _READ_COSTS, _ADD_COST = (0.75, 1.5), 8  # of a sample on planes, upright and rotated, in pixels transposed
 _LAUNCH_COST = 2**22  # in values transposed
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_SHAPE = operator.attrgetter("shape")
+
+Crop = tuple[int, int, int]
+"""The channels, rows and columns of the result for one box."""
 
 
 def _axis(at: Block, size: Int32, step: Int32, zero: Real, RULE: tl.constexpr) -> Block:
@@ -147,45 +151,71 @@ def _mark(
     tl.store(mask + k * cells + bins, inside, bins < cells)
 
 
-def _repays(shape: Any, pixels: int, ratio: int, pixels_a_sample: float) -> bool:
-    """Whether a pass over the maps, and its launch, cost less than the samples save at `pixels_a_sample` each."""
-    count, channels, rows, columns = shape
-    samples = count * rows * columns * (ratio or 3) ** 2  # a guess, for adaptive sampling
-    return channels >= MIN_CHANNELS and (pixels_a_sample * samples - pixels) * channels > _LAUNCH_COST
+def _break_even(crop: Crop, pixels: int, ratio: int, pixels_a_sample: float) -> float:
+    """The count of boxes past which their samples, at `pixels_a_sample` each, save more than a pass over the maps."""
+    channels, rows, columns = crop
+    samples = rows * columns * (ratio or 3) ** 2  # a guess, for adaptive sampling
+    return (_LAUNCH_COST / channels + pixels) / (pixels_a_sample * samples) if channels >= MIN_CHANNELS else math.inf
 
 
 @functools.lru_cache(256)
 def _tiling(
-    shape: tuple[int, int, int, int], area: int, interleaved: bool, out_interleaved: bool, narrow: bool,
+    crop: Crop, area: int, interleaved: bool, out_interleaved: bool, narrow: bool,
     fmt: int, rule: int, ratio: int, backward: bool,
 ) -> Callable[..., None]:  # fmt: skip
-    """Return `_pool` as a function of the RoIs, the maps and `out`, which has `shape`.
+    """Return `_pool` as a function of the RoIs, the maps and `out`.
 
     `area` is that of all levels of one image, and `narrow` says that boxes and maps are float32.
     """
-    count, channels, rows, columns = shape
+    channels, rows, columns = crop
     bins, block, groups, warps, registers = 64, 1, 4, 2, None
     if interleaved and channels >= MIN_CHANNELS:
         bins, block, groups, warps = 16, 32, 1 if backward or channels <= 32 else 2, 4
         if ratio == 2 and groups == 2 and narrow:
             registers = 64 if out_interleaved else 96  # more warps at once; or, between barriers, more reads a warp
     wide, cells = block * groups, rows * columns
-    # Long runs share a box's plan and its cached pixels; short ones spread few or uneven boxes over the card.
-    run = _RUN if ratio and count * cells * channels > _FILLS_THE_CARD else bins
     vector = wide if channels % wide == 0 else 8 if channels % 8 == 0 and (interleaved or out_interleaved) else 1
-    programs, huge = count * blocks(cells, run) * blocks(channels, wide), channels * (area + cells) >= 2**31
-    vectors, width = channels // vector, WIDTHS[fmt]
+    vectors, width, huge = channels // vector, WIDTHS[fmt], channels * (area + cells) >= 2**31
+    # Long runs share a box's plan and its cached pixels; short ones spread few or uneven boxes over the card.
+    short, long = ((run, blocks(cells, run) * blocks(channels, wide)) for run in (bins, _RUN if ratio else bins))
 
-    def launch(rois: Rois, maps: tuple[Tensor, ...], out: Tensor) -> None:
+    def launch(rois: Rois, maps: Sequence[Tensor], out: Tensor) -> None:
         boxes, index, levels, counts, heights, widths, pyramid = rois
+        run, programs = long if counts[0] * cells * channels > _FILLS_THE_CARD else short
         compiled(_pool)(
-            programs, boxes, index, levels, counts, heights, widths, pyramid, maps, out, vectors, rows, columns, run,
-            warps=warps, WIDTH=width, FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved,
+            counts[0] * programs, boxes, index, levels, counts, heights, widths, pyramid, tuple(maps), out, vectors,
+            rows, columns, run, warps=warps, WIDTH=width, FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved,
             OUT_INTERLEAVED=out_interleaved, BACKWARD=backward, HUGE=huge, VECTOR=vector, BINS=bins, CHANNELS=block,
             GROUPS=groups, REGISTERS=registers,
         )  # fmt: skip
 
     return launch
+
+
+@functools.lru_cache(256)
+def _pooling(
+    shapes: tuple[torch.Size, ...], scales: tuple[float, ...], canonical_size: float, canonical_scale: float,
+    rows: int, columns: int, fmt: int, rule: int, ratio: int, interleaved: bool, narrow: bool,
+) -> Callable[..., Tensor]:  # fmt: skip
+    """Return `pool_rois` for maps of these shapes, with all settled that the boxes do not change."""
+    (images, *_), (channels, *_), heights, widths = zip(*shapes, strict=True)
+    crop, area = (channels, rows, columns), sum(map(operator.mul, heights, widths))
+    pyramid = roi.pyramid(scales, canonical_size, canonical_scale)
+    many = _break_even(crop, images * area, ratio, _READ_COSTS[fmt >= OBB])
+    launches = [_tiling(crop, area, woven, interleaved, narrow, fmt, rule, ratio, False) for woven in (False, True)]
+
+    def pool(maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None) -> Tensor:
+        count = boxes.shape[0]
+        along_channels = interleaved or count > many
+        sources = [in_format(each, along_channels) for each in maps]
+        out = target = new_maps(maps[0], (count, channels, rows, columns), interleaved)
+        if rule <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
+            bits = _BITS[out.element_size()]
+            sources, target = [each.view(bits) for each in sources], out.view(bits)
+        launches[along_channels]((boxes, index, levels, (count, images), heights, widths, pyramid), sources, target)
+        return out
+
+    return pool
 
 
 def pool_rois(
@@ -194,23 +224,9 @@ def pool_rois(
     interleaved: bool, deterministic: bool | None,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.roi.cpu.pool_rois`."""
-    heights: tuple[int, ...] = ()
-    widths, area, (fmt, rule, ratio), (rows, columns) = heights, 0, options, size
-    for each in maps:
-        images, channels, height, width = each.shape
-        heights, widths, area = (*heights, height), (*widths, width), area + height * width
-    count = boxes.shape[0]
-    shape = count, channels, rows, columns
-    along_channels = interleaved or _repays(shape, images * area, ratio, _READ_COSTS[fmt >= OBB])
-    sources = tuple([in_format(each, along_channels) for each in maps])
-    out = target = new_maps(each, shape, interleaved)
-    if rule <= roi.NEAREST_ZERO:  # one kernel moves all types of a size
-        bits = _BITS[out.element_size()]
-        sources, target = tuple([each.view(bits) for each in sources]), out.view(bits)
-    narrow = target.dtype is boxes.dtype is torch.float32
-    launch = _tiling(shape, area, along_channels, interleaved, narrow, fmt, rule, ratio, False)
-    launch(describe(boxes, index, levels, scales, canonical, count, images, heights, widths), sources, target)
-    return out
+    narrow = maps[0].dtype is boxes.dtype is torch.float32
+    pool = _pooling(tuple(map(_SHAPE, maps)), tuple(scales), *canonical, *size, *options, interleaved, narrow)
+    return pool(maps, boxes, index, levels)
 
 
 def pool_rois_backward(
@@ -220,23 +236,23 @@ def pool_rois_backward(
 ) -> list[Tensor]:  # fmt: skip
     """See `boxwise.ops.roi.cpu.pool_rois_backward`."""
     rois = describe(boxes, index, levels, scales, canonical, len(boxes), images, tuple(heights), tuple(widths))
-    shape, area = tuple(gradient.shape), sum(map(operator.mul, heights, widths))
-    shapes = [(images, shape[1], height, width) for height, width in zip(heights, widths, strict=True)]
+    count, channels, rows, columns = gradient.shape
+    crop, area = (channels, rows, columns), sum(map(operator.mul, heights, widths))
+    shapes = [(images, channels, height, width) for height, width in zip(heights, widths, strict=True)]
     pixels, (fmt, rule, ratio) = images * area, options
     # To gather takes more launches than to add, but it needs no zeros and no transposed maps, and no atomics.
-    if deterministic or (
-        _repays(shape, pixels, ratio, 1 if interleaved[0] else _ADD_COST) and gathers_quickly(gradient, pixels, ratio)
-    ):
+    many = count > _break_even(crop, pixels, ratio, 1 if interleaved[0] else _ADD_COST)
+    if deterministic or (many and gathers_quickly(gradient, pixels, ratio)):
         sums = [new_maps(gradient, each, interleaved[0]) for each in shapes]
         gather(gradient, rois, sums, interleaved[0], options)
     else:
-        along_channels = interleaved[0] or _repays(shape, pixels, ratio, _ADD_COST)
+        along_channels = interleaved[0] or many
         dtype = torch.promote_types(gradient.dtype, torch.float32)
         sums = [new_maps(gradient, each, along_channels, dtype).zero_() for each in shapes]
         woven = is_interleaved(gradient, interleaved[0])
         narrow = gradient.dtype is boxes.dtype is torch.float32
-        launch = _tiling(shape, area, along_channels, woven, narrow, fmt, rule, ratio, True)
-        launch(rois, tuple(sums), in_format(gradient, woven))
+        launch = _tiling(crop, area, along_channels, woven, narrow, fmt, rule, ratio, True)
+        launch(rois, sums, in_format(gradient, woven))
     return [in_format(each, form, gradient.dtype) for each, form in zip(sums, interleaved, strict=True)]
 
 
