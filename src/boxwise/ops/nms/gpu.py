@@ -17,11 +17,12 @@ from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms import gpu_small
-from boxwise.ops.nms.gpu_ranking import ranked
+from boxwise.ops.nms.gpu_ranking import rank_into
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
-from boxwise.spatial.gpu.table import envelope_at, figure_at
+from boxwise.runtime.triton.workspace import workspace
+from boxwise.spatial.gpu.table import envelope_at, figure_at, table_form
 from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, search
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
@@ -162,10 +163,15 @@ def _greedy(
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, max_keep: int, padded: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
-    table, live, groups = ranked(boxes, scores, groups, batch, count, fmt, shape_code, wide, min_score)
-    tree = build(table) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
-    chunk, narrow = min(blocks(count, _STEP) * _STEP, _CHUNK), boxes.dtype is torch.float32
-    matrix, counts = live.new_empty(batch * (chunk // WORD + 1) * chunk), live.new_empty(batch, dtype=torch.int64)
+    (rows, dtype), chunk = table_form(boxes, shape_code, wide), min(blocks(count, _STEP) * _STEP, _CHUNK)
+    table, live, matrix, ranked_groups = workspace(
+        boxes, (rows * batch * count, dtype), (batch * count, torch.int32),
+        (batch * (chunk // WORD + 1) * chunk, torch.int32), (0 if groups is None else batch * count, torch.int64),
+    )  # fmt: skip
+    given, groups = (boxes, scores, groups), None if groups is None else ranked_groups
+    rank_into(table, live, groups, *given, batch, count, fmt, shape_code, wide, min_score)
+    tree = build(table.view(rows, count)) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
+    counts, narrow = boxes.new_empty(batch, dtype=torch.int64), boxes.dtype is torch.float32
     kept = counts.new_empty((batch, max_keep) if padded else max_keep)
     compare, settle = compiled(_compare, (shape, SHAPES[shape_code])), compiled(_settle)
     for start in range(0, count, chunk):

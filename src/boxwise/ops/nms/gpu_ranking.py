@@ -10,7 +10,7 @@ from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms.formula import takes_part
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
-from boxwise.spatial.gpu.table import new_table, put_figure, read_figure
+from boxwise.spatial.gpu.table import put_figure, read_figure
 
 _BOXES = 128
 _COUNTED_PAIRS = 1 << 28  # up to here, counting the better boxes is quicker than sorting
@@ -84,20 +84,17 @@ def _tabulate(
         tl.store(ranked_groups + place, tl.load(groups + image * total + i, mine, 0), mine)
 
 
-def ranked(
-    boxes: Tensor, scores: Tensor, groups: Tensor | None, batch: int, count: int,
-    fmt: int, shape_code: int, wide: bool, min_score: float,
-) -> tuple[Tensor, Tensor, Tensor | None]:  # fmt: skip
-    """The best `count` of each image's boxes: their table, their indices, or -1 if they take no part, and groups."""
+def rank_into(
+    table: Pointer, live: Pointer, ranked_groups: Pointer, boxes: Tensor, scores: Tensor, groups: Tensor | None,
+    batch: int, count: int, fmt: int, shape_code: int, wide: bool, min_score: float,
+) -> None:  # fmt: skip
+    """List the best `count` of each image's boxes: their table, their indices (-1 if they take no part) and groups."""
     *_, total, width = boxes.shape
     counted = batch * total * total <= _COUNTED_PAIRS
     keys = None if counted and count == total else score_keys(boxes, scores, min_score)
     order = None if keys is None or counted else keys.argsort(stable=True)
-    table, live = new_table(boxes, shape_code, wide, batch * count), boxes.new_empty(batch * count, dtype=torch.int32)
-    ranked_groups = None if groups is None else groups.new_empty(batch * count)
     compiled(_tabulate, (shape, SHAPES[shape_code]))(
         batch * (blocks(total, _RANKED) if counted else blocks(count, _BOXES)),
         boxes, scores, groups, keys, order, table, live, ranked_groups, total, count, batch * count, min_score,
         FMT=fmt, WIDTH=width, WIDE=wide,
     )  # fmt: skip
-    return table, live, ranked_groups

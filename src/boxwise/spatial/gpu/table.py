@@ -63,15 +63,17 @@ def _tabulate(
     put_figure(table, count, i, i < count, read_figure(boxes, i, i < count, FMT, WIDTH, WIDE))
 
 
-def new_table(boxes: Tensor, shape_code: int, wide: bool, columns: int) -> Tensor:
-    return boxes.new_empty((4 + SHAPES[shape_code].FIELDS, columns), dtype=torch.float64 if wide else boxes.dtype)
+def table_form(boxes: Tensor, shape_code: int, wide: bool) -> tuple[int, torch.dtype]:
+    """The rows and the type of a table of these boxes."""
+    return 4 + SHAPES[shape_code].FIELDS, torch.float64 if wide else boxes.dtype
 
 
 def tabulate(boxes: Tensor, fmt: int, shape_code: int, wide: bool) -> Tensor:
     """The table of (..., D) boxes."""
     width = boxes.shape[-1]
     count = boxes.numel() // width
-    table = new_table(boxes, shape_code, wide, count)
+    rows, dtype = table_form(boxes, shape_code, wide)
+    table = boxes.new_empty((rows, count), dtype=dtype)
     kernel = compiled(_tabulate, (shape, SHAPES[shape_code]))
     kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=width, WIDE=wide)
     return table
