@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import re
+import types
 
 import numpy as np
 import pytest
@@ -19,6 +20,14 @@ PUBLIC = {
 }
 FUNCTIONS = [name for name, thing in PUBLIC.items() if inspect.isfunction(thing)]
 TORCH_MODULES = [name for name, thing in PUBLIC.items() if torch.nn.Module in getattr(thing, "__mro__", ())]
+FILE_CLASSES = [name for name in PUBLIC if re.match(r"boxwise\.(labels|scenes)\.[A-Z][a-z]", name)]
+PUBLIC |= {
+    f"{name}.{method}": getattr(PUBLIC[name], method)
+    for name in FILE_CLASSES
+    for method, thing in vars(PUBLIC[name]).items()
+    if not method.startswith("_") and isinstance(thing, classmethod | types.FunctionType)
+}
+METHODS = [name for name in PUBLIC if name.rpartition(".")[0] in FILE_CLASSES]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -29,7 +38,7 @@ def test_the_docstring_has_every_argument_and_the_result(name):
     assert "\nReturns:\n" in text
 
 
-@pytest.mark.parametrize("name", FUNCTIONS + TORCH_MODULES)
+@pytest.mark.parametrize("name", FUNCTIONS + TORCH_MODULES + FILE_CLASSES + METHODS)
 def test_the_example_runs_and_prints_what_it_says(name, tmp_path, monkeypatch):
     """It may take `boxwise`, `np` and `torch` to be imported."""
     monkeypatch.chdir(tmp_path)

@@ -18,7 +18,19 @@ _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class FileError(ValueError):
-    """A file that cannot be read or written, at a line counted from 1 if one is to blame."""
+    """A file that cannot be read or written. It keeps its arguments as attributes.
+
+    Args:
+        path: The file or folder.
+        cause: What is wrong with it.
+        line: The line to blame, counted from 1, or None.
+
+    Example:
+        >>> import pathlib
+        >>> from boxwise.labels import FileError
+        >>> print(FileError(pathlib.Path("a.txt"), "the class has no name", 3))
+        a.txt, line 3: the class has no name
+    """
 
     def __init__(self, path: Path, cause: str, line: int | None = None) -> None:
         super().__init__(path, cause, line)

@@ -57,7 +57,15 @@ def _listed(name: str, values: Any, *kinds: type) -> list[Any]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Labels:
-    """The N objects or detections of a set of I images and C classes, as columns."""
+    """The N objects or detections of a set of I images and C classes, as columns.
+
+    `read` returns one. To make one, give the first five fields, and any others, by keyword; lists become arrays.
+
+    Example:
+        >>> from boxwise.labels import Labels
+        >>> Labels(quads=[[0, 0, 4, 0, 4, 2, 0, 2]], image_index=[1], class_index=[0], images=["a", "b"], classes=["s"])
+        <Labels: 1 objects, 2 images, 1 classes>
+    """
 
     quads: np.ndarray
     """(N, 8) float64 corners in pixels, as written: of either winding, perhaps flat or off the image."""

@@ -49,7 +49,17 @@ class Detections(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation:
-    """Scores from 0 to 1. One that has no truth to go by is NaN, and is left out of the means."""
+    """Scores from 0 to 1. One that has no truth to go by is NaN, and is left out of the means.
+
+    `evaluate` and `Evaluator.compute` return one.
+
+    Example:
+        >>> from boxwise.scenes import Evaluator
+        >>> evaluator = Evaluator("dota")
+        >>> evaluator.update("a", [[0, 0, 9, 5]], [0.9], [3], [[0, 0, 9, 5]], [3])
+        >>> evaluator.compute()
+        Evaluation(protocol='dota', map=1.0, metrics={'ap': 1.0, 'ap_all_points': 1.0, 'recall': 1.0}, notes=[])
+    """
 
     protocol: str
     map: float

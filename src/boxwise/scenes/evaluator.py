@@ -33,10 +33,20 @@ _TYPES = (np.float64, np.float64, np.int64, np.float64, np.int64, np.bool_, np.f
 
 
 class Evaluator:
-    """Average precision by the protocol `dota` or `coco`, with exact overlap for boxes of any `fmt`.
+    """Average precision over many batches, with exact overlap. It holds NumPy arrays only, and can be pickled.
 
-    `fmt` may be a pair, for the detections and the truths. `iou_threshold` (0.5) belongs to `dota`, and
-    `max_detections` (100 of a class in an image) to `coco`. An evaluator holds NumPy arrays only, and can be pickled.
+    Args:
+        protocol: `dota` or `coco`.
+        iou_threshold: For `dota`, the IoU that a match must exceed; 0.5 by default.
+        max_detections: For `coco`, how many detections of a class count in an image; 100 by default.
+        fmt: The format of the boxes, or a pair for the detections and the truths. None tells by their width.
+
+    Example:
+        >>> from boxwise.scenes import Evaluator
+        >>> evaluator = Evaluator("coco", fmt="xywh")
+        >>> evaluator.update("a", [[0, 0, 10, 7.2]], [0.9], [0], [[0, 0, 10, 10]], [0])
+        >>> round(evaluator.compute().map, 3)
+        0.5
     """
 
     def __init__(
@@ -59,14 +69,33 @@ class Evaluator:
         self, images: Any, boxes: Array, scores: Array, classes: Array, truths: Array, truth_classes: Array,
         *, ignore: Array = None, areas: Array = None,
     ) -> None:  # fmt: skip
-        """Add one image or a batch. `images` is the id of one, an integer or a string, or a sequence of B ids.
+        """Add one image or a batch.
 
-        For one image, `boxes` is (N, D) with `scores` and `classes` (N,), and `truths` is (M, D') with `truth_classes`,
-        `ignore` (difficult for `dota`, a crowd for `coco`) and `areas` (for `coco`; by default the boxes') all (M,).
-        For a batch each is a list of B such arrays, or one array with a leading axis B, padded with class -1.
+        The shapes are those for one image. For a batch, each argument is a list of B such arrays, or one array with a
+        leading axis B, padded with class -1.
 
         An image that came before is skipped, as a distributed sampler repeats some; with other truths it raises.
         Tensors are copied to the host, which waits for their device.
+
+        Args:
+            images: The id of the image, an integer or a string, or a sequence of B ids.
+            boxes: (N, D) detections.
+            scores: (N,) scores.
+            classes: (N,) integer classes.
+            truths: (M, D') true boxes.
+            truth_classes: (M,) integer classes.
+            ignore: (M,) flags of the truths that are difficult, for `dota`, or crowds, for `coco`.
+            areas: (M,) areas of the truths, for `coco`; by default those of their boxes.
+
+        Returns:
+            None.
+
+        Example:
+            >>> from boxwise.scenes import Evaluator
+            >>> evaluator, boxes = Evaluator("dota"), np.array([[[0, 0, 9, 5]], [[2, 2, 8, 8]]])
+            >>> evaluator.update(["a", "b"], boxes, [[0.9], [0.8]], [[0], [-1]], boxes, [[0], [0]])
+            >>> evaluator.compute().metrics["recall"]
+            0.5
         """
         given = dict(zip(_Image._fields, (boxes, scores, classes, truths, truth_classes, ignore, areas), strict=True))
         images = images.tolist() if hasattr(images, "tolist") else images
@@ -83,7 +112,22 @@ class Evaluator:
 
     @classmethod
     def combine(cls, evaluators: Iterable[Self]) -> Self:
-        """Return a new evaluator with the images of all, such as one from each rank. A repeated image counts once."""
+        """Join evaluators, such as one from each rank. A repeated image counts once.
+
+        Args:
+            evaluators: One or more, with the same protocol, options and `fmt`.
+
+        Returns:
+            A new evaluator with the images of all.
+
+        Example:
+            >>> from boxwise.scenes import Evaluator
+            >>> ranks = [Evaluator("dota"), Evaluator("dota")]
+            >>> ranks[0].update("a", [[0, 0, 9, 5]], [0.9], [0], [[0, 0, 9, 5]], [0])
+            >>> ranks[1].update("b", [], [], [], [[0, 0, 9, 5]], [0])
+            >>> Evaluator.combine(ranks).compute().metrics["recall"]
+            0.5
+        """
         parts = list(evaluators)
         if not parts or not all(isinstance(part, Evaluator) for part in parts):
             raise TypeError(f"evaluators must hold one Evaluator or more, got {[type(p).__name__ for p in parts]}")
@@ -99,7 +143,18 @@ class Evaluator:
         return whole
 
     def compute(self) -> Evaluation:
-        """Score all that was added. Equal scores rank by image id and then by row, whatever the order of batches."""
+        """Score all that was added. Equal scores rank by image id and then by row, whatever the order of batches.
+
+        Returns:
+            An `Evaluation`, with the scores of each class and their mean.
+
+        Example:
+            >>> from boxwise.scenes import Evaluator
+            >>> evaluator = Evaluator("dota")
+            >>> evaluator.update("a", [[0, 0, 9, 5]], [0.9], [3], [[0, 0, 9, 5]], [3])
+            >>> evaluator.compute().classes[3]["ap"]
+            1.0
+        """
         fmt, truth_fmt = (XYXY if name is None else CODES[name] for name in self._formats)
         records = [self._images[key] for key in sorted(self._images, key=lambda key: (type(key) is str, key))]
         whole = _Image(*(np.concatenate([np.empty(0, t), *parts]) for t, *parts in zip(_TYPES, *records, strict=True)))

@@ -34,7 +34,15 @@ MAX_TILES = 1_000_000
 
 
 class Tiles(NamedTuple):
-    """What `tile` returns."""
+    """What `tile` returns.
+
+    Example:
+        >>> from PIL import Image
+        >>> from boxwise import scenes
+        >>> Image.new("RGB", (100, 60)).save("a.png")
+        >>> scenes.tile("a.png", None, "set", size=64, overlap=8)
+        Tiles(labels=<Labels: 0 objects, 2 images, 0 classes>, notes=[])
+    """
 
     labels: Labels
     """What was written: the tiles as images, with their objects."""
