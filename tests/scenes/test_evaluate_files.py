@@ -9,8 +9,8 @@ from PIL import Image
 from boxwise.cli import main
 from boxwise.labels import read
 from boxwise.scenes import evaluate
-from tests.references import evaluate as reference
-from tests.references.evaluate import on_a_grid
+from tests.scenes import reference
+from tests.scenes.reference import on_a_grid
 from tests.vectors import data_file
 
 HERE, THERE = "10 0 20 10 10 20 0 10", "110 0 120 10 110 20 100 10"

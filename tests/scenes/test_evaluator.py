@@ -6,9 +6,9 @@ import torch
 
 import boxwise
 from boxwise.scenes import Evaluator
-from tests.references import evaluate as reference
 from tests.references.boxes import random_boxes
-from tests.references.evaluate import on_a_grid
+from tests.scenes import reference
+from tests.scenes.reference import on_a_grid
 
 PROTOCOLS = ("dota", "coco")
 BOX, FAR = [0, 0, 10, 10], [50, 50, 60, 60]
