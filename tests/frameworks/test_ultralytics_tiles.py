@@ -100,3 +100,14 @@ def test_stretched_geotiff_tiles_in_splits_load_as_they_are(ultralytics, command
     dataset = checked_dataset("obb")
     assert (Path(dataset.data["val"]).name, dataset.data["names"]) == ("val", {0: "ship"})
     np.testing.assert_array_equal(dataset.load_image(0)[0][..., ::-1], pixels_of(dataset.im_files[0]))
+
+
+@pytest.mark.parametrize("bands", [1, 4])
+def test_grey_and_transparent_geotiff_tiles_load_in_three_channels(ultralytics, command, rng, bands):
+    pixels = levels(rng, (64, 64, bands), "u1")
+    pixels[..., 3:] = 255
+    save_raster("map.tif", pixels, **UTM)
+    labels.write(objects([square(5, 5, 30)], ["map"]), "map.txt", "dota")
+    assert command("tile", "map.tif", "map.txt", "out", "--to", "yolo-obb", "--size", 64, "--overlap", 0)[0] == 0
+    loaded = checked_dataset("obb").load_image(0)[0][..., ::-1]
+    np.testing.assert_array_equal(loaded, np.broadcast_to(pixels[..., :3], (64, 64, 3)), strict=True)

@@ -144,6 +144,7 @@ SAMPLES = {
     "labelme": ("a.json", _labelme([50, 40, 10, 20], "polygon", _HEXAGON), "labelme", CAR),
     "labelme rotated": ("a.json", _labelme([10, 40, 50, 20], "oriented_rectangle", CAR), "labelme", CAR),
     "x-anylabeling": ("a.json", _labelme(SHIP, "rotation", CAR), "labelme", CAR),
+    "x-anylabeling ellipse": ("a.json", _labelme(SHIP, "ellipse", CAR), "labelme", CAR),
     "icdar": (
         "gt_a.txt", f"{' , '.join(map(str, SHIP))} , $5,50\n{','.join(map(str, CAR))},###\n", "icdar", CAR,
     ),

@@ -66,3 +66,11 @@ def test_convert_keeps_the_class_list_that_it_reads(command, target, to, message
     status, text = command("convert", "set/labels", target, "--to", to, "--image-size", 100)
     assert (status, Path("set/classes.txt").read_bytes()) == (1, b"ship\r\n")
     assert message in text
+
+
+def test_overwrite_spares_a_class_list_that_the_result_does_not_need(command):
+    Path("set/boxes").mkdir(parents=True)
+    Path("set/boxes/b.txt").write_text("0 0.5 0.5 0.2 0.2")
+    Path("set/classes.txt").write_text("ship")
+    assert command("convert", "set/boxes", "set", "--to", "voc", "--image-size", 9, "--overwrite")[0] == 0
+    assert Path("set/classes.txt").read_text() == "ship"

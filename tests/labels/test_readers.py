@@ -108,6 +108,7 @@ def test_voc_names_an_image_after_its_file_and_reports_what_it_leaves():
         ("voc", "</annotation>", "", r"line \d+: not XML"),
         ("cvat", 'xtl="75"', 'xtl="nan"', "'a.jpg', shape 2: xtl must be a finite number"),
         ("labelme", "[50 , 40] , ", "", r"shapes\[0\]: a rectangle needs two points"),
+        ("detectron2", '"bbox"', '"bbox_mode": 3, "bbox"', r"annotations\[0\]: bbox_mode must be 0, 1 or 4"),
         ("icdar", "83,31,", "", "line 2: expected x1,y1"),
         ("yolo-seg", "0.4 0.35\n", "0.4\n", "line 2: .* score on all lines or on none"),
     ],
@@ -126,6 +127,13 @@ def test_xml_entities_are_never_expanded(doctype, encoding):
     text = SAMPLES["voc"][1].replace("<annotation ", f"<!DOCTYPE annotation {doctype}>\n<annotation ")
     Path("a.xml").write_text(text.replace("> car <", ">&car;<"), encoding)
     with pytest.raises(FileError, match=r"line 2: .*entities, which are never expanded"):
+        read("a.xml")
+
+
+def test_a_doctype_cannot_hide_behind_the_mark_of_another_encoding():
+    text = '<!DOCTYPE annotation [<!ENTITY car "car">]>' + SAMPLES["voc"][1].partition("\n")[2]
+    Path("a.xml").write_bytes("\ufeff".encode() + text.replace("> car <", ">&car;<").encode("utf-16-le"))
+    with pytest.raises(FileError, match="null character"):
         read("a.xml")
 
 
@@ -161,6 +169,19 @@ def test_labelmes_circles_are_boxes_and_its_points_are_reported(command):
     assert "'point shapes'" in command("convert", "a.json", "out", "--to", "dota")[1]
     assert Path("out/a.txt").read_text() == "15 15 25 15 25 25 15 25 tank 0\n"
     assert "Left out of the results, for lack of a box: 'point shapes'" in command("eval", "out", "a.json")[1]
+
+
+def test_labelmes_polygons_of_one_class_and_group_are_one_object():
+    rows = [("sofa", 0, 0), ("cat", 0, 10), ("sofa", None, 20), ("sofa", 0, 30), ("sofa", 1, 40), ("sofa", None, 50)]
+    shapes = [{"label": name, "group_id": group, "points": [[x, 0], [x + 5, 0], [x, 5]]} for name, group, x in rows]
+    labels = read(put("a.json", json.dumps({"shapes": shapes, "imagePath": "a.png"})))
+    assert names_of(labels) == ["sofa", "cat", "sofa", "sofa", "sofa"]
+    assert labels.xywh[:, ::2].tolist() == [[0, 35], [10, 5], [20, 5], [40, 5], [50, 5]]
+
+
+def test_icdar_may_name_a_script_before_the_text():
+    lines = [f"0,0,5,0,5,5,0,5,{text}" for text in ("Latin,###", "Latin,exit", '"###"', "No.###")]
+    assert read(put("gt_a.txt", "\n".join(lines))).difficulty.tolist() == [1, 0, 1, 0]
 
 
 def test_icdar_results_score_against_its_truth(command):

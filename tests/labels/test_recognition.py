@@ -283,6 +283,23 @@ def test_no_folder_of_labels_is_passed_over():
         read("set/train", image_size=(9, 9))
 
 
+def test_images_are_found_in_the_subfolders_of_a_split():
+    put({"set/data.yaml": f"train: images/train\n{NAMES}"})
+    for folder, side in ("day", 100), ("night", 200):
+        put({f"set/labels/train/{folder}/a.txt": TRAIN, f"set/images/train/{folder}/a.png": (side, side)})
+    assert spans(read("set/data.yaml")) == [[10, 10, 30, 30], [20, 20, 60, 60]]
+
+
+@pytest.mark.parametrize("start", [("convert", "set/labels"), ("tile", "set/images", "set/labels")])
+def test_a_list_that_reorders_a_yolo_sources_own_is_refused(command, start):
+    put({"set/labels/a.txt": BOX, "set/labels/classes.txt": "ship\nplane", "set/images/a.png": (9, 9)})
+    status, text = command(*start, "out", "--to", "yolo", "--names", put({"names.txt": "plane\nship"}))
+    assert (status, Path("out").exists()) == (1, False)
+    assert "numbers 'ship', 'plane' otherwise than names.txt does" in text
+    assert command(*start, "out", "--to", "yolo", "--names", put({"names.txt": "boat\nplane\ncar"}))[0] == 0
+    assert names_of(read("out", image_size=(9, 9))) == ["boat"]
+
+
 def test_splits_that_are_the_same_files_count_once():
     put({"set/data.yaml": f"train: images\nval: images\n{NAMES}", "set/labels/a.txt": TRAIN})
     assert read("set/data.yaml", image_size=(9, 9)).images == ["a"]

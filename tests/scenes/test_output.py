@@ -16,7 +16,8 @@ import pytest
 from PIL import Image
 
 from boxwise.labels import FileError, Labels, output, read, write
-from boxwise.labels.output import Part, check_output, one_result, replacing, write_new, write_text
+from boxwise.labels.earlier import label_folder
+from boxwise.labels.output import check_output, one_result, replacing, write_new, write_text
 from boxwise.scenes import tile
 from tests.scenes.helpers import UTM, contents, levels, objects, save_raster, square
 
@@ -90,28 +91,30 @@ def test_one_read_only_file_leaves_the_whole_folder_as_it_was(tmp_path):
 
 
 def put(*names, **options):
-    with one_result(Part(Path("out"), names, [".txt"]), **options) as (stage,):
+    with one_result(label_folder(Path("out"), names), **options) as (stage,):
         for name in names:
             write_new(stage / name, "0 1 2 3 4\n")
 
 
 def test_overwrite_removes_only_earlier_labels():
     put("a.txt", "b.txt")
-    Path("out/README.md").write_text("mine")
+    for name in (passed_over := ["README.md", "README.txt", "a.png.aux.xml"]):
+        Path("out", name).write_text("mine")
     with pytest.raises(FileError, match=r"1 earlier file .*'b\.txt'; give --overwrite"):
         put("a.txt")
     with pytest.raises(FileError, match=r"holds the input 'b\.txt'"):
         put("a.txt", overwrite=True, inputs=[Path("out/../out/b.txt")])
-    Path("out/notes.txt").write_text("Flown on 3 May, at 1200 m")
-    with pytest.raises(FileError, match=r"will not remove: 'notes\.txt'"):
-        put("a.txt", overwrite=True)
+    for text in "Flown on 3 May, at 1200 m", "1 0 0 0\n0 1 0 0\n", "epoch 1 0.5 0.4 0.3 0.2", "1 2 3 4 5 6 7":
+        Path("out/notes.txt").write_text(text)
+        with pytest.raises(FileError, match=r"will not remove: 'notes\.txt'"):
+            put("a.txt", overwrite=True)
     Path("out/notes.txt").unlink()
     put("a.txt", overwrite=True)
-    assert sorted(contents("out")) == ["README.md", "a.txt"]
+    assert sorted(contents("out")) == [*passed_over, "a.txt"]
 
 
 def test_a_new_folder_is_not_left_by_a_failure_and_stays_for_an_empty_result():
-    with pytest.raises(KeyboardInterrupt), one_result(Part(Path("new/out"), ["a.txt"])):
+    with pytest.raises(KeyboardInterrupt), one_result(label_folder(Path("new/out"), ["a.txt"])):
         raise KeyboardInterrupt
     assert not Path("new").exists()
     put()
@@ -119,13 +122,13 @@ def test_a_new_folder_is_not_left_by_a_failure_and_stays_for_an_empty_result():
 
 
 def test_a_folder_is_unfinished_until_its_first_result_is_there():
-    with one_result(Part(Path("out"), [])), pytest.raises(FileError, match="is unfinished"):
+    with one_result(label_folder(Path("out"), [])), pytest.raises(FileError, match="is unfinished"):
         read("out")
 
 
 @posix
 def test_a_second_run_into_a_folder_is_refused_while_the_first_writes():
-    with one_result(Part(Path("out"), ["a.txt"])) as (stage,):
+    with one_result(label_folder(Path("out"), ["a.txt"])) as (stage,):
         write_new(stage / "a.txt", "first")
         with pytest.raises(FileError, match="another run is writing there"):
             put("a.txt")

@@ -78,6 +78,19 @@ def test_an_uncompressed_tiff_is_turned(tmp_path, mode):
     np.testing.assert_array_equal(read_image(tmp_path / "a.tif")[..., 0], np.rot90(grey, -1))
 
 
+def test_formats_that_could_run_another_program_are_not_opened():
+    Image.new("L", (1, 1)).save("a.png", "EPS")
+    fields = {(3, 60): b"\1\0", (3, 20): b"\1", (3, 30): b"\1", (3, 120): b"\5", (8, 10): Path("a.png").read_bytes()}
+    Path("b.png").write_bytes(
+        b"".join(bytes([28, *tag]) + len(data).to_bytes(2) + data for tag, data in fields.items())
+    )
+    for name, format in ("a.png", "EPS"), ("b.png", "IPTC"):
+        with Image.open(name) as file:
+            assert file.format == format
+        with pytest.raises(FileError, match="not an image"):
+            read_size(Path(name))
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_pipe_is_no_image(tmp_path):
     os.mkfifo(tmp_path / "a.png")

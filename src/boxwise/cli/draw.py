@@ -18,8 +18,8 @@ from boxwise.labels.data_yaml import is_yaml
 from boxwise.labels.files import stem
 from boxwise.labels.formats import TABLE
 from boxwise.labels.images import image_format, read_image, read_size, write_image
+from boxwise.labels.locating import file_for_image
 from boxwise.labels.output import check_output
-from boxwise.labels.recognise import file_for_image
 from boxwise.labels.spelling import as_word, base_name
 from boxwise.labels.wording import counted, some
 from boxwise.scenes.pairing import fitted

@@ -9,8 +9,8 @@ import typer
 
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.labels import FORMATS, FileError, Labels, read
-from boxwise.labels.class_lists import class_list_beside
-from boxwise.labels.formats import TABLE, WRITABLE, is_yolo
+from boxwise.labels.class_lists import class_list_beside, classes_in
+from boxwise.labels.formats import TABLE, WRITABLE, counts_classes, is_yolo
 from boxwise.labels.images import without_extension
 from boxwise.labels.locating import label_files, split_folders
 from boxwise.labels.output import check_folder
@@ -77,6 +77,24 @@ def input_files(labels: Path, names: Path | None) -> list[Path]:
     return [*label_files(labels), *(path for path in (labels, names) if path and path.is_file())]
 
 
+def check_names(labels: Labels, files: list[Path], names: Path | None, target: str) -> None:
+    """Refuse a list that reorders the YOLO files' own: it may be meant for the numbers read or for those written."""
+    if names is None or names.suffix.lower() == ".json" or not (is_yolo(labels.format) and counts_classes(target)):
+        return
+    given = {name: at for at, name in enumerate(labels.classes)}
+    for path in filter(None, map(class_list_beside, {file.parent: file for file in files if file != names}.values())):
+        try:
+            own = classes_in(path) or []
+        except FileError:  # a broken list is a good reason to give another
+            continue
+        if moved := [name for at, name in enumerate(own) if given.get(name, at) != at]:
+            raise FileError(
+                path,
+                f"numbers {some(moved)} otherwise than {names} does. To renumber the classes, first convert to dota "
+                "without --names; if this list is wrong, remove it",
+            )
+
+
 def save(
     labels: Labels | dict[str, Labels], path: Path, format: str, inputs: list[Path], names: Path | None = None, *,
     images: Path | None = None, overwrite: bool = False,
@@ -87,18 +105,19 @@ def save(
     format = target_format(first, format)
     if TABLE[format].syntax == "json" and without_extension(path.name) != path.name:
         raise FileError(path, "is named like an image, but would be a JSON file")
+    check_names(first, inputs, names, format)
     class_list = class_list_beside(inputs[0]) if is_yolo(first.format) else None
-    if class_list and (is_one_file(path, format) or is_yolo(format)):
-        inputs = [*inputs, class_list]
+    read_files = [*inputs, class_list] if class_list else inputs
+    at_risk = read_files if is_yolo(format) else inputs
     notes, replaced = [], [] if path in tables else [*tables, *split_folders(path)]
     for place, table in tables.items():
         if not is_one_file(place, format):
-            check_folder(place, [source for source in inputs if source.suffix.lower() in (".txt", ".xml")])
+            check_folder(place, [file for file in at_risk if file.suffix.lower() in (".txt", ".xml")])
         tables[place], changes = prepare(table, place, format, names, replaced)
         notes += changes
     with showing("Writing files") as progress:
         notes += write_prepared(
-            tables, path, format, images=images, overwrite=overwrite, inputs=inputs, progress=progress
+            tables, path, format, images=images, overwrite=overwrite, inputs=read_files, progress=progress
         )
     say_notes(notes)
     for place, table in tables.items():

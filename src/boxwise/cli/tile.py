@@ -11,9 +11,8 @@ import typer
 
 from boxwise.cli.image_options import Bands, ScaleLabels, numbers, parse_bands
 from boxwise.cli.messages import say, say_notes, showing
-from boxwise.cli.sources import FirstId, From, NamesFile, describe, input_files, load
-from boxwise.labels.locating import locate
-from boxwise.labels.recognise import file_for_image
+from boxwise.cli.sources import FirstId, From, NamesFile, check_names, describe, input_files, load
+from boxwise.labels.locating import file_for_image, locate
 from boxwise.labels.table import CUT
 from boxwise.scenes.pixels import IMAGE_FORMATS
 from boxwise.scenes.tile_options import TileOptions
@@ -110,6 +109,7 @@ def tile(
         own = options.split if options.split in [each.name for each in locate(labels)] else None
         source = labels if own else file_for_image(labels, images)
         objects, inputs = load(source, format, names, images, first_id=first_id, split=own), input_files(labels, names)
+        check_names(objects, inputs, names, options.to)
     with _cluster(scheduler) as executor, showing("Writing tiles") as progress:
         tiles, notes = write_tiles(images, objects, out, options, names, executor, progress, inputs)
     say_notes(notes)

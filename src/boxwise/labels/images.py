@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from boxwise.labels.data_yaml import counterpart
 from boxwise.labels.files import FileError, list_folder, stem
 from boxwise.labels.output import replacing
 from boxwise.labels.rasters import open_raster
@@ -54,8 +55,8 @@ def images_beside(label_file: Path) -> ImageFolder:
     """
     folder = label_file.absolute().parent
     places = [folder, folder / "images", *(folder.parent / name for name in ("images", "JPEGImages", "AllImages"))]
-    if folder.parent.name == "labels":
-        places.insert(1, folder.parent.parent / "images" / folder.name)
+    if "labels" in folder.parent.parts:
+        places.insert(1, counterpart(folder, "labels", "images"))
     return ImageFolder(*filter(os.path.isdir, places))
 
 

@@ -76,6 +76,14 @@ def label_files(path: Path) -> list[Path]:
     return [file for split in locate(path) for file in split.files]
 
 
+def file_for_image(labels: Path, image: Path) -> Path:
+    """Return the one file in a folder of labels that belongs to an image file, or else `labels`."""
+    if not os.path.isfile(image):
+        return labels
+    own = [path for path in label_files(labels) if stem(path) in (stem(image), f"gt_{stem(image)}")]
+    return own[0] if len(own) == 1 and not TASK.match(own[0].name) else labels
+
+
 def split_folders(folder: Path) -> list[Path]:
     """Return the subfolders that are named as splits are."""
     entries = list_folder(folder) if os.path.isdir(folder) else []
@@ -93,7 +101,7 @@ def _is_image(path: Path) -> bool:
     return without_extension(path.name) != path.name
 
 
-def _may_hold_labels(path: Path) -> bool:
+def may_hold_labels(path: Path) -> bool:
     """Exports put notes, and lists of images such as `train.txt`, beside their labels."""
     if (suffix := path.suffix.lower()) not in _SUFFIXES or _NO_LABELS.fullmatch(path.name):
         return False
@@ -114,7 +122,7 @@ def _distinct(split: Split) -> Split:
 def _matching(pattern: Path) -> Split:
     """Only `*` and `**` are special, so that brackets in a name stay brackets."""
     found = glob.glob("*".join(map(glob.escape, str(pattern).split("*"))), recursive=True)
-    if not (files := sorted({Path(name) for name in found if os.path.isfile(name) and _may_hold_labels(Path(name))})):
+    if not (files := sorted({Path(name) for name in found if os.path.isfile(name) and may_hold_labels(Path(name))})):
         raise FileError(pattern, "no label file matches this pattern")
     root = next(folder for folder in pattern.parents if "*" not in str(folder))
     return _distinct(Split(files, root, is_whole=False))
@@ -122,7 +130,7 @@ def _matching(pattern: Path) -> Split:
 
 def _in_folder(path: Path) -> list[Split]:
     entries = list_folder(path)
-    files = list(filter(_may_hold_labels, entries))
+    files = list(filter(may_hold_labels, entries))
     if not any(TASK.match(file.name) for file in files if file.suffix.lower() == ".txt"):
         for name in _SUBFOLDERS:
             if os.path.isdir(path / name):
@@ -193,7 +201,7 @@ def _label_files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         files = (Path(parent, name) for name in sorted(names) if name.lower().endswith(suffixes) and name[0] != ".")
-        yield from filter(_may_hold_labels, files)
+        yield from filter(may_hold_labels, files)
 
 
 def _labels_of(image: Path) -> Path:
@@ -225,7 +233,7 @@ def _in_yaml(path: Path) -> list[Split]:
             raise FileError(path, f"no label files were found for `{name}:`, {some(entries)}")
     if splits:
         return splits
-    if config.splits() or not any(map(_may_hold_labels, list_folder(path.parent))):
+    if config.splits() or not any(map(may_hold_labels, list_folder(path.parent))):
         raise FileError(path, "leads to no label files; expected `train:` or `val:` with a folder of images")
     return _in_folder(path.parent)
 

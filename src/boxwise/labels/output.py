@@ -23,8 +23,6 @@ from boxwise.labels.wording import counted, some
 UNFINISHED = ".boxwise-unfinished"
 
 _PARTIAL = re.compile(r"\.boxwise-[0-9a-f]{16}\.partial")
-_NUMBER = re.compile(rb"(?<!\S)-?[\d.]+(?:e[-+]?\d+)?(?!\S)")
-_HEAD_BYTES = 4096
 
 
 def _earlier(path: Path) -> os.stat_result | None:
@@ -133,36 +131,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 partial.unlink()
 
 
-def is_label_text(path: Path) -> bool:
-    """Tell whether a file begins as the label files that Boxwise writes do: each line has the numbers of a box."""
-    with blaming(path), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    lines = head.splitlines()
-    if len(head) == _HEAD_BYTES and len(lines) > 1:
-        del lines[-1]
-    return all(len(_NUMBER.findall(line)) >= 4 for line in lines if line.strip())
-
-
 class Part(NamedTuple):
     """One folder of a result."""
 
     folder: Path
     names: Sequence[str]
     """The files that the result has there."""
-    suffixes: Collection[str] = ()
-    """In lower case. A reader would take any other file that ends in one for part of the result."""
-    is_ours: Callable[[Path], bool] = is_label_text
+    passes_for_it: Callable[[Path], bool]
+    """Whether a reader would take another file there for part of the result."""
+    is_ours: Callable[[Path], bool]
     """Whether such a file is of a kind that Boxwise writes there. No other is ever removed."""
-    earlier: Collection[str] = ()
-    """Further names that would pass for part of the result, whatever they end in."""
 
 
 def _stale(part: Part, inputs: Collection[Path]) -> list[Path]:
     """Return the earlier files that have to go, or refuse if one may not."""
-    names, earlier = set(part.names), set(part.earlier)
+    names = set(part.names)
     held = list_folder(part.folder) if os.path.isdir(part.folder) else []
-    others = (path for path in held if path.name not in names)
-    stale = [path for path in others if path.suffix.lower() in part.suffixes or path.name in earlier]
+    stale = [path for path in held if path.name not in names and part.passes_for_it(path)]
     touched = [*stale, *(path for path in held if path.name in names)]
     if touched:
         sources = {_identity(source) for source in inputs} - {None}
@@ -254,7 +239,8 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
     Earlier files of the same names are replaced. Others that would pass for part of the result are refused before
     anything is written, or with `overwrite` removed. None of `inputs` is ever replaced or removed.
 
-    The first part is the result's own folder. A further part without files only clears its folder, which then goes.
+    The first part is the result's own folder, and the others lie in it. One of those without files only clears its
+    folder, which then goes.
     """
     token = secrets.token_hex(8)
     stages = [_partial(part.folder, token) for part in parts]
@@ -267,11 +253,11 @@ def one_result(*parts: Part, overwrite: bool = False, inputs: Collection[Path] =
                 _take(parts[at].folder, stack)
         earlier = [path for part in parts for path in _stale(part, inputs)]
         if earlier and not overwrite:
+            names = some(path.relative_to(parts[0].folder).as_posix() for path in earlier)
             raise FileError(
                 parts[0].folder,
-                f"holds {counted(len(earlier), 'earlier file')} that would pass for part of the result: "
-                f"{some(path.name for path in earlier)}; give --overwrite to remove what is left of that run, or name "
-                "another folder",
+                f"holds {counted(len(earlier), 'earlier file')} that would pass for part of the result: {names}; "
+                "give --overwrite to remove what is left of that run, or name another folder",
             )
         for at in used:
             _make_stage(stages[at])

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from boxwise.labels import unsupported
 from boxwise.labels.fields import number
-from boxwise.labels.files import FileError, stem
+from boxwise.labels.files import FileError
 from boxwise.labels.formats import TABLE, dota_results, yolo_pose
-from boxwise.labels.locating import TASK, label_files
 from boxwise.labels.source import Source
 
 _SYNTAXES = {".json": "json", ".geojson": "json", ".xml": "xml"}
@@ -75,11 +74,3 @@ def _nearest(fields: list[str]) -> str | None:
     if len(fields) in (5, 6, 9, 10):
         return "yolo" if len(fields) < 9 else "yolo-obb"
     return None if any(abs(value) > 2 for value in values[1:]) else "yolo-seg"
-
-
-def file_for_image(labels: Path, image: Path) -> Path:
-    """Return the one file in a folder of labels that belongs to an image file, or else `labels`."""
-    if not os.path.isfile(image):
-        return labels
-    own = [path for path in label_files(labels) if stem(path) in (stem(image), f"gt_{stem(image)}")]
-    return own[0] if len(own) == 1 and not TASK.match(own[0].name) else labels

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from boxwise import convert
+from boxwise.labels.wording import counted
 
 CUT = 2
 """The difficulty of a sliver: an object that a tile shows too little of."""
@@ -64,7 +65,7 @@ class Labels:
     Example:
         >>> from boxwise.labels import Labels
         >>> Labels(quads=[[0, 0, 4, 0, 4, 2, 0, 2]], image_index=[1], class_index=[0], images=["a", "b"], classes=["s"])
-        <Labels: 1 objects, 2 images, 1 classes>
+        <Labels: 1 object, 2 images, 1 class>
     """
 
     quads: np.ndarray
@@ -127,8 +128,8 @@ class Labels:
         return len(self.quads)
 
     def __repr__(self) -> str:
-        kind = "objects" if self.scores is None else "detections"
-        return f"<Labels: {len(self):,} {kind}, {len(self.images):,} images, {len(self.classes):,} classes>"
+        rows = counted(len(self), "object" if self.scores is None else "detection")
+        return f"<Labels: {rows}, {counted(len(self.images), 'image')}, {counted(len(self.classes), 'class')}>"
 
     def select(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
         """Return the rows that a mask, indices or a slice picks. All images and classes stay listed.

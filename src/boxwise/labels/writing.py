@@ -10,21 +10,19 @@ import numpy as np
 
 from boxwise.core.checks import choice, flag
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress, reporting
-from boxwise.labels.class_lists import CLASS_LIST
+from boxwise.labels.earlier import SUFFIXES, label_folder
 from boxwise.labels.fields import MAX_COORDINATE
 from boxwise.labels.files import FileError, blaming
 from boxwise.labels.formats import TABLE, WRITABLE, counts_classes
 from boxwise.labels.locating import check_reads_alone, split_folders
 from boxwise.labels.not_kept import not_kept
-from boxwise.labels.output import Part, check_output, is_label_text, make_folder, one_result, write_new, write_text
+from boxwise.labels.output import check_output, make_folder, one_result, write_new, write_text
 from boxwise.labels.reading import ClassNames, as_reference
 from boxwise.labels.splits import number_classes
 from boxwise.labels.table import Labels
 from boxwise.labels.target import Target
 from boxwise.labels.training import for_training
 from boxwise.labels.wording import counted
-
-_SUFFIXES = {"text": ".txt", "xml": ".xml"}
 
 
 def target_format(labels: Labels, format: str) -> str:
@@ -37,7 +35,7 @@ def target_format(labels: Labels, format: str) -> str:
 
 def is_one_file(path: Path, format: str) -> bool:
     """Tell whether `write` takes `path` for a file, not a folder."""
-    suffix = _SUFFIXES.get(TABLE[format].syntax)
+    suffix = SUFFIXES.get(TABLE[format].syntax)
     return suffix is None or (path.suffix.lower() == suffix and not os.path.isdir(path))
 
 
@@ -74,13 +72,6 @@ def file_texts(
     return list(files), (text() for text in files.values())
 
 
-def _is_ours(path: Path) -> bool:
-    if path.suffix.lower() != ".xml":
-        return path.name == CLASS_LIST or is_label_text(path)
-    with blaming(path), path.open("rb") as file:
-        return file.read(64).startswith(b"<annotation>\n  <filename>")
-
-
 def write_prepared(
     tables: dict[Path, Labels], path: Path, format: str, *, images: Path | None, overwrite: bool,
     inputs: Collection[Path] = (), progress: Progress | None = None,
@@ -104,7 +95,7 @@ def write_prepared(
             check_reads_alone(path)
         nothing: tuple[list[str], Iterable[str]] = [], []
         files = dict.fromkeys([path, *([] if path in files else split_folders(path))], nothing) | files
-        parts = [Part(place, names, tuple(_SUFFIXES.values()), _is_ours) for place, (names, _) in files.items()]
+        parts = [label_folder(place, names) for place, (names, _) in files.items()]
         with one_result(*parts, overwrite=overwrite, inputs=inputs) as stages:
             staged = [stage / name for stage, part in zip(stages, parts, strict=True) for name in part.names]
             texts = itertools.chain.from_iterable(texts for _, texts in files.values())

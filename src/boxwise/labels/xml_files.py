@@ -10,14 +10,21 @@ from boxwise.labels.files import FileError, split_lines
 
 Element = ElementTree.Element
 
-_DECLARATIONS = re.compile(r"<!DOCTYPE(?!\s+[\w:.-]+\s*>)")
+_REFUSED = (
+    # The parser would take such text for UTF-16, and so find a DOCTYPE that the next pattern cannot.
+    (re.compile("\0"), "not XML: it holds a null character; save label files as UTF-8"),
+    (
+        re.compile(r"<!DOCTYPE(?!\s+[\w:.-]+\s*>)"),
+        "has a DOCTYPE that may declare entities, which are never expanded; remove it",
+    ),
+)
 
 
 def parse_xml(path: Path, text: str) -> Element:
     """Return the root element. Only a document type can declare entities, so one with any content is refused."""
-    if found := _DECLARATIONS.search(text):
-        line = len(split_lines(text[: found.start()]))
-        raise FileError(path, "has a DOCTYPE that may declare entities, which are never expanded; remove it", line)
+    for pattern, cause in _REFUSED:
+        if found := pattern.search(text):
+            raise FileError(path, cause, len(split_lines(text[: found.start()])))
     document = text.lstrip()
     try:
         return ElementTree.fromstring(document)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from boxwise.labels.class_lists import CLASS_LIST, read_classes
@@ -26,6 +26,15 @@ _SIGNATURE = "# Written by boxwise tile."
 
 def _is_tile_file(path: Path) -> bool:
     return is_tile_name(path.stem) or path.name == CLASS_LIST
+
+
+def _ending_in(suffixes: Collection[str]) -> Callable[[Path], bool]:
+    return lambda path: path.suffix.lower() in suffixes
+
+
+def _named(names: Iterable[str]) -> Callable[[Path], bool]:
+    known = set(names)
+    return lambda path: path.name in known
 
 
 def _tile_files(folder: Path, suffixes: Collection[str]) -> list[str]:
@@ -107,19 +116,19 @@ class TileSet:
         """Return the parts of the result: `out`, the images, any labels, and where else an earlier run left tiles."""
         self._check()
         parts = [
-            Part(self.out, [DATA_YAML] * self.is_yolo, is_ours=lambda _: True, earlier=[DATA_YAML] * self.has_own_yaml),
-            Part(self.images, pictures, EXTENSIONS, _is_tile_file),
+            Part(self.out, [DATA_YAML] * self.is_yolo, _named([DATA_YAML] * self.has_own_yaml), lambda _: True),
+            Part(self.images, pictures, _ending_in(EXTENSIONS), _is_tile_file),
         ]
         if self.to not in (None, "coco"):
-            parts.append(Part(self.labels, texts, [".txt"], _is_tile_file))
+            parts.append(Part(self.labels, texts, _ending_in([".txt"]), _is_tile_file))
         folder, documents = self.out / TARGETS["coco"], [_UNSPLIT_JSON, *[f"{self.split}.json"] * bool(self.split)]
         if self.to == "coco" or _is_bare(folder) or any((folder / name).exists() for name in documents):
-            parts.append(Part(folder, texts if self.to == "coco" else [], is_ours=_lists_tiles, earlier=documents))
+            parts.append(Part(folder, texts if self.to == "coco" else [], _named(documents), _lists_tiles))
         for name in IMAGES, TARGETS["dota"], TARGETS["yolo"]:
             for folder in self.out / name / (self.split or ""), self.out / name:
                 earlier = _tile_files(folder, EXTENSIONS if name == IMAGES else [".txt"])
                 if (earlier or _is_bare(folder)) and folder not in [part.folder for part in parts]:
-                    parts.append(Part(folder, [], is_ours=_is_tile_file, earlier=earlier))
+                    parts.append(Part(folder, [], _named(earlier), _is_tile_file))
         return parts
 
 

@@ -18,7 +18,7 @@ from boxwise.labels.table import Labels, corners, envelopes
 DETECTRON2, RADIANS = "obb_deg_ccw", "obb"
 """What a five-number `bbox` can be, as formats of `convert`."""
 
-_XYXY, _XYWHA = 0, 4  # values of detectron2's `bbox_mode`
+_XYXY, _XYWH, _XYWHA = _MODES = 0, 1, 4  # values of detectron2's `bbox_mode`
 _RECTANGLE = 0.002  # of a diagonal: a program's rounding stays below it, and a mask that was drawn by hand does not
 
 
@@ -77,7 +77,9 @@ def _boxes(rows: Entries, angles: str | None) -> tuple[np.ndarray, np.ndarray, n
             values[at] = _around(entry.get("poly") or entry.get("segmentation")) or values[at]
     if (boxes := float_rows([[*box, 0] if type(box) is list and len(box) == 4 else box for box in values], 5)) is None:
         raise rows.blame("bbox", values, _is_box, "[x, y, width, height], finite")
-    modes, is_turned = rows.integers("bbox_mode", 1), np.array([len(box) == 5 for box in values])
+    modes, is_turned = rows.integers("bbox_mode", _XYWH), np.array([len(box) == 5 for box in values])
+    if not np.isin(modes, _MODES).all():
+        raise rows.blame("bbox_mode", modes.tolist(), _MODES.__contains__, "0, 1 or 4, which are in pixels")
     boxes[modes == _XYXY, 2:4] -= boxes[modes == _XYXY, :2]
     quads = corners(xywh := boxes[:, :4])
     if is_turned.any():

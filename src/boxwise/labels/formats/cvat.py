@@ -57,7 +57,7 @@ def _add(objects: Objects, image: int, name: str, element: Element) -> None:
     extras = {child.get("name", ""): (child.text or "").strip().lower() for child in element.iterfind("attribute")}
     objects.add(image, name, shape, extras.pop("difficult", "") in ("true", "1"))
     objects.unread.update(extras, {"occluded"} if element.get("occluded") == "1" else ())
-    objects.unread.update({"mask", "ellipse"} & {element.tag})
+    objects.unread.update({"mask", "ellipse"} & {element.tag}, {"group_id"} & element.attrib.keys())
 
 
 def _frames(root: Element, objects: Objects) -> dict[float, int]:

@@ -17,7 +17,7 @@ FORM = "x1,y1,x2,y2,x3,y3,x4,y4,transcription"
 _PREFIX = re.compile(r"(?<![^/])(?:gt|res)_(?=[^/]+$)")
 _CHALLENGE = re.compile(r"(?:gt|res)_img_\d+")
 _SEPARATOR = re.compile(r"\s*,\s*|\s+")
-_NOT_COUNTED = "###"
+_NOT_COUNTED = re.compile(r'(?:[A-Za-z]+,)?"?###"?')  # the multilingual challenges name a script first
 
 
 def _fields(line: str) -> list[str]:
@@ -59,7 +59,7 @@ def _add(objects: Objects, image: int, fields: list[str], is_result: bool) -> No
         raise ValueError("has more than eight numbers; write decimals with a point")
     if is_result and 0 <= (confidence := number(text.partition(",")[0])) <= 1:
         score, text = confidence, text.partition(",")[2]
-    is_ignored = text.strip('"') == _NOT_COUNTED
+    is_ignored = bool(_NOT_COUNTED.fullmatch(text))
     if text and not is_ignored:
         objects.unread.add("transcription")
     objects.add(image, "text", Shape(quad), is_ignored, score)

@@ -11,7 +11,7 @@ from boxwise.labels.source import Source, naming
 from boxwise.labels.table import Labels
 
 _READ = {"label", "points", "shape_type", "score", "difficult", "direction"}
-_OUTLINES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
+_OUTLINES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral", "ellipse")
 
 
 def _is_labelme(document: Any) -> bool:
@@ -23,7 +23,10 @@ def fits(source: Source) -> bool:
 
 
 def _shape(kind: str, points: list[float]) -> Shape | None:
-    """A rectangle has two opposite corners, or in X-AnyLabeling all four. A circle has its centre and a point."""
+    """A rectangle has two opposite corners, or in X-AnyLabeling all four. A circle has its centre and a point.
+
+    An ellipse has the corners of the rotated box around it.
+    """
     match kind, points:
         case "rectangle" | "mask", [left, top, right, bottom]:
             return box(left, top, right, bottom)
@@ -36,7 +39,8 @@ def _shape(kind: str, points: list[float]) -> Shape | None:
     return polygon(points) if kind in _OUTLINES else None
 
 
-def _add(objects: Objects, image: int, entry: Any) -> None:
+def _add(objects: Objects, image: int, entry: Any, instances: dict[tuple[str, str], Shape]) -> None:
+    """Polygons of one class and `group_id` are the parts of one object, which `instances` holds."""
     if not isinstance(entry, dict) or type(name := entry.get("label")) not in (str, int):
         raise ValueError(f"expected an object with a label and points, got {reprlib.repr(entry)}")
     if not isinstance(kind := entry.get("shape_type") or "polygon", str):
@@ -44,10 +48,14 @@ def _add(objects: Objects, image: int, entry: Any) -> None:
     if (shape := _shape(kind, as_points(entry.get("points"), "points"))) is None:
         objects.skip(kind)
         return
+    group = entry.get("group_id") if kind == "polygon" else None
+    if group is not None and (whole := instances.setdefault((str(name), str(group)), shape)) is not shape:
+        whole.points = [*whole.points, *shape.points]
+        return
     score = None if entry.get("score") is None else as_number(entry["score"], "score")
     objects.add(image, str(name), shape, as_flag(entry.get("difficult"), "difficult"), score)
     objects.unread.update(key for key, value in entry.items() if value and key not in _READ)
-    objects.unread.update({"circle"} & {kind})
+    objects.unread.update({"circle", "ellipse"} & {kind})
 
 
 def read(source: Source) -> Labels:
@@ -60,7 +68,8 @@ def read(source: Source) -> Labels:
             size = [as_number(document.get(key) or 0, key) for key in ("imageHeight", "imageWidth")]
             image = objects.add_image(name, size, str(document["imagePath"]))
         objects.unread.update(filter(document.get, ["flags"]))
+        instances: dict[tuple[str, str], Shape] = {}
         for at, entry in enumerate(document["shapes"]):
             with naming(path, f"shapes[{at}]"):
-                _add(objects, image, entry)
+                _add(objects, image, entry, instances)
     return objects.table("labelme")

@@ -26,6 +26,8 @@ _MODES = {
 }
 _HELD = {"PNG": ("L", "LA", "RGB", "RGBA", "I;16"), "JPEG": ("L", "RGB"), "TIFF": tuple(_MODES)}
 _OPTIONS: dict[str, dict[str, int]] = {"PNG": {"compress_level": 1}, "JPEG": {"quality": 95}, "TIFF": {}}
+_NEVER_OPENED = ("EPS", "IPTC")
+"""EPS runs Ghostscript, and IPTC wraps a file of any format."""
 _CROP_PIXELS = 1 << 22
 """Far below Pillow's limit on the pixels of a crop."""
 
@@ -54,7 +56,7 @@ def _open(path: Path, stream: BinaryIO) -> ImageFile.ImageFile:
     prefix = stream.read(16)
     for load_plugins in Image.preinit, Image.init:
         load_plugins()
-        for factory, accept in [Image.OPEN[name] for name in Image.ID if name != "EPS"]:  # EPS runs Ghostscript
+        for factory, accept in [Image.OPEN[name] for name in Image.ID if name not in _NEVER_OPENED]:
             with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
                 if accept is None or ((accepted := accept(prefix)) and not isinstance(accepted, str)):
                     stream.seek(0)
