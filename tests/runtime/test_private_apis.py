@@ -1,10 +1,12 @@
 """Each use of a private API: one test fails once that API changes, and another shows the way round it."""
 
 import gc
+import inspect
 import io
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numba
 import pytest
@@ -150,13 +152,26 @@ def test_a_launch_falls_back_to_the_public_one_and_runs_once(given_up):
     assert list(given_up) == [status.DIRECT_LAUNCH]
 
 
+def test_the_direct_launch_passes_on_what_tritons_own_python_would():
+    launch, driver = map(pytest.importorskip, ("boxwise.runtime.triton.launch", "triton.backends.nvidia.driver"))
+    own, passed = object.__new__(driver.CudaLauncher), []
+    fields = inspect.getsource(driver.CudaLauncher.__init__)
+    vars(own).update(dict.fromkeys(re.findall(r"self\.(\w+) =", fields), 0), launch=lambda *args: passed.append(args))
+    with mock.patch.object(driver.triton.runtime, "driver"):  # there may be no card to ask
+        run, middle = launch._direct(SimpleNamespace(run=own, function=11, packed_metadata=(4, 1)))
+        run(3, 2, 1, 7, *middle, "a", "b")
+        own(3, 2, 1, 7, 11, (4, 1), None, None, None, "a", "b")
+    assert len(passed) == 2
+    assert passed[0] == passed[1]
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_the_public_launch_gives_the_same_results(cuda, name, monkeypatch, given_up):
     from boxwise.runtime.triton import compiler, launch
 
     expected = CALLS[name](inputs(cuda.put))
     monkeypatch.setattr(launch, "_direct", lambda loaded: loaded.moved)
-    monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda))
+    monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda, Tensor=torch.Tensor))
     compiler.compiled.cache_clear()
     try:
         for _ in range(2):

@@ -65,7 +65,7 @@ class TileOptions:
             overlap=int(self.overlap),
             scales=tuple(dict.fromkeys(scales)),
             min_visible=real("min_visible", self.min_visible, 0, 1),
-            bands=None if self.bands is None else [whole("band", at, 1) for at in _one_or_more("band", self.bands)],
+            bands=None if self.bands is None else [whole("bands", n, 1) for n in _one_or_more("band", self.bands)],
             stretch=_stretch(self.stretch),
             scale_labels=flag("scale_labels", self.scale_labels),
             overwrite=flag("overwrite", self.overwrite),

@@ -3,6 +3,7 @@
 A small call is all overhead, and straight-line code takes less than half the time of a loop over the arguments.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -39,8 +40,19 @@ Handle = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def _direct(loaded: Any) -> Handle:
-    """Triton's own launcher, less its hooks for profilers and their metadata."""
-    return loaded.run, (loaded.function, loaded.packed_metadata, None, None, None)
+    """Triton's own launcher, less its hooks for profilers and their metadata.
+
+    Where its Python only adds constants to the arguments of its C function, that function itself.
+    A trial on an empty grid, with a list in the place of the function, shows whether that is so.
+    """
+    run, middle = loaded.run, (loaded.function, loaded.packed_metadata, None, None, None)
+    trial, passed, values = copy.copy(run), list[Any](), object()
+    trial.launch = lambda *arguments: passed.extend(arguments)
+    trial(0, 0, 0, 0, *middle, values)
+    added = tuple(passed[4:-1])
+    if passed[:4] + passed[-1:] == [0, 0, 0, 0, values] and all(isinstance(each, int | tuple | None) for each in added):
+        return run.launch, added
+    return run, middle
 
 
 def _public(loaded: Any, x: int, y: int, z: int, stream: int, *values: Any) -> None:
