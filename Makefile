@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
+# Packages are installed without bytecode, so Python must be free to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-frameworks lint wheel bench
 
 demo: .venv/has-base
