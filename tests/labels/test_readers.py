@@ -180,8 +180,8 @@ def test_labelmes_polygons_of_one_class_and_group_are_one_object():
 
 
 def test_icdar_may_name_a_script_before_the_text():
-    lines = [f"0,0,5,0,5,5,0,5,{text}" for text in ("Latin,###", "Latin,exit", '"###"', "No.###")]
-    assert read(put("gt_a.txt", "\n".join(lines))).difficulty.tolist() == [1, 0, 1, 0]
+    lines = [f"0,0,5,0,5,5,0,5,{text}" for text in ("Latin,###", "Latin,exit", '"###"', "No.###", "###,")]
+    assert read(put("gt_a.txt", "\n".join(lines))).difficulty.tolist() == [1, 0, 1, 0, 1]
 
 
 def test_icdar_results_score_against_its_truth(command):

@@ -16,6 +16,7 @@ TABLES = json.loads((STORED / "0.1.0-labels.json").read_text())
 UPGRADES = {
     "percent": ("--from", {"format": "yolo"}),
     "overhanging": ("--from", {"format": "yolo"}),
+    "numbered": ("--from", {"format": "dota"}),
     "first-class.json": ("--first-id", {"first_id": 1}),
     "nested": ("*.txt", {"path": STORED / "0.1.0-labels/nested/*.txt"}),
 }

@@ -64,6 +64,7 @@ def test_any_byte_of_an_image_may_be_anything(tmp_path, suffix):
     Image.new("RGB", (9, 7)).save(path)
     whole = path.read_bytes()
     for at in range(min(len(whole), 300)):
+        path.unlink()  # overwriting it would wait for the disk
         path.write_bytes(whole[:at] + bytes([choices.choice([0, 1, 2, 255])]) + whole[at + 1 :])
         with contextlib.suppress(FileError):
             if np.prod(size := read_size(path)) < 10_000:

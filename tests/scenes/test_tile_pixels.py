@@ -140,7 +140,7 @@ def test_a_tile_that_shrinks_much_is_the_same_in_pieces(monkeypatch, rng):
 
 
 def test_another_process_writes_the_same_tiles(rasterio):
-    options = {"size": 10, "overlap": 4, "stretch": True, "scales": [1, 1.5]}
+    options = {"size": 16, "overlap": 4, "stretch": True, "scales": [1, 1.5]}
     tile(INPUTS / "rasters", None, "alone", **options)
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
         tile(INPUTS / "rasters", None, "spread", executor=executor, **options)

@@ -174,8 +174,8 @@ def read(source: Source, in_pixels: bool = False) -> Labels:
                     raise ValueError(f"none of its polygons lies on {scene}; is it another scene's, or latitude first?")
             ends = np.cumsum([len(feature.points) for feature in own])
             for feature, ring in zip(own, np.split(points, ends[:-1]), strict=True):
-                if len(ring) == 5 and (feature.points[0] == feature.points[-1]).all():
-                    ring = _clockwise(ring[:4])
+                if len(ring) in (4, 5) and (feature.points[0] == feature.points[-1]).all():
+                    ring = _clockwise(ring[:-1])  # so a triangle does not pass for a quad
                 objects.add(image, feature.name, polygon(ring.ravel().tolist()), feature.difficulty, feature.score)
     return objects.table("geojson-pixels" if in_pixels else "geojson", classes)
 

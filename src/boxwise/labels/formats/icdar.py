@@ -17,7 +17,7 @@ FORM = "x1,y1,x2,y2,x3,y3,x4,y4,transcription"
 _PREFIX = re.compile(r"(?<![^/])(?:gt|res)_(?=[^/]+$)")
 _CHALLENGE = re.compile(r"(?:gt|res)_img_\d+")
 _SEPARATOR = re.compile(r"\s*,\s*|\s+")
-_NOT_COUNTED = re.compile(r'(?:[A-Za-z]+,)?"?###"?')  # the multilingual challenges name a script first
+_NOT_COUNTED = re.compile(r'(?:[A-Za-z]+,)?"?###"?,*')  # the multilingual challenges name a script first
 
 
 def _fields(line: str) -> list[str]:
