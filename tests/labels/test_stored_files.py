@@ -46,3 +46,11 @@ def test_splits_that_were_numbered_apart_are_not_read_as_one(command):
     mended = read("mended", image_size=(100, 200))
     in_a = [mended.classes[at] for at in mended.class_index[mended.image_index == mended.images.index("val/a")]]
     assert in_a == ["small car", "ship"]
+
+
+def test_results_with_ids_past_the_list_read_with_their_annotations():
+    results = STORED / "0.1.0-labels/gaps-results.json"
+    with pytest.raises(FileError, match="give --names the COCO annotations"):
+        read(results, names=["ship", "small car"])
+    labels = read(results, names=results.with_name("gaps.json"))
+    assert [labels.classes[at] for at in labels.class_index] == ["ship", "small car", "small car"]
