@@ -3,7 +3,11 @@
 import gc
 import inspect
 import io
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxwise
 import boxwise.nn
+from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime import status
 from boxwise.runtime.numba import compiler, shortcuts, target
 from boxwise.runtime.torch.state import eager_state, has_data
@@ -127,6 +132,41 @@ def test_a_saved_program_holds_the_name_of_its_result():
     file = io.BytesIO()
     torch.export.save(torch.export.export(boxwise.nn.RandomFlip(1.0), (torch.ones(1, 1, 2, 2),)), file)
     assert b"boxwise.RandomlyFlipped" in file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def ptx(tmp_path_factory):
+    pytest.importorskip("triton")
+    compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton"))}
+    command = [sys.executable, "-c", "from tests.runtime.ptx import main; main()"]
+    return json.loads(subprocess.check_output(command, env=compiling, cwd=Path(__file__).parents[2]))
+
+
+def _float_instructions(ptx):
+    return set(re.findall(r"^\s*((?!ld\.|st\.|mov\.)\w[\w.]*\.f(?:32|64))\s", ptx, re.MULTILINE))
+
+
+def test_gpu_kernels_keep_denormals_and_round_correctly(ptx):
+    found = _float_instructions(ptx["primitives"])
+    assert {"fma.rn.f32", "div.rn.f32", "sqrt.rn.f32", "cvt.rmi.f32.f32", "cvt.sat.f32.f32"} <= found
+    assert [name for name in found if "ftz" in name or "approx" in name] == []
+
+
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_gpu_kernels_fuse_no_product_with_a_sum(ptx, kind):
+    """The assembler may fuse only instructions that name no rounding."""
+    assert _float_instructions(ptx[f"a * b + c, {kind}"]) == {f"mul.rn.{kind}", f"add.rn.{kind}"}
+
+
+@pytest.mark.parametrize("when", ["meanwhile", "afterwards"])
+def test_other_triton_kernels_still_flush_denormals(ptx, when):
+    assert _float_instructions(ptx[f"foreign, {when}"]) == {"fma.rn.ftz.f32"}
+
+
+def test_tritons_cache_tells_apart_kernels_that_differ_only_in_a_modules_constant(ptx):
+    stored = [int(re.search(r"mov\.[bu]32\s+%r\d+, (\d+);", ptx[shape.__name__])[1]) for shape in SHAPES]
+    assert stored == [shape.FIELDS for shape in SHAPES]
+    assert len(set(stored)) > 1
 
 
 class _Loaded:

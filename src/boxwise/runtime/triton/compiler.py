@@ -7,6 +7,7 @@ on element types, on compile-time constants and on whether all pointers are alig
 import ast
 import contextlib
 import functools
+import hashlib
 import inspect
 import math
 import subprocess
@@ -18,11 +19,13 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from triton.backends.nvidia import compiler as nvidia_backend
 from triton.compiler import ASTSource
 
 from boxwise.core.loading import LOADING
 from boxwise.runtime import primitives
 from boxwise.runtime.binding import Binder
+from boxwise.runtime.numba.sources import digest
 from boxwise.runtime.status import announce_compilation
 from boxwise.runtime.triton import primitives as gpu_primitives
 from boxwise.runtime.triton.launch import launcher
@@ -68,6 +71,15 @@ class _NaN(float):
         return not isinstance(other, _NaN)
 
 
+class _Source(ASTSource):
+    """Triton's key for its cache misses constants: those read from a module, and in 3.4 all that are global."""
+
+    edition: str
+
+    def hash(self) -> str:
+        return hashlib.sha256(f"{super().hash()}-{self.edition}".encode()).hexdigest()
+
+
 def _constant(value: float) -> Any:
     return tl.constexpr(_NaN(value) if math.isnan(value) else value)
 
@@ -96,6 +108,24 @@ def _binder(substitutes: tuple[tuple[Any, Any], ...], interpreted: bool) -> Bind
     from boxwise.runtime.triton import interpreter
 
     return Binder(lambda function: function, lambda value: value, chosen | interpreter.SUBSTITUTES)
+
+
+@contextlib.contextmanager
+def _keeping_denormals() -> Iterator[None]:
+    """Before 3.6, Triton has no `enable_reflect_ftz`. All that the option does is to skip one call, so skip that.
+
+    A kernel that another thread compiles meanwhile is not ours, and still gets the call.
+    """
+    if hasattr(nvidia_backend.CUDAOptions, "enable_reflect_ftz"):
+        yield
+        return
+    passes, ours = nvidia_backend.nvidia, threading.get_ident()
+    flush = passes.set_nvvm_reflect_ftz
+    try:
+        passes.set_nvvm_reflect_ftz = lambda module: None if threading.get_ident() == ours else flush(module)
+        yield
+    finally:
+        passes.set_nvvm_reflect_ftz = flush
 
 
 @contextlib.contextmanager
@@ -131,6 +161,12 @@ class Kernel:
                 kinds.append((_TUPLES[annotation],) * len(value) if annotation in _TUPLES else _SCALARS[annotation])
         return tuple(kinds)
 
+    def _edition(self) -> str:
+        """Name what the kernel is made of, with a digest of its sources."""
+        parts = [self._function, *(new for _, new in self._substitutes)]
+        modules = [getattr(part, "__module__", part.__name__) for part in parts]
+        return "-".join([*(part.__name__ for part in parts), digest(__name__, *modules)])
+
     def compile(
         self, kinds: tuple[Any, ...], constants: dict[str, Any], warps: int, aligned: bool, target: Any = None
     ) -> Any:
@@ -148,9 +184,10 @@ class Kernel:
         for place, kind in enumerate(kinds):
             items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
             hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
-        with LOADING:
+        with LOADING, _keeping_denormals():
             function = _jit(_binder(self._substitutes, False).copy(self._function))
-            source = ASTSource(function, signature, fixed, hints if aligned else {})
+            source = _Source(function, signature, fixed, hints if aligned else {})
+            source.edition = self._edition()
             # Only an explicit `fma` fuses, and denormals are kept, as on the CPU.
             options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
             options["maxnreg"] = constants.get("REGISTERS")
@@ -164,7 +201,8 @@ class Kernel:
             except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
                 raise DriverError(
                     "Triton could not build its driver. Install a C compiler and Python's headers "
-                    "(on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler"
+                    "(on Debian or Ubuntu: apt install gcc python3-dev), or point CC at a compiler. "
+                    "Before 3.6, Triton also needs a link named libcuda.so beside libcuda.so.1"
                 ) from error
             with _announced(self._function.__module__):
                 kernel = self.compile(kinds, constants, warps, aligned, target)
