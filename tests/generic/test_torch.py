@@ -1,6 +1,7 @@
 """What holds for every function under PyTorch's tracers, modes and streams."""
 
 import io
+import math
 import subprocess
 import sys
 
@@ -18,6 +19,14 @@ from tests.records import Inputs, inputs
 # Tracing never runs a kernel, so the interpreter would add nothing here.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 put = Backend("torch", DEVICE).put
+NO_MIN_SCORE = -math.inf if torch.__version__ < (2, 9) else None  # 2.8 cannot save the NaN that stands for None
+
+
+@pytest.fixture(autouse=True)
+def _results_of_varying_length():
+    """Before 2.10, PyTorch must be told to trace them, even with `fullgraph`."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < (2, 10)):
+        yield
 
 
 def tracked(name, count=9):
@@ -90,7 +99,7 @@ class SecondStage(torch.nn.Module):
 
     def forward(self, images, anchors, deltas, scores):
         boxes = boxwise.decode(deltas, anchors, coder="midpoint", fmt="obb")
-        boxes = boxes[boxwise.nms(boxes, scores, 0.1, fmt="obb")]
+        boxes = boxes[boxwise.nms(boxes, scores, 0.1, min_score=NO_MIN_SCORE, fmt="obb")]
         images, boxes = boxwise.flip(images[:1], boxes, fmt="obb")
         crops = boxwise.roi_align(images, boxes, None, 2, fmt="obb")
         return crops, boxwise.iou(boxes, boxes, fmt="obb"), boxwise.draw(images, boxes, colors="#abc", fmt="obb")
@@ -106,6 +115,13 @@ def test_inductor():
     compiled = torch.compile(SecondStage(), fullgraph=True, dynamic=True)
     for count in (9, 14):
         assert_same(compiled(*second_stage_inputs(count)), SecondStage()(*second_stage_inputs(count)))
+
+
+def test_a_graph_may_break_at_a_result_of_varying_length():
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=False):
+        compiled = torch.compile(SecondStage(), backend="eager")
+        assert_same(compiled(*second_stage_inputs(9)), SecondStage()(*second_stage_inputs(9)))
 
 
 class Everything(torch.nn.Module):

@@ -46,7 +46,7 @@ def check_arrays(roles: Roles, given: Arguments) -> Array | None:
                 raise TypeError(f"{name} must be one array, got a list of tensors; concatenate or stack them")
             named[name] = given[name] = as_array(name, value)
     check_together(named)
-    return next(iter(named.values()), None)
+    return next(iter(named.values())) if named else None  # PyTorch 2.8 cannot trace a default of `next`
 
 
 def _outs(roles: Roles, given: Arguments) -> Sequence[Any]:

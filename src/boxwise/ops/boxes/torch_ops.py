@@ -20,7 +20,9 @@ def map_rows(
     rows: Tensor, anchors: Tensor | None, sizes: Tensor | None,
     name: str, row_width: int, width: int, size: list[float], numbers: list[float], options: list[int],
 ) -> Tensor:  # fmt: skip
-    return rows.new_empty((*rows.shape[:-1], rows.shape[-1] // row_width * width))
+    # A plain 1 keeps the width a constant. After NMS, PyTorch 2.8 cannot tell if rows of symbolic width are contiguous.
+    repeats = 1 if rows.shape[-1] == row_width else rows.shape[-1] // row_width
+    return rows.new_empty((*rows.shape[:-1], repeats * width))
 
 
 @functools.cache
