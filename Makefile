@@ -5,7 +5,7 @@ PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 # Packages are installed without bytecode, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-frameworks lint wheel bench
+.PHONY: demo test test-floor test-frameworks lint wheel bench
 
 demo: .venv/has-base
 	$(BIN)/boxwise demo -o demo.png
@@ -16,6 +16,15 @@ test: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --disable-warnings \
 		tests/runtime/test_bounds_checks.py tests/generic/test_any_*.py tests/test_any_*.py -k 'not triton'
 	if [ -d build/launches ]; then $(BIN)/python -m tests.sm90 build/launches; fi
+
+test-floor: .venv-floor/has-floor
+	rm -rf build/floor-launches
+	.venv-floor/bin/pytest tests/generic/test_torch*.py tests/runtime/test_private_apis.py \
+		tests/test_nn.py tests/test_public.py tests/test_stored.py
+	.venv-floor/bin/pytest -k 'triton or one_launch' --disable-warnings --launches build/floor-launches \
+		tests/generic/test_plans.py tests/generic/test_any_value.py tests/generic/test_integers.py \
+		tests/assign tests/nms/test_one_launch.py
+	if [ -d build/floor-launches ]; then .venv-floor/bin/python -m tests.sm90 build/floor-launches; fi
 
 test-frameworks: .venv-frameworks/has-frameworks
 	.venv-frameworks/bin/python -m pytest tests/frameworks
@@ -41,6 +50,13 @@ $(BIN)/python:
 
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	touch $@
+
+# The oldest PyTorch that Boxwise supports. The interpreter of its Triton cannot run a loop with NumPy 2.4.
+.venv-floor/has-floor: pyproject.toml
+	$(PYTHON) -m venv .venv-floor
+	.venv-floor/bin/pip install --quiet --no-compile --editable '.[torch]' \
+		'torch==2.8.0' 'torchvision==0.23.0' 'numpy<2.4' hypothesis mpmath pytest
 	touch $@
 
 # The frameworks stay out of .venv. Theirs sees its packages through a .pth file, which spares a second PyTorch.

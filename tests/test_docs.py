@@ -12,6 +12,7 @@ import re
 import runpy
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -108,6 +109,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_to_every_page():
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in read(PAGES[0])] == []
+
+
+def test_the_oldest_pytorch_is_the_same_in_the_extra_the_manual_and_its_test():
+    (extra,) = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]["torch"]
+    floor = extra.removeprefix("torch>=")
+    for page in ROOT / "README.md", DOCS / "pytorch.md":
+        assert re.findall(r"PyTorch ([\d.]+) or later", read(page)) == [floor], page.name
+    assert re.findall(r"'torch==([\d.]+)\.0'", read(ROOT / "Makefile")) == [floor]
 
 
 def parameters(function):

@@ -21,6 +21,16 @@ jobs:
       - run: make test
       - run: make test-frameworks
 
+  floor:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-floor
+
   wheel:
     runs-on: ubuntu-latest
     strategy:
