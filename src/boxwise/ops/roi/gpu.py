@@ -173,6 +173,8 @@ def _tiling(
         bins, block, groups, warps = 16, 32, 1 if backward or channels <= 32 else 2, 4
         if ratio == 2 and groups == 2 and narrow:
             registers = 64 if out_interleaved else 96  # more warps at once; or, between barriers, more reads a warp
+    elif channels >= MIN_CHANNELS and ratio == 2 and narrow and not backward:
+        registers = 128  # few boxes wait for memory, so let all their reads start at once
     wide, cells = block * groups, rows * columns
     vector = wide if channels % wide == 0 else 8 if channels % 8 == 0 and (interleaved or out_interleaved) else 1
     vectors, width, huge = channels // vector, WIDTHS[fmt], channels * (area + cells) >= 2**31
