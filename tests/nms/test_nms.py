@@ -19,6 +19,7 @@ def small_chunks(monkeypatch):
     if not torch.cuda.is_available():
         monkeypatch.setattr(suppress, "_CHUNK", 256)
     monkeypatch.setattr("boxwise.ops.nms.gpu_ranking._COUNTED_PAIRS", 0)
+    monkeypatch.setattr("boxwise.ops.nms.gpu_small._MOST_PAIRS", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,16 @@
 """Each use of a private API: one test fails once that API changes, and another shows the way round it."""
 
 import gc
+import inspect
 import io
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numba
 import pytest
@@ -14,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxwise
 import boxwise.nn
+from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime import status
 from boxwise.runtime.numba import compiler, shortcuts, target
 from boxwise.runtime.torch.state import eager_state, has_data
@@ -127,6 +134,41 @@ def test_a_saved_program_holds_the_name_of_its_result():
     assert b"boxwise.RandomlyFlipped" in file.getvalue()
 
 
+@pytest.fixture(scope="module")
+def ptx(tmp_path_factory):
+    pytest.importorskip("triton")
+    compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton"))}
+    command = [sys.executable, "-c", "from tests.runtime.ptx import main; main()"]
+    return json.loads(subprocess.check_output(command, env=compiling, cwd=Path(__file__).parents[2]))
+
+
+def _float_instructions(ptx):
+    return set(re.findall(r"^\s*((?!ld\.|st\.|mov\.)\w[\w.]*\.f(?:32|64))\s", ptx, re.MULTILINE))
+
+
+def test_gpu_kernels_keep_denormals_and_round_correctly(ptx):
+    found = _float_instructions(ptx["primitives"])
+    assert {"fma.rn.f32", "div.rn.f32", "sqrt.rn.f32", "cvt.rmi.f32.f32", "cvt.sat.f32.f32"} <= found
+    assert [name for name in found if "ftz" in name or "approx" in name] == []
+
+
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_gpu_kernels_fuse_no_product_with_a_sum(ptx, kind):
+    """The assembler may fuse only instructions that name no rounding."""
+    assert _float_instructions(ptx[f"a * b + c, {kind}"]) == {f"mul.rn.{kind}", f"add.rn.{kind}"}
+
+
+@pytest.mark.parametrize("when", ["meanwhile", "afterwards"])
+def test_other_triton_kernels_still_flush_denormals(ptx, when):
+    assert _float_instructions(ptx[f"foreign, {when}"]) == {"fma.rn.ftz.f32"}
+
+
+def test_tritons_cache_tells_apart_kernels_that_differ_only_in_a_modules_constant(ptx):
+    stored = [int(re.search(r"mov\.[bu]32\s+%r\d+, (\d+);", ptx[shape.__name__])[1]) for shape in SHAPES]
+    assert stored == [shape.FIELDS for shape in SHAPES]
+    assert len(set(stored)) > 1
+
+
 class _Loaded:
     """A compiled kernel of a Triton whose own launcher takes other arguments."""
 
@@ -150,13 +192,26 @@ def test_a_launch_falls_back_to_the_public_one_and_runs_once(given_up):
     assert list(given_up) == [status.DIRECT_LAUNCH]
 
 
+def test_the_direct_launch_passes_on_what_tritons_own_python_would():
+    launch, driver = map(pytest.importorskip, ("boxwise.runtime.triton.launch", "triton.backends.nvidia.driver"))
+    own, passed = object.__new__(driver.CudaLauncher), []
+    fields = inspect.getsource(driver.CudaLauncher.__init__)
+    vars(own).update(dict.fromkeys(re.findall(r"self\.(\w+) =", fields), 0), launch=lambda *args: passed.append(args))
+    with mock.patch.object(driver.triton.runtime, "driver"):  # there may be no card to ask
+        run, middle = launch._direct(SimpleNamespace(run=own, function=11, packed_metadata=(4, 1)))
+        run(3, 2, 1, 7, *middle, "a", "b")
+        own(3, 2, 1, 7, 11, (4, 1), None, None, None, "a", "b")
+    assert len(passed) == 2
+    assert passed[0] == passed[1]
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_the_public_launch_gives_the_same_results(cuda, name, monkeypatch, given_up):
     from boxwise.runtime.triton import compiler, launch
 
     expected = CALLS[name](inputs(cuda.put))
     monkeypatch.setattr(launch, "_direct", lambda loaded: loaded.moved)
-    monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda))
+    monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda, Tensor=torch.Tensor))
     compiler.compiled.cache_clear()
     try:
         for _ in range(2):

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from boxwise import convert
+from boxwise.labels.wording import counted
 
 CUT = 2
 """The difficulty of a sliver: an object that a tile shows too little of."""
@@ -59,7 +60,15 @@ def _listed(name: str, values: Any, *kinds: type) -> list[Any]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Labels:
-    """The N objects or detections of a set of I images and C classes, as columns."""
+    """The N objects or detections of a set of I images and C classes, as columns.
+
+    `read` returns one. To make one, give the first five fields, and any others, by keyword; lists become arrays.
+
+    Example:
+        >>> from boxwise.labels import Labels
+        >>> Labels(quads=[[0, 0, 4, 0, 4, 2, 0, 2]], image_index=[1], class_index=[0], images=["a", "b"], classes=["s"])
+        <Labels: 1 object, 2 images, 1 class>
+    """
 
     quads: np.ndarray
     """(N, 8) float64 corners in pixels, as written: of either winding, perhaps flat or off the image."""
@@ -121,8 +130,8 @@ class Labels:
         return len(self.quads)
 
     def __repr__(self) -> str:
-        kind = "objects" if self.scores is None else "detections"
-        return f"<Labels: {len(self):,} {kind}, {len(self.images):,} images, {len(self.classes):,} classes>"
+        rows = counted(len(self), "object" if self.scores is None else "detection")
+        return f"<Labels: {rows}, {counted(len(self.images), 'image')}, {counted(len(self.classes), 'class')}>"
 
     def select(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
         """Return the rows that a mask, indices or a slice picks. All images and classes stay listed.
