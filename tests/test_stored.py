@@ -36,6 +36,7 @@ def examples():
         nn.RoIAlign(2, scale=0.5), nn.RoISample((2, 3), padding="zero"), nn.IoULoss(mode="giou"), nn.RandomFlip(1.0),
         torchvision.RoIAlign(2, 0.5, 2), torchvision.MultiScaleRoIAlign(["a"], 2, 2),
         mmcv.RoIAlign(2, 0.5), mmcv.RoIAlignRotated(2, 0.5, clockwise=True),
+        mmcv.RoIPool(2, 0.5), mmcv.RiRoIAlignRotated(2, 0.5, num_orientations=1),
         detectron2.ROIAlign(2, 0.5, 2), detectron2.ROIAlignRotated(2, 0.5, 2),
     ]  # fmt: skip
 
@@ -67,6 +68,7 @@ def behaviour(value):
 
 def test_every_public_class_has_an_example():
     public = [getattr(module, name) for module in map(importlib.import_module, MODULES) for name in module.__all__]
+    public.remove(mmcv.MultiScaleDeformableAttnFunction)  # it is only a name for its `apply`
     assert {type(example) for example in examples()} == {*RESULTS, *filter(inspect.isclass, public)}
     assert (FOLDER / f"{boxwise.__version__}.pickle").exists()
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import boxwise
-from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, namespace, working_dtype
-from boxwise.core.checks import real
+from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, is_tensor, namespace, working_dtype
+from boxwise.core.checks import real, several, whole
 
 
 def rows(name: str, value: Any, width: int) -> Array:
@@ -15,6 +15,17 @@ def rows(name: str, value: Any, width: int) -> Array:
     if array.ndim != 2 or array.shape[1] != width:
         raise ValueError(f"{name} must have shape (N, {width}), got {tuple(array.shape)}")
     return array
+
+
+def shaped(name: str, value: Any, *shape: int | str) -> Any:
+    """Return the argument `name`, a tensor of this shape. A word stands for an axis of any length."""
+    if not is_tensor(value):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    lengths = zip(shape, value.shape, strict=True)
+    if value.ndim != len(shape) or any(not isinstance(wanted, str) and wanted != got for wanted, got in lengths):
+        wanted = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
+        raise ValueError(f"{name} must have shape ({wanted}), got {tuple(value.shape)}")
+    return as_array(name, value)
 
 
 def grown(boxes: Array, amount: int) -> Array:
@@ -56,3 +67,18 @@ def pooled(maps: Any, boxes: Array, index: Array, output_size: Any, sampling_rat
 def pair(size: Any) -> tuple[Any, ...]:
     """Return an `output_size` as the originals' modules store it."""
     return tuple(size) if isinstance(size, (tuple, list)) else (size, size)
+
+
+def sides(name: str, value: Any, low: int) -> tuple[int, int]:
+    """Return a height and a width of at least `low`, given as a pair or as one number for both."""
+    height, width = several(name, pair(value), 2, "a height and a width")
+    return whole(name, height, low), whole(name, width, low)
+
+
+def torchvision_ops(purpose: str) -> Any:
+    """Return `torchvision.ops`, which only a few stand-ins need."""
+    try:
+        import torchvision.ops
+    except ImportError as error:
+        raise ImportError(f"{purpose} needs torchvision: pip install torchvision") from error
+    return torchvision.ops
