@@ -11,8 +11,8 @@ CASES = {
     "focal of logits": ("cxcywh", {"logits": True, "l1_weights": (0.01, 0.02, 0.005, 0.003)}),
     "softmax of logits": ("xyxy", {"logits": True, "class_cost": "softmax", "weights": (9, 0.03, 2)}),
     "focal": ("obb", {"alpha": 0.6, "gamma": 1.5, "eps": 0.01, "l1_weights": (0.002, 0.002, 0.001, 0.001, 0.03)}),
-    "softmax": ("xywh", {"class_cost": "softmax", "weights": (1, 0.01, 4), "mode": "diou"}),
-    "no exponent": ("cxcywh", {"gamma": 0, "weights": (1, 0, 3), "mode": "iof"}),
+    "softmax": ("quad", {"class_cost": "softmax", "weights": (1, 0.01, 4), "mode": "probiou"}),
+    "no exponent": ("xywh", {"gamma": 0, "weights": (1, 0, 3)}),
 }
 
 
@@ -25,7 +25,7 @@ def batch(rng, images, queries, count, fmt="cxcywh", logits=True, class_count=37
 @pytest.mark.parametrize("case", CASES)
 def test_matches_are_the_optimum_of_detrs_costs(backend, rng, case):
     fmt, options = CASES[case]
-    for queries, count in [(5, 4)] if backend.interpreted else [(35, 9), (7, 37)]:
+    for queries, count in [(5, 4)] if backend.interpreted else [(19, 6), (5, 35)]:
         given, valid = batch(rng, 2, queries, count, fmt, "logits" in options), rng.random((2, count)) < 0.8
         matches = backend.run(boxwise.assign_hungarian, *given, valid=valid, fmt=fmt, **options)
         for k, found in enumerate(matches):

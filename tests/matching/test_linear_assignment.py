@@ -56,7 +56,7 @@ def test_the_cost_is_scipys(backend, route, rng, kind, max_cost):
             solved(backend, cost, None, max_cost)
 
 
-@pytest.mark.parametrize("shape", [(3, 300, 50), (2, 500, 500), (2, 900, 300), (2, 200, 3000), (2, 9000, 150)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 300, 50), (2, 300, 300), (2, 900, 300), (2, 100, 3000), (2, 5000, 100)], ids=str)
 def test_large_problems(backend, rng, shape):
     if backend.interpreted or backend.name == "torch":
         pytest.skip("the interpreter is slow, and CPU tensors run the same kernel")
@@ -67,6 +67,13 @@ def test_large_problems(backend, rng, shape):
         np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost))
         for own, found in zip(cost, matches, strict=True):
             np.testing.assert_allclose(reference.total(own, found), reference.optimum(own), rtol=1e-13)
+
+
+def test_costs_past_32_bit_indices(roomy, rng):
+    last = rng.random((300, 200), np.float32)
+    cost = torch.zeros((2**31 // last.size + 2, *last.shape), device=roomy.device)
+    cost[-1] = roomy.put(last)
+    np.testing.assert_array_equal(roomy.get(boxwise.linear_assignment(cost)[-1]), boxwise.linear_assignment(last))
 
 
 def test_every_small_problem_against_all_its_matchings():

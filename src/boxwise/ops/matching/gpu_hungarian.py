@@ -18,7 +18,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Floats, Int, Pointer, 
 from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.table import read_figure
 
-_QUERIES, _TRUTHS, _WARPS = 16, 32, 4  # a tile
+_QUERIES, _TRUTHS, _WARPS = 8, 32, 4  # a tile
 
 
 def _softmax_terms(logits: Pointer, mine: Block, class_count: Int, CLASSES: tl.constexpr) -> tuple[Block, Block]:

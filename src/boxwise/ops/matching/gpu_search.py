@@ -8,6 +8,7 @@ import triton.language as tl
 from boxwise.geometry.boxes import INFINITY
 from boxwise.ops.matching.formula import UNMATCHED, distance_through, is_worth_reaching, new_price, offset_of
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer
+from boxwise.runtime.triton.primitives import least_of
 
 CHOICES, OWNERS, PRICES, _DISTANCES, _PREVIOUS, _CLOSED = range(6)
 FIELDS_IN_REGISTERS, FIELDS_IN_MEMORY = PRICES + 1, _CLOSED + 1
@@ -16,7 +17,7 @@ FREE = 1 << 62
 
 # A link packs a target and its owner into an int32, free targets first. That of a root has a source, and is not owned.
 _BITS = 14
-_INDEX, _OWNED, _NO_LINK = (1 << _BITS) - 1, 1 << 2 * _BITS, 2 << 2 * _BITS
+_INDEX, _OWNED = (1 << _BITS) - 1, 1 << 2 * _BITS
 
 
 def reals_at(work: Pointer, pitch: Int, FIELD: tl.constexpr) -> Pointer:
@@ -27,15 +28,13 @@ def _target_of(link: Block) -> Block:
     return link >> _BITS & _INDEX
 
 
-def _nearest(distances: Block, links: Block) -> tuple[Block, Block]:
-    distance = tl.min(distances)
-    return distance, tl.min(tl.where(distances == distance, links, _NO_LINK))
-
-
 def _augment_in_registers(
     root: Int32, links: Block, prices: Block, lines: Pointer, stored_prices: Pointer, targets: Int32, limit: Float
 ) -> tuple[Block, Block]:
-    """One search. A step waits for memory once: for a line, and with it the cost and price that give its offset."""
+    """One search. A step waits for memory once: for a line, and with it the cost and price that give its offset.
+
+    `previous` holds the link through which each target was reached, and `end` that at which the path ends.
+    """
     j = tl.arange(0, links.shape[0])
     distances, closed = tl.full(j.shape, INFINITY, tl.float64), tl.zeros(j.shape, tl.int1)
     previous, link, end, going = tl.zeros(j.shape, tl.int32), root, root, root >= 0
@@ -44,15 +43,13 @@ def _augment_in_registers(
         line, through, owned = lines + (link & _INDEX) * targets, _target_of(link), link >= _OWNED
         costs = tl.load(line + j, j < targets, INFINITY)
         offset = offset_of(last, tl.load(line + through, owned, 0.0), tl.load(stored_prices + through, owned, 0.0))
-        least_offset, end = (
-            tl.where(offset < least_offset, offset, least_offset),
-            tl.where(offset < least_offset, link, end),
-        )
+        end = tl.where(offset < least_offset, link, end)
+        least_offset = tl.where(offset < least_offset, offset, least_offset)
         closed |= (j == through) & owned
         own = distance_through(offset, costs, prices)
         nearer = (own < distances) & ~closed
         distances, previous = tl.where(nearer, own, distances), tl.where(nearer, link, previous)
-        distance, link = _nearest(tl.where(closed, INFINITY, distances), links)
+        distance, link = least_of(tl.where(closed, INFINITY, distances), links)
         reached = is_worth_reaching(distance, least_offset, limit)
         last, going = tl.where(reached, distance, last), reached & (link >= _OWNED)
         end = tl.where(reached & (link < _OWNED), link | _OWNED, end)
@@ -100,8 +97,7 @@ def _step_in_memory(
         own = tl.where(nearer, own, tl.where(is_open, known, INFINITY))
         better = (own < least) | ((own == least) & (rank < ranks))
         least, ranks = tl.where(better, own, least), tl.where(better, rank, ranks)
-    distance = tl.min(least)
-    return distance, tl.min(tl.where(least == distance, ranks, FREE))
+    return least_of(least, ranks)
 
 
 def _augment_in_memory(

@@ -26,8 +26,14 @@ def _reciprocal(a: Any) -> Any:
     return 1.0 / a
 
 
-# The interpreter has neither assembly nor libdevice.
+def _least_of(values: Any, ranks: Any) -> Any:
+    least = tl.min(values)
+    return least, tl.min(tl.where(values == least, ranks, tl.max(ranks)))
+
+
+# The interpreter has neither assembly nor libdevice, and reduces with no plain function.
 SUBSTITUTES = {
+    primitives.least_of: _least_of,
     primitives.reciprocal: _reciprocal,
     primitives.libdevice: SimpleNamespace(
         exp=_through_numpy(np.exp),

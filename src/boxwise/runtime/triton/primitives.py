@@ -120,6 +120,16 @@ def count_bits(word: Real) -> Real:
     return libdevice.popc(word)
 
 
+def _lesser(a: Real, a_rank: Real, b: Real, b_rank: Real) -> tuple[Real, Real]:
+    first = (a < b) | ((a == b) & (a_rank < b_rank))
+    return tl.where(first, a, b), tl.where(first, a_rank, b_rank)
+
+
+def least_of(values: Real, ranks: Real) -> tuple[Real, Real]:
+    """The least of a block with no NaN, and the lowest rank among its equals, in one reduction."""
+    return tl.reduce((values, ranks), 0, _lesser)
+
+
 def bits_of(a: Real) -> Real:
     return a.to(tl.float32).to(tl.int32, bitcast=True).to(tl.float64)
 
