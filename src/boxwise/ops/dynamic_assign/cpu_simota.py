@@ -34,7 +34,9 @@ from boxwise.ops.dynamic_assign.cpu import (
 )
 from boxwise.ops.dynamic_assign.formula import (
     BACKGROUND,
+    Centre,
     around,
+    centre_of,
     holds,
     index_of,
     is_somewhere,
@@ -47,10 +49,8 @@ from boxwise.ops.dynamic_assign.formula_simota import (
     INFINITE_COST,
     MARKED,
     TABLE_ROWS,
-    Centre,
     Place,
     background_term,
-    centre_of,
     far_bound,
     far_cost,
     far_floor,

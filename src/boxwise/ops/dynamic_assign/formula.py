@@ -1,9 +1,12 @@
 """What both assigners ask of a truth, and the task-aligned metric."""
 
+from typing import Any
+
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import INFINITY, Extent, Row, frame_of, frame_row, is_finite
+from boxwise.geometry.boxes import INFINITY, Extent, Row, frame_of, frame_row, half_reach, is_finite
 from boxwise.geometry.rounding import at_least
 from boxwise.geometry.shape import Figure
+from boxwise.geometry.shapes.rectangles import along_axes
 from boxwise.runtime.primitives import (
     Flag,
     Option,
@@ -19,6 +22,9 @@ from boxwise.runtime.primitives import (
     sqrt,
     where,
 )
+
+Centre = Any
+"""The x and y of a truth."""
 
 BACKGROUND = -1
 
@@ -44,6 +50,11 @@ def takes_part(row: Row, fmt: Option, label: Real, class_count: Real) -> Flag:
     return is_finite(row) & (w >= 0.0) & (h >= 0.0) & (label >= 0) & (label < class_count)
 
 
+def centre_of(row: Row, fmt: Option) -> Centre:
+    x, y, _, _, _ = frame_of(row, fmt)
+    return x, y
+
+
 def with_min_side(row: Row, fmt: Option, min_side: Real) -> Row:
     """The box with each side raised to `min_side`, about its centre."""
     x, y, w, h, angle = frame_of(row, fmt)
@@ -63,6 +74,18 @@ def search_window(figure: Figure, margin: Real) -> Extent:
     left, top, right, bottom = shape.envelope(figure)
     more = 1.5 * maximum(cast(margin, left), 0.0) + SLACK * ((right - left) + (bottom - top))
     return left - more, top - more, right + more, bottom + more
+
+
+def is_beside(envelope: Extent, figure: Figure, centre: Centre) -> Flag:
+    """Whether one of the figure's own axes parts it from an envelope. Much of a turned figure's window is empty."""
+    left, top, right, bottom = envelope
+    _, _, half_w, half_h, cos, sin, _, _ = shape.moments(figure)
+    x, y = 0.5 * (left + right), 0.5 * (top + bottom)
+    along, across = along_axes(x - centre[0], y - centre[1], cos, sin)
+    reach_along, reach_across = half_reach(right - x, bottom - y, cos, sin)
+    reach_along, reach_across = reach_along + half_w, reach_across + half_h
+    slack = SLACK * (absolute(x) + absolute(y) + reach_along + reach_across)
+    return (absolute(along) > reach_along + slack) | (absolute(across) > reach_across + slack)
 
 
 def or_nowhere(envelope: Extent, wanted: Flag) -> Extent:

@@ -11,9 +11,9 @@ import math
 from typing import Any
 
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import NAN, Extent, Row, frame_of
+from boxwise.geometry.boxes import NAN, Extent
 from boxwise.geometry.shape import Figure
-from boxwise.ops.dynamic_assign.formula import SLACK, or_nowhere, probability
+from boxwise.ops.dynamic_assign.formula import SLACK, Centre, or_nowhere, probability
 from boxwise.runtime.primitives import (
     Flag,
     Option,
@@ -35,8 +35,6 @@ COSTS = {"yolox": YOLOX, "rtmdet": RTMDET}
 
 Place = Any
 """The x, y and stride of a point."""
-Centre = Any
-"""The x and y of a truth."""
 Weights = Any
 """The radius of the prior in strides, the weight of the IoU term, and that of the class term."""
 
@@ -51,11 +49,6 @@ _OUTSIDE = 100_000.0  # YOLOX's prior
 _TINY_IOU = 1e-7
 _MOST_SURPRISE = 100.0  # PyTorch's binary cross-entropy stops here too
 _LOG_10 = math.log(10)
-
-
-def centre_of(row: Row, fmt: Option) -> Centre:
-    x, y, _, _, _ = frame_of(row, fmt)
-    return x, y
 
 
 def marking_reach(stride: Real, radius: Real, cost: Option) -> Real:

@@ -17,14 +17,17 @@ from boxwise.ops.dynamic_assign.formula import (
     BACKGROUND,
     LEAST_KEY,
     alignment,
+    centre_of,
     holds,
     index_of,
+    is_beside,
     quality_of,
     search_window,
     with_min_side,
 )
 from boxwise.ops.dynamic_assign.gpu import (
     POINTS,
+    Query,
     begin,
     claim,
     count_votes,
@@ -45,9 +48,14 @@ from boxwise.ops.dynamic_assign.gpu import (
 )
 from boxwise.runtime.primitives import saturate
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
-from boxwise.spatial.gpu.table import read_figure
+from boxwise.spatial.gpu.table import envelope_at, read_figure
 
 _WARPS, _LANES = 4, 128  # of a truth's program
+
+
+def _meets_region(nodes: Pointer, pitch: Int32, j: Block, mask: Block, query: Query) -> Block:
+    window, region, centre = query
+    return meets_window(nodes, pitch, j, mask, window) & ~is_beside(envelope_at(nodes, pitch, j, mask), region, centre)
 
 
 def _pick(
@@ -70,10 +78,10 @@ def _pick(
         if min_side > 0.0:
             row = with_min_side(row, TRUTH_FMT, min_side)
         region = shape.read(row, TRUTH_FMT)
-        window, best = search_window(region, 0.0), no_keys(top_k, SLOTS)
+        query, best = (search_window(region, 0.0), region, centre_of(row, TRUTH_FMT)), no_keys(top_k, SLOTS)
         cursor, filled = new_cursor(), tl.full((), LANES, tl.int32)
         while filled == LANES:
-            i, listed, filled, cursor = next_points(reals, total, cursor, meets_window, window, LANES)
+            i, listed, filled, cursor = next_points(reals, total, cursor, _meets_region, query, LANES)
             x, y = point_at(points, i, listed)
             inside = listed & holds(region, x, y, 0.0, CLOSED)
             score = score_at(head, i, label, inside, x)

@@ -15,7 +15,7 @@ from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY
 from boxwise.geometry.overlap import IOU, ratio
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.dynamic_assign.formula import holds, index_of, is_somewhere, search_window
+from boxwise.ops.dynamic_assign.formula import centre_of, holds, index_of, is_somewhere, search_window
 from boxwise.ops.dynamic_assign.formula_simota import (
     BACKGROUND_ROW,
     FLOOR_ROW,
@@ -25,7 +25,6 @@ from boxwise.ops.dynamic_assign.formula_simota import (
     YOLOX,
     Place,
     background_term,
-    centre_of,
     far_bound,
     far_cost,
     far_floor,
@@ -207,8 +206,9 @@ def _settle(
     TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, COST: tl.constexpr, LOGITS: tl.constexpr,
 ) -> None:  # fmt: skip
     """`matches` holds the votes until now."""
-    (image, i), pitch = points_of(total), total.to(tl.int64)
-    table, at = tables + image * TABLE_ROWS * pitch, image * total + i
+    image, i = points_of(total)
+    pitch, at = total.to(tl.int64), image * total + i
+    table = tables + image * TABLE_ROWS * pitch
     head, weights = (scores + image * image_step, point_step, class_step), (radius, iou_weight, class_weight)
     picker, contested = count_votes(tl.load(matches + at, i < total, 0))
     cheapest = tl.load(keys + at, contested, 0)
