@@ -123,6 +123,18 @@ def test_a_warm_cache_serves_a_copy_on_another_host_and_an_edit_recompiles_one_f
     assert compiled_in(second) == ["flip"]
 
 
+def test_a_process_that_outlives_an_edit_leaves_no_stale_kernel(tmp_path):
+    shutil.copytree(Path(boxwise.__file__).parent, tmp_path / "boxwise", ignore=shutil.ignore_patterns("__pycache__"))
+    edit = (
+        "import pathlib, boxwise.ops.boxes.formula as formula\n"
+        "path = pathlib.Path(formula.__file__)\n"
+        "path.write_bytes(path.read_bytes().replace(b'w * h', b'2.0 * w * h'))\n"
+    )
+    call = "import boxwise; print(*boxwise.area([[0, 0, 2, 3]]))"
+    environment = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert [run(script, **environment) for script in (edit + call, call)] == ["6.0", "12.0"]
+
+
 def test_a_kernel_depends_on_all_that_it_uses_and_on_no_other_family():
     for family in families():
         borrowed = {"boxwise.ops.iou"} if family.endswith(".pairs") else set()  # few pairs come from the matrix

@@ -4,11 +4,15 @@ import importlib
 import logging  # noqa: F401  (its hook must be the older, so that a fork takes its lock after ours)
 import os
 import threading
+import time
 from types import ModuleType
 from typing import Any
 
 LOADING = threading.RLock()
 """Held while Boxwise imports a module or compiles a kernel. A `fork` waits for it."""
+
+IMPORTED_AT = time.time()
+"""No module of the package but this one, and its `__init__`, was read earlier."""
 
 _locks: list[Any] = [LOADING]
 

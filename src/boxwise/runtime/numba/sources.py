@@ -4,16 +4,23 @@ import functools
 import hashlib
 import importlib
 import re
+import secrets
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+
+from boxwise.core.loading import IMPORTED_AT
 
 _IMPORT = re.compile(rb"^from (boxwise\.[\w.]+) import", re.MULTILINE)
 
 
 @functools.cache
 def _source(module: str) -> bytes:
-    return Path(str(importlib.import_module(module).__file__)).read_bytes()
+    """A file that changed under this process may not hold the code that runs, so no other may share its kernels."""
+    path = Path(str(importlib.import_module(module).__file__))
+    source = path.read_bytes()
+    return source + secrets.token_bytes(8) if IMPORTED_AT <= path.stat().st_mtime <= time.time() else source
 
 
 @functools.cache
@@ -36,5 +43,5 @@ def sources_of(modules: Iterable[str]) -> list[str]:
 
 @functools.cache
 def digest(*modules: str) -> str:
-    """Only contents count: neither a file's place nor its time."""
+    """Only contents count: neither a file's place nor its age."""
     return hashlib.sha256(b"\0".join(map(_source, sources_of(modules)))).hexdigest()[:12]
