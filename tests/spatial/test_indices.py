@@ -86,10 +86,8 @@ def test_the_gpu_order_keeps_the_leaves_apart(triton, layout):
     assert met[~padding].sum(1).mean() < 6 * 4  # a few at each of up to four levels
 
 
-@pytest.mark.parametrize("layout", SCENES)
-@pytest.mark.parametrize("low_quality", [None, 0.0])
-def test_assign_pairs_a_tile_with_few_truths(monkeypatch, set_threads, layout, low_quality):
-    """The kernel returns to Python after about 65,000 pairs of a tile and a truth. All of them would be 8 million."""
+def early_returns(monkeypatch):
+    """For each call of `assign`'s kernel, whether it ended early, as after 65,000 pairs of a tile and a truth."""
     returns, in_order = [], assign_cpu.in_order
 
     def counting(kernel, *arguments):
@@ -100,6 +98,14 @@ def test_assign_pairs_a_tile_with_few_truths(monkeypatch, set_threads, layout, l
         in_order(turn, *arguments)
 
     monkeypatch.setattr(assign_cpu, "in_order", counting)
+    return returns
+
+
+@pytest.mark.parametrize("layout", SCENES)
+@pytest.mark.parametrize("low_quality", [None, 0.0])
+def test_assign_pairs_a_tile_with_few_truths(monkeypatch, set_threads, layout, low_quality):
+    """All pairs of a tile and a truth would be 8 million."""
+    returns = early_returns(monkeypatch)
     set_threads(1)
     anchors = shuffled(layout, 200_000)
     truths = truths_of(anchors)
@@ -113,6 +119,18 @@ def test_assign_pairs_a_tile_with_few_truths(monkeypatch, set_threads, layout, l
         tracemalloc.stop()
     assert returns
     assert not any(returns)
+
+
+def test_assign_pairs_no_padding_with_padding(monkeypatch, set_threads):
+    """Zeros pad both sets, so that a million pairs of a tile and a truth would meet at the origin."""
+    early = early_returns(monkeypatch)
+    set_threads(1)
+    anchors = shuffled("grid", 150_000)
+    anchors[::2] = 0
+    matches, iou = boxwise.assign(anchors, anchors[:15_000], low=0.0, high=0.0, low_quality=0.0, fmt="obb")
+    assert not any(early)
+    assert (matches[::2].any(), iou[::2].any()) == (False, False)  # at an IoU of 0, the first truth wins the tie
+    np.testing.assert_array_equal(matches[1:15_000:2], np.arange(1, 15_000, 2))
 
 
 def test_assign_on_a_gpu_takes_memory_in_step_and_never_waits(cuda):

@@ -10,7 +10,7 @@ import numpy as np
 
 from boxwise.core.threads import MAX_WORK
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import NAN
+from boxwise.geometry.boxes import INFINITY, NAN
 from boxwise.geometry.overlap import IOU, apart
 from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.numba.primitives import on_stack
@@ -105,6 +105,14 @@ def merged_peaks(peaks: list[np.ndarray]) -> np.ndarray:
     return merged
 
 
+def _hide_empty(tile: np.ndarray, size: int) -> None:
+    """Give empty anchors an envelope that meets nothing: padding coincides, and would meet that of the truths."""
+    far = cast(INFINITY, tile[0, 0])
+    for k in range(size):
+        if not shape.size(figure_at(tile, k)) > 0.0:
+            put_envelope(tile, k, (far, far, -far, -far))
+
+
 def _enclose_words(tile: np.ndarray, size: int, envelopes: np.ndarray) -> int:
     """Put down the envelope of each word of a tile, and return how many there are."""
     words = (size + WORD - 1) // WORD
@@ -142,6 +150,8 @@ def match_tiles(
             promoted[k] = False
         if wanted:
             fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, size, anchor_fmt, like)
+            if index is not None:
+                _hide_empty(tile, size)
             words = _enclose_words(tile, size, envelopes)
             region = bounds(envelopes, 0, words)
             for k in range(size if steps & MATCH else 0):
