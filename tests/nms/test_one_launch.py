@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import boxwise
+from tests.backends import with_peak_bytes
 from tests.nms import reference
 from tests.nms.test_nms import scene
 
@@ -35,6 +36,14 @@ def test_a_chain_in_which_each_box_frees_the_next_but_one(triton):
     boxes = np.float32([0, 0, 4, 1]) + np.arange(count, dtype=np.float32)[:, None] * np.float32([1, 0, 1, 0])
     kept = triton.run(boxwise.nms, boxes, -np.arange(count, dtype=np.float32), 0.5)
     assert kept.tolist() == list(range(0, count, 2))
+
+
+def test_very_many_images_of_a_few_boxes_take_little_memory(cuda):
+    boxes, scores = (part.reshape(20_000, 4, *part.shape[1:]) for part in scene(0, 80_000, "obb"))
+    expected, given = boxwise.nms_padded(boxes, scores, 0.3, 4, fmt="obb"), (cuda.put(boxes), cuda.put(scores))
+    kept, peak = with_peak_bytes(lambda: boxwise.nms_padded(*given, 0.3, 4, fmt="obb"))
+    np.testing.assert_array_equal(cuda.get(kept.indices), expected.indices)
+    assert peak < 16_000 * len(boxes)
 
 
 def test_whatever_the_workspace_held_before(cuda):

@@ -26,7 +26,7 @@ _COUNTING = 0x5BD1E9955A3C << 16  # the high bits of a counter that is in use
 
 
 def is_small(batch: int, total: int) -> bool:
-    return total <= _MOST_BOXES and batch * total * total <= _MOST_PAIRS
+    return total <= _MOST_BOXES and batch * max(total, 64) ** 2 <= _MOST_PAIRS  # even a tiny image takes 36 KiB
 
 
 def _open_counter(counter: Pointer) -> None:
