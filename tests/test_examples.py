@@ -10,7 +10,7 @@ import boxwise
 from examples import train_oriented, yolo_obb_postprocess
 from examples.train_oriented import Detections, Detector, SceneMaker, Scenes
 from tests.iou import reference as overlap
-from tests.nms import reference as suppress
+from tests.nms import reference as slow_nms
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -81,7 +81,7 @@ def test_yolo_postprocessing_is_greedy_suppression(tensors, rng, agnostic, max_k
     for image, (kept_boxes, kept_scores, kept_classes, count) in enumerate(zip(*found, strict=True)):
         best, classes = scores[image].max(-1), scores[image].argmax(-1)
         overlaps = overlap.matrix(boxes[image], boxes[image], "obb")
-        kept = suppress.greedy(overlaps, best, 0.2, None if agnostic else classes, 0.25, max_keep=max_keep)
+        kept = slow_nms.greedy(overlaps, best, 0.2, None if agnostic else classes, 0.25, max_keep=max_keep)
         spare = max_keep - len(kept)
         assert count == len(kept)
         assert 0 < count < (best > 0.25).sum() or image == 1

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from boxwise.compat import detectron2
 from tests.iou import reference as overlap
-from tests.nms import reference as suppress
+from tests.nms import reference as slow_nms
 from tests.references.boxes import random_boxes, stored
 from tests.roi import reference as roi
 
@@ -31,9 +31,9 @@ def test_nms(tensors, rng, count):
     boxes, scores = random_boxes(rng, count, "obb_deg_ccw", 60), rng.random(count, np.float32)
     overlaps, idxs = overlap.matrix(boxes, boxes, "obb_deg_ccw"), rng.integers(0, 3, count)
     kept = tensors.run(detectron2.nms_rotated, boxes, scores, 0.2)
-    assert (kept.dtype, kept.tolist()) == (np.int64, suppress.greedy(overlaps, scores, 0.2))
+    assert (kept.dtype, kept.tolist()) == (np.int64, slow_nms.greedy(overlaps, scores, 0.2))
     kept = tensors.run(detectron2.batched_nms_rotated, boxes, scores, idxs, 0.2)
-    assert (kept.dtype, kept.tolist()) == (np.int64, suppress.greedy(overlaps, scores, 0.2, idxs))
+    assert (kept.dtype, kept.tolist()) == (np.int64, slow_nms.greedy(overlaps, scores, 0.2, idxs))
 
 
 @pytest.mark.parametrize(

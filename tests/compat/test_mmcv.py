@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from boxwise.compat import mmcv
 from tests.iou import reference as overlap
-from tests.nms import reference as suppress
+from tests.nms import reference as slow_nms
 from tests.references.boxes import random_boxes, stored
 from tests.roi import reference as roi
 
@@ -71,7 +71,7 @@ def test_differentiable_iou(rng, function, fmt):
 )
 def test_nms(backend, rng, options, meaning):
     boxes, scores, _, overlaps = scene(rng, "xyxy", options.get("offset", 0))
-    keep = suppress.greedy(overlaps, scores, 0.4, **meaning)
+    keep = slow_nms.greedy(overlaps, scores, 0.4, **meaning)
     assert_detections(backend.run(mmcv.nms, boxes, scores, 0.4, **options), boxes, keep, scores[keep])
 
 
@@ -80,12 +80,12 @@ def test_soft_nms(backend, rng, options):
     meaning = {"method": "linear"} | options
     boxes, scores, _, overlaps = scene(rng, "xyxy", meaning.pop("offset", 0))
     found = backend.run(mmcv.soft_nms, boxes, scores, **options)
-    assert_detections(found, boxes, *suppress.soft(overlaps, scores, **meaning))
+    assert_detections(found, boxes, *slow_nms.soft(overlaps, scores, **meaning))
 
 
 def test_naive_soft_nms_is_hard(rng):
     boxes, scores, _, overlaps = scene(rng, "xyxy")
-    keep = suppress.greedy(overlaps, scores, 0.4, min_score=0.2)
+    keep = slow_nms.greedy(overlaps, scores, 0.4, min_score=0.2)
     found = mmcv.soft_nms(boxes, scores, iou_thr=0.4, min_score=0.2, method="naive")
     assert_detections(found, boxes, keep, scores[keep])
 
@@ -97,7 +97,7 @@ def test_naive_soft_nms_is_hard(rng):
 def test_rotated_nms_respects_labels(tensors, rng, function, fmt, options):
     boxes, scores, labels, overlaps = scene(rng, fmt)
     for groups in (None, labels.astype(np.float32)):
-        keep = suppress.greedy(overlaps, scores, 0.2, groups)
+        keep = slow_nms.greedy(overlaps, scores, 0.2, groups)
         assert_detections(tensors.run(function, boxes, scores, 0.2, groups, **options), boxes, keep, scores[keep])
 
 
@@ -115,7 +115,7 @@ def test_rotated_nms_respects_labels(tensors, rng, function, fmt, options):
 )
 def test_batched_nms(tensors, rng, fmt, config, meaning):
     boxes, scores, idxs, overlaps = scene(rng, fmt)
-    keep, before = suppress.greedy(overlaps, scores, 0.2, **{"groups": idxs} | meaning), dict(config)
+    keep, before = slow_nms.greedy(overlaps, scores, 0.2, **{"groups": idxs} | meaning), dict(config)
     assert_detections(tensors.run(mmcv.batched_nms, boxes, scores, idxs, config), boxes, keep, scores[keep])
     assert config == before
 
@@ -124,7 +124,7 @@ def test_batched_nms(tensors, rng, fmt, config, meaning):
 def test_batched_soft_nms_returns_the_lowered_scores(tensors, rng, agnostic):
     boxes, scores, idxs, overlaps = scene(rng, "xyxy")
     found = tensors.run(mmcv.batched_nms, boxes, scores, idxs, {"type": "soft_nms", "max_num": 14}, agnostic)
-    expected = suppress.soft(overlaps, scores, "linear", groups=None if agnostic else idxs, max_keep=14)
+    expected = slow_nms.soft(overlaps, scores, "linear", groups=None if agnostic else idxs, max_keep=14)
     assert_detections(found, boxes, *expected)
 
 

@@ -94,7 +94,7 @@ def test_gradients_of_overlap(tensors, rng, paired):
     assert_identical(*gradients)
 
 
-@pytest.mark.parametrize("index", ["sieve", "tree"])
+@pytest.mark.parametrize("index", ["bitsets", "tree"])
 def test_suppression(backend, rng, fmt, index, monkeypatch):
     if index == "tree":
         if backend.name != "numpy":
@@ -104,12 +104,12 @@ def test_suppression(backend, rng, fmt, index, monkeypatch):
     for count in counts(backend):
         _, boxes, _, finite = scene(rng, count, fmt)
         scores, groups = spoiled(rng, rng.random(count, np.float32))[0], rng.choice(BAD_INDICES, count)
-        rivals = (backend.run(boxwise.iou, boxes, boxes, fmt=fmt) > 0.37) & (groups[:, None] == groups)
+        beats = (backend.run(boxwise.iou, boxes, boxes, fmt=fmt) > 0.37) & (groups[:, None] == groups)
         alive, expected = finite & ~np.isnan(scores), []
         for at in np.argsort(-scores, kind="stable"):
             if alive[at]:
                 expected.append(at)
-                alive &= ~rivals[at]
+                alive &= ~beats[at]
         assert backend.run(boxwise.nms, boxes, scores, 0.37, groups=groups, fmt=fmt).tolist() == expected
 
         batch = np.stack([boxes, boxes * np.nan]), np.stack([scores] * 2)

@@ -4,7 +4,7 @@ import pytest
 import boxwise
 from tests.boxes import reference as coding
 from tests.iou import reference as overlap
-from tests.nms import reference as suppress
+from tests.nms import reference as slow_nms
 from tests.references.boxes import all_corners, assert_same_rectangles, random_boxes, stored
 
 SIZES = [(60, 80), (90, 50)]
@@ -38,9 +38,9 @@ def expected_proposals(image, scores, deltas, anchors, coder, on_envelope, min_s
                 kept_scores.append(own_scores[image, i])
                 levels.append(level)
     corners = all_corners(boxes, "obb")
-    rivals, fmt = (np.c_[corners.min(1), corners.max(1)], "xyxy") if on_envelope else (boxes, "obb")
+    compared, fmt = (np.c_[corners.min(1), corners.max(1)], "xyxy") if on_envelope else (boxes, "obb")
     kept_scores, levels = np.array(kept_scores), np.array(levels)
-    kept = suppress.greedy(overlap.matrix(rivals, rivals, fmt), kept_scores, 0.2, levels, min_score=0.25)
+    kept = slow_nms.greedy(overlap.matrix(compared, compared, fmt), kept_scores, 0.2, levels, min_score=0.25)
     return np.array(boxes)[kept], kept_scores[kept]
 
 

@@ -165,23 +165,23 @@ def generate_proposals(
 def _check_maps(scores: Array, bbox_deltas: Array, anchors: Array, batch: int) -> None:
     if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
         raise ValueError(f"anchors must have shape (A, 4) or (A, 5), got {tuple(anchors.shape)}")
-    kinds, width = anchors.shape
-    if scores.ndim != 4 or scores.shape[:2] != (batch, kinds):
-        raise ValueError(f"scores must have shape ({batch}, {kinds}, H, W), got {tuple(scores.shape)}")
-    if bbox_deltas.shape != (shape := (batch, kinds * width, *scores.shape[2:])):
+    per_cell, width = anchors.shape
+    if scores.ndim != 4 or scores.shape[:2] != (batch, per_cell):
+        raise ValueError(f"scores must have shape ({batch}, {per_cell}, H, W), got {tuple(scores.shape)}")
+    if bbox_deltas.shape != (shape := (batch, per_cell * width, *scores.shape[2:])):
         raise ValueError(f"bbox_deltas must have shape {shape}, got {tuple(bbox_deltas.shape)}")
 
 
 def _anchors_and_deltas(chosen: Array, anchors: Array, bbox_deltas: Array, stride: float) -> tuple[Array, Array]:
     """For (B, n) flat indices into (A, H, W), return the anchors, moved to their cells, and the deltas."""
     xp, dtype = namespace(anchors), working_dtype(anchors)
-    (kinds, width), (batch, _, rows, columns) = anchors.shape, bbox_deltas.shape
+    (per_cell, width), (batch, _, rows, columns) = anchors.shape, bbox_deltas.shape
     cells = rows * columns
-    kind, cell = chosen // max(cells, 1), chosen % max(cells, 1)
+    anchor, cell = chosen // max(cells, 1), chosen % max(cells, 1)
     x, y = cast(cell % max(columns, 1), dtype) * stride, cast(cell // max(columns, 1), dtype) * stride
     shift = xp.stack([x, y, x, y] if width == 4 else [x, y, 0 * x, 0 * x, 0 * x], -1)
     images = xp.arange(batch, device=anchors.device)[:, None]
-    return anchors[kind] + shift, bbox_deltas.reshape(batch, kinds, width, cells)[images, kind, :, cell]
+    return anchors[anchor] + shift, bbox_deltas.reshape(batch, per_cell, width, cells)[images, anchor, :, cell]
 
 
 def box_with_nms_limit(
@@ -240,13 +240,13 @@ def box_with_nms_limit(
     if soft_nms_enabled:
         sigma = positive("soft_nms_sigma", soft_nms_sigma)
         least = real("soft_nms_min_score_thres", soft_nms_min_score_thres, 0)
-        suppress = functools.partial(_soft_nms, least=least, method=method, sigma=sigma, **options)
+        run_nms = functools.partial(_soft_nms, least=least, method=method, sigma=sigma, **options)
     else:
-        suppress = functools.partial(_hard_nms, **options)
+        run_nms = functools.partial(_hard_nms, **options)
 
     floor, starts = real("score_thresh", score_thresh), itertools.accumulate(_splits(batch_splits, total), initial=0)
     images = [
-        _detect(scores[start:stop], boxes[start:stop], floor, legacy_plus_one, suppress)
+        _detect(scores[start:stop], boxes[start:stop], floor, legacy_plus_one, run_nms)
         for start, stop in itertools.pairwise(starts)
     ]
     final, found, label, row, sizes = map(xp.concatenate, zip(*images, strict=True))
@@ -255,14 +255,14 @@ def box_with_nms_limit(
 
 
 def _detect(
-    scores: Array, boxes: Array, floor: float, plus_one: bool, suppress: Callable[..., tuple[Array, Array]]
+    scores: Array, boxes: Array, floor: float, plus_one: bool, run_nms: Callable[..., tuple[Array, Array]]
 ) -> tuple[Array, ...]:
     """Return one image's detections by class: scores, boxes, classes from 0, rows, and its row of `keeps_size`."""
     xp = namespace(scores)
     label, row = xp.where(floor < scores.T)  # by class, so that ties go to the lower
     found = boxes[row, label]
     candidates, fmt = _for_overlap(found, plus_one)
-    kept, final = suppress(candidates, scores[row, label], groups=label, fmt=fmt)
+    kept, final = run_nms(candidates, scores[row, label], groups=label, fmt=fmt)
     by_class = label[kept].argsort(stable=True)
     kept = kept[by_class]
     sizes = xp.bincount(label[kept] + 1, minlength=scores.shape[1] + 1)

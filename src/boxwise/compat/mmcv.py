@@ -292,20 +292,20 @@ def batched_nms(
     if nms_cfg is None:
         return _by_score(boxes, scores)
     options = _renamed(nms_cfg)
-    kind = options.pop("type", "nms")
-    kind = next((name for name, (public, _) in _TYPES.items() if kind is public), kind)
+    nms_type = options.pop("type", "nms")
+    nms_type = next((name for name, (public, _) in _TYPES.items() if nms_type is public), nms_type)
     groups = None if options.pop("class_agnostic", class_agnostic) else categories("idxs", idxs, boxes)
     options.pop("split_thr", None)
-    if callable(kind):
-        return _by_callable(kind, boxes, scores, groups, options)
-    suppress, defaults = choice("nms_cfg['type']", kind, _TYPES)[1], _DEFAULTS[kind]
+    if callable(nms_type):
+        return _by_callable(nms_type, boxes, scores, groups, options)
+    run_nms, defaults = choice("nms_cfg['type']", nms_type, _TYPES)[1], _DEFAULTS[nms_type]
     options = defaults | options
     if len(options) > len(defaults) or options["iou_threshold"] is inspect.Parameter.empty:
         raise ValueError(
-            f"nms_cfg of type {kind!r} takes {', '.join(defaults)}, class_agnostic and split_thr, "
+            f"nms_cfg of type {nms_type!r} takes {', '.join(defaults)}, class_agnostic and split_thr, "
             f"and all but 'soft_nms' need iou_threshold; got {', '.join(nms_cfg) or 'nothing'}"
         )
-    return suppress(boxes, scores, groups, **options)
+    return run_nms(boxes, scores, groups, **options)
 
 
 def roi_align(
@@ -483,7 +483,7 @@ def _by_score(boxes: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def _by_callable(
-    suppress: Callable[..., Any], boxes: Array, scores: Array, groups: Array, options: dict[str, Any]
+    run_nms: Callable[..., Any], boxes: Array, scores: Array, groups: Array, options: dict[str, Any]
 ) -> tuple[Array, Array]:
     """Run a function like `nms` on each category, and put all that it keeps in the order of their new scores."""
     xp, limit = namespace(boxes), _limit(options.pop("max_num", -1))
@@ -491,7 +491,7 @@ def _by_callable(
         return _by_score(boxes, scores)
     everyone, kept, kept_scores = xp.arange(len(boxes), device=boxes.device), [], []
     for members in [everyone] if groups is None else [everyone[groups == group] for group in xp.unique(groups)]:
-        dets, keep = suppress(boxes[members], scores[members], **options)
+        dets, keep = run_nms(boxes[members], scores[members], **options)
         kept.append(members[keep])
         kept_scores.append(dets[:, -1])
     keep, final = xp.concatenate(kept), xp.concatenate(kept_scores)

@@ -23,13 +23,13 @@ def _spelled(size: int) -> str:
 
 def require(what: str, size: int, like: Any = None, advice: str = "") -> None:
     """Raise if `size` bytes exceed all the memory of the host, or of the GPU that holds the array `like`."""
-    kind, room, place = MemoryError, host_bytes(), "this process may use"
+    error, room, place = MemoryError, host_bytes(), "this process may use"
     if like is not None and type(like) is not np.ndarray:
         torch = sys.modules["torch"]
         if type(like) is not torch.Tensor or like.is_meta:
             return
         if like.is_cuda:
-            kind, place = torch.OutOfMemoryError, f"{like.device} has"
+            error, place = torch.OutOfMemoryError, f"{like.device} has"
             room = torch.cuda.get_device_properties(like.device).total_memory
     if size > room:
-        raise kind(f"{what} would take {_spelled(size)}, and {place} {_spelled(room)}. {advice}".rstrip())
+        raise error(f"{what} would take {_spelled(size)}, and {place} {_spelled(room)}. {advice}".rstrip())

@@ -112,7 +112,7 @@ def paint(
 
     Without an index there are `count` boxes an image. Box k takes row (k mod `period`) mod L of the (L, 1, 3 or 4)
     `colors`, or else of `palette`, which lists RGBA rows. `numbers` are the line's width, the fill's opacity and
-    the range of integer pixels; `options` are the format, the units and the kind of pixel.
+    the range of integer pixels; `options` are the format, the units and the type of pixel.
     """
     if source is not None:
         _copy(out, source)

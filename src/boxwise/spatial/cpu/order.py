@@ -16,7 +16,7 @@ from boxwise.runtime.primitives import absolute, bits_of, divide, from_bits, max
 from boxwise.spatial.cpu.boxes import read_row
 from boxwise.spatial.curve import descend
 
-_CROWD = 128  # boxes in one cell; fewer are as quick to test as to sort
+_CLUMP = 128  # boxes in one cell; fewer are as quick to test as to sort
 _WORTH_SORTING = 512  # boxes in all; the NumPy calls of a sort cost as much as searching fewer
 _SAMPLE = 64  # boxes that give the typical shape
 _BATCH = 256
@@ -75,13 +75,13 @@ def _curve_keys(boxes: np.ndarray, keys: np.ndarray, fmt: int, index_bits: int, 
     return True
 
 
-def _crowds(keys: np.ndarray, index_bits: int) -> list[np.ndarray]:
-    """Of sorted keys, the runs that share their high bits: all of twice _CROWD or more, and none of fewer than that."""
-    cells = keys[::_CROWD] >> index_bits
-    crowded = cells[1:][cells[1:] == cells[:-1]]
-    if not len(crowded):
+def _clumps(keys: np.ndarray, index_bits: int) -> list[np.ndarray]:
+    """Of sorted keys, the runs that share their high bits: all of twice _CLUMP or more, and none of fewer than that."""
+    cells = keys[::_CLUMP] >> index_bits
+    repeated = cells[1:][cells[1:] == cells[:-1]]
+    if not len(repeated):
         return []
-    firsts = crowded[np.diff(crowded, prepend=-1) > 0] << index_bits
+    firsts = repeated[np.diff(repeated, prepend=-1) > 0] << index_bits
     starts, stops = keys.searchsorted(firsts), keys.searchsorted(firsts | (1 << index_bits) - 1, "right")
     return [keys[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
@@ -96,13 +96,13 @@ def _arrange(boxes: np.ndarray, groups: np.ndarray | None, fmt: int) -> tuple[np
         keys |= (groups - lowest if fit else np.unique(groups, return_inverse=True)[1]) << index_bits
         keys.sort()
         edges = np.concatenate([edges[:1], np.flatnonzero(keys[1:] ^ keys[:-1] >= 1 << index_bits) + 1, edges[1:]])
-        waiting = _crowds(keys, index_bits)
+        waiting = _clumps(keys, index_bits)
     while waiting:
         run = waiting.pop()
         levels = min(len(run).bit_length() - 2, (63 - index_bits) // 2)  # enough for boxes in single file
         if compiled(_curve_keys)(boxes, run, fmt, index_bits, levels):
             run.sort()
-            waiting += [crowd for crowd in _crowds(run, index_bits) if len(crowd) < len(run)]
+            waiting += [clump for clump in _clumps(run, index_bits) if len(clump) < len(run)]
     keys &= (1 << index_bits) - 1
     return keys, edges
 
