@@ -215,3 +215,18 @@ def test_no_wait_and_cuda_graphs(cuda, name):
     torch._foreach_copy_(given, fresh)
     graph.replay()
     assert_same(result, expected)
+
+
+@pytest.mark.parametrize("name", ["iou", "nms", "roi_align"])
+def test_a_small_call_is_one_launch(cuda, name):
+    x = inputs(cuda.put)
+    call = {
+        "iou": lambda: boxwise.iou(x.boxes, x.boxes, fmt="obb"),
+        "nms": lambda: boxwise.nms(x.boxes, x.scores, 0.5, fmt="obb"),
+        "roi_align": lambda: boxwise.roi_align(x.images, x.boxes, x.index, 2, fmt="obb"),
+    }[name]
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    assert sum(event.device_type == torch.autograd.DeviceType.CUDA for event in profile.events()) == 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwise.core.arrays import Array, beside, dtype_name, is_tensor
 from boxwise.core.images import explicit_index
+from boxwise.core.loading import load
 from boxwise.ops.draw.colors import rgba
 from boxwise.ops.draw.formula import outline_of
 from boxwise.ops.draw.formula_pixels import Color, luma, pixel_value_of, stored, white_of
@@ -41,16 +42,13 @@ def _text(label: Any) -> str:
 
 @functools.cache
 def _font(size: int) -> Any:
-    from PIL import ImageFont
-
-    return ImageFont.load_default(size)
+    return load("PIL.ImageFont").load_default(size)
 
 
 @functools.lru_cache(512)
 def _coverage(text: str, size: int) -> np.ndarray:
     """How much of each pixel of a plate the letters cover, from 0 to 255."""
-    from PIL import Image, ImageDraw
-
+    Image, ImageDraw = load("PIL.Image"), load("PIL.ImageDraw")
     pen, font = ImageDraw.Draw(Image.new("L", (1, 1))), _font(size)
     left, top, right, bottom = pen.multiline_textbbox((0, 0), text, font)
     _, line_top, _, line_bottom = pen.textbbox((0, 0), "lp", font)  # one height for all single lines

@@ -17,6 +17,7 @@ from boxwise.core.arrays import (
     is_tensor,
     on_host,
 )
+from boxwise.core.loading import load
 from boxwise.runtime.torch.state import untraced
 
 _DISTINCT = (
@@ -34,10 +35,8 @@ def _defaults(white: float) -> tuple[list[float], list[float]]:
 
 @functools.lru_cache(1024)
 def _named(name: str, white: float) -> tuple[float, ...]:
-    from PIL import ImageColor
-
     try:
-        levels = ImageColor.getrgb(name)
+        levels = load("PIL.ImageColor").getrgb(name)
     except ValueError:
         raise ValueError(f"colors must be names that Pillow knows, such as 'red' or '#ff8000', got {name!r}") from None
     return tuple(level * white / 255 for level in _one(levels, 255.0))

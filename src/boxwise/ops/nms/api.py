@@ -68,12 +68,12 @@ def nms(
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=False, detach=True)
     options = shape + thresholds(iou_threshold, min_score)
     code = choice("mode", mode, MODES)
-    suppress = kernel("nms.nms", boxes, scores, differentiable=False)
+    nms_kernel = kernel("nms.nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, groups: Array, top_k: int | None, max_keep: int | None) -> Array:
         boxes, scores, groups, total = prepare(boxes, scores, groups)
         top_k, max_keep = _at_most("top_k", top_k, total), _at_most("max_keep", max_keep, total)
-        return suppress(boxes, scores, groups, *options, top_k, max_keep, code)
+        return nms_kernel(boxes, scores, groups, *options, top_k, max_keep, code)
 
     return run
 
@@ -114,12 +114,12 @@ def nms_padded(
     prepare, shape = _plan_candidates(boxes, scores, groups, fmt, batched=True, detach=True)
     options = shape + thresholds(iou_threshold, min_score)
     code = choice("mode", mode, MODES)
-    suppress = kernel("nms.nms_padded", boxes, scores, differentiable=False)
+    nms_kernel = kernel("nms.nms_padded", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, groups: Array, top_k: int | None) -> Kept[Array]:
         boxes, scores, groups, total = prepare(boxes, scores, groups)
         top_k, max_keep = _at_most("top_k", top_k, total), padded_length(max_keep, boxes)
-        return Kept(*suppress(boxes, scores, groups, *options, top_k, max_keep, code))
+        return Kept(*nms_kernel(boxes, scores, groups, *options, top_k, max_keep, code))
 
     return run
 
@@ -161,12 +161,12 @@ def soft_nms(
     decay = choice("method", method, METHODS), positive("sigma", sigma)
     limits = real("iou_threshold", iou_threshold, 0, 1), real("min_score", min_score, 0)
     options = shape + decay + limits
-    soften, dtype = kernel("nms.soft.soft_nms", boxes, scores), working_dtype(scores)
+    nms_kernel, dtype = kernel("nms.soft.soft_nms", boxes, scores), working_dtype(scores)
     wanted = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
 
     def run(boxes: Array, scores: Array, groups: Array, max_keep: int | None) -> Rescored[Array]:
         boxes, scores, groups, total = prepare(boxes, scores, groups)
-        indices, final = soften(boxes, scores, groups, *options, _at_most("max_keep", max_keep, total))
+        indices, final = nms_kernel(boxes, scores, groups, *options, _at_most("max_keep", max_keep, total))
         return Rescored(indices, final if dtype == wanted else cast(final, wanted))
 
     return run

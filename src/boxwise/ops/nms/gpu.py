@@ -207,7 +207,7 @@ def nms_padded(
     if gpu_small.is_small(batch, total):
         kept, counts = boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
         limits = threshold, min_score, top_k, max_keep, max_keep, mode
-        gpu_small.suppress(counts, kept, boxes, scores, groups, batch, total, fmt, shape_code, wide, *limits)
+        gpu_small.nms_into(counts, kept, boxes, scores, groups, batch, total, fmt, shape_code, wide, *limits)
         return kept, counts
     if batch == 1 or min(count, max_keep) <= _TREE_FROM:
         return _greedy(boxes, scores, groups, batch, count, *options)
@@ -229,7 +229,7 @@ def nms(
     if gpu_small.is_small(1, total):
         kept = boxes.new_empty(max_keep, dtype=torch.int64)
         options = fmt, shape_code, wide, threshold, min_score, top_k, max_keep, 0, mode
-        return kept[: read_count(boxes, gpu_small.suppress, kept, boxes, scores, groups, 1, total, *options)]
+        return kept[: read_count(boxes, gpu_small.nms_into, kept, boxes, scores, groups, 1, total, *options)]
     kept, counts = _greedy(
         boxes, scores, groups, 1, count, fmt, shape_code, wide, threshold, min_score, max_keep, False, mode
     )

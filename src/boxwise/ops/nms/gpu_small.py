@@ -63,7 +63,7 @@ def _settle(ranks: Pointer, kept: Pointer, total: Int32, max_keep: Int, SIZE: tl
     return tl.minimum(tl.max(place) + 1, max_keep)
 
 
-def _suppress(
+def _nms(
     boxes: Pointer, scores: Pointer, groups: Pointer, workspace: Pointer, kept: Pointer, counts: Pointer,
     total: Int32, rows: Int32, top_k: Int, max_keep: Int, padded_to: Int, threshold: Float, min_score: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, LOCAL: tl.constexpr, SIZE: tl.constexpr,
@@ -98,7 +98,7 @@ def _suppress(
             tl.store(kept + image * max_keep + spare + j, -1, spare + j < padded_to)
 
 
-def suppress(
+def nms_into(
     counts: Tensor, kept: Tensor, boxes: Tensor, scores: Tensor, groups: Tensor | None, batch: int, total: int,
     fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
     padded_to: int, mode: int,
@@ -106,7 +106,7 @@ def suppress(
     """Fill `counts`, and `max_keep` places of `kept` for each image, with -1 from its count up to `padded_to`."""
     size, rows = 512 if total <= 512 else _MOST_BOXES, blocks(batch * total, _PROGRAMS)
     workspace = kept.new_empty(batch * (_HEADER + size * (2 + size // WORD)), dtype=torch.int32)
-    compiled(_suppress, (shape, SHAPES[shape_code]), *MEASURES[mode])(
+    compiled(_nms, (shape, SHAPES[shape_code]), *MEASURES[mode])(
         batch * blocks(total, rows), boxes, scores, groups, workspace, kept, counts,
         total, rows, top_k, max_keep, padded_to, threshold, min_score,
         warps=size // 64, FMT=fmt, WIDTH=WIDTHS[fmt], WIDE=wide, LOCAL=mode != PROBIOU, SIZE=size,

@@ -91,7 +91,7 @@ def propose(
     ranked_as, scored_as = working_dtype(all_scores), result_dtype(all_scores)
     prepare_scores, eager = dense_as(all_scores, ranked_as, detach=True), not is_compiling()
     tracked = is_tensor(all_deltas) and (all_deltas.requires_grad or all_anchors.requires_grad)
-    best_of_levels, screen, suppress, take_kept = (
+    best_of_levels, screen, nms_padded, take_kept = (
         kernel(name, all_scores, all_deltas, differentiable=False)
         for name in ("proposals.best_of_levels", "proposals.screen", "nms.nms_padded", "proposals.take_kept")
     )
@@ -109,7 +109,7 @@ def propose(
             raise ValueError(f"deltas must have shape (B, N, D), one box for each anchor, got {tuple(deltas.shape)}")
         scores = screen(boxes, scores, code, least)
         candidates = convert(boxes, NAMES[code], "xyxy") if on_envelope else boxes
-        kept, counts = suppress(
+        kept, counts = nms_padded(
             candidates, scores, levels, *nms_options, boxes.shape[1], padded_length(max_keep, boxes)
         )
         boxes, scores = take_kept(boxes, scores, kept)

@@ -236,7 +236,7 @@ def pool_rois(
     how: Any = tuple(options)
     shapes, (rows, columns), count = tuple(map(_SHAPE, maps)), size, len(boxes)
     plans = make_plans(shapes, boxes, index, levels, scales, canonical, rows, columns, how)
-    shape, nearest = (count, shapes[0][1], rows, columns), how[RULE] <= sampling.NEAREST_ZERO
+    shape, nearest = (count, maps[0].shape[1], rows, columns), how[RULE] <= sampling.NEAREST_ZERO
     out = new_maps(np.zeros if nearest else np.empty, shape, maps[0].dtype, interleaved)
     if not (count and shape[1]):
         return out
