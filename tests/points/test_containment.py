@@ -90,9 +90,10 @@ def layouts(rng, count, fmt):
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad", "box3d"])
-def test_the_cpu_grid_misses_no_box(rng, fmt):
+def test_the_cpu_grid_misses_no_box(rng, monkeypatch, fmt):
     for layout, points, boxes in layouts(rng, 700, fmt):
-        for margin in 0, 2.5, -1:
+        for margin, split_from in (0, 0), (0, 99), (2.5, 0), (-1, 99):
+            monkeypatch.setattr("boxwise.ops.points.cpu_locate._SPLIT_FROM", split_from)
             expected = reference.first_of(boxwise.points_in_boxes(points, boxes, margin=margin, fmt=fmt))
             found = boxwise.locate_points(points, boxes, margin=margin, fmt=fmt)
             np.testing.assert_array_equal(found, expected, layout)

@@ -3,6 +3,7 @@
 A box goes on the level whose cells are just larger than it is, and so into at most four cells. A bucket lists its boxes
 in their order. A point looks into one bucket on each level that has boxes, and stops at the first that holds it.
 So neither a mix of sizes nor an outlier slows it, and where boxes lie thick it ends all the sooner.
+Where points far outnumber boxes, it pays to split the cells, so that a box has more of them and a point tests fewer.
 """
 
 import functools
@@ -19,7 +20,8 @@ from boxwise.ops.points.formula import (
     LEVELS,
     bucket_count,
     bucket_of,
-    corner_buckets,
+    cell_bucket,
+    cell_of,
     exponents,
     footprint,
     holds,
@@ -34,6 +36,7 @@ from boxwise.spatial.cpu.boxes import as_images, read_row, write_row
 from boxwise.spatial.cpu.table import precision
 
 _FEW_BOXES, _FEW_PAIRS = 8, 1 << 14  # up to either, testing all pairs is quicker than a grid
+_SPLIT, _SPLIT_FROM = 4, 64  # parts of a cell's side, and the points a box from which it is split
 _RUN = 256  # points that go through a level, or past a box, together
 _UNUSED = (1 << 63) - 1
 _SAMPLE = 256  # boxes that give the typical shape
@@ -51,6 +54,7 @@ class _Grid(NamedTuple):
     levels: np.ndarray
     """Those that have boxes."""
     stretch: int
+    split: int
 
 
 def _scan(
@@ -86,22 +90,26 @@ def _stretch(boxes: np.ndarray, fmt: int, margin: float, like: Real) -> int:
 
 def _file_boxes(
     start: int, stop: int, boxes: np.ndarray, figures: np.ndarray, keys: np.ndarray, used: np.ndarray,
-    buckets: int, stretch: int, fmt: int, margin: float, like: Real,
+    buckets: int, stretch: int, split: int, fmt: int, margin: float, like: Real,
 ) -> None:  # fmt: skip
     """An item is a box. One that repeats the box before it, as padding does, is never the first to hold a point."""
-    count = boxes.shape[1]
+    count, room = boxes.shape[1], (split + 1) * (split + 1)
     for item in range(start, stop):
         image, j = item // count, item % count
-        figure, own = read_region(boxes, image, j, fmt, like), (-1, -1, -1, -1)
+        figure, place = read_region(boxes, image, j, fmt, like), room * item
         write_row(figures, image, j, figure)
         extent = footprint(figure, margin)
         repeats = j > 0 and same_rows(read_row(boxes, image, j), read_row(boxes, image, j - 1))
         if is_somewhere(extent) and not repeats:
             across, down = exponents(extent, item)
             level = level_of(across, down, stretch)
-            own, used[level] = corner_buckets(extent, level, stretch, buckets), True
-        for corner in range(4):
-            keys[4 * item + corner] = _UNUSED if own[corner] < 0 else (image * buckets + own[corner]) * count + j
+            (per_x, per_y), used[level] = scales_of(level, stretch, split), True
+            for column in range(cell_of(extent[0], per_x, item), cell_of(extent[2], per_x, item) + 1):
+                for row in range(cell_of(extent[1], per_y, item), cell_of(extent[3], per_y, item) + 1):
+                    keys[place] = (image * buckets + cell_bucket(column, row, level, buckets)) * count + j
+                    place += 1
+        for spare in range(place, room * (item + 1)):
+            keys[spare] = _UNUSED
 
 
 def _mark_heads(start: int, stop: int, keys: np.ndarray, heads: np.ndarray, count: int) -> None:
@@ -111,22 +119,22 @@ def _mark_heads(start: int, stop: int, keys: np.ndarray, heads: np.ndarray, coun
             heads[bucket] = place + 1
 
 
-def _build(boxes: np.ndarray, fmt: int, shape_code: int, margin: float, like: Real) -> _Grid:
+def _build(boxes: np.ndarray, split: int, fmt: int, shape_code: int, margin: float, like: Real) -> _Grid:
     (batch, count, _), of_shape = boxes.shape, (shape, SHAPES[shape_code])
-    figures, keys = np.empty((batch, count, 8), like.dtype), np.empty(4 * batch * count + 1, np.int64)
-    buckets, used = bucket_count(count), np.zeros(LEVELS, bool)
+    figures, keys = np.empty((batch, count, 8), like.dtype), np.empty((split + 1) ** 2 * batch * count + 1, np.int64)
+    buckets, used = bucket_count(count * split * split), np.zeros(LEVELS, bool)
     stretch, keys[-1] = compiled(_stretch, of_shape)(boxes, fmt, margin, like), _UNUSED
-    options = buckets, stretch, fmt, margin, like
-    parallel(compiled(_file_boxes, of_shape), batch * count, 60, boxes, figures, keys, used, *options)
+    options = buckets, stretch, split, fmt, margin, like
+    parallel(compiled(_file_boxes, of_shape), batch * count, 60 * split, boxes, figures, keys, used, *options)
     indivisible(keys.sort, 20 * len(keys))
     heads = np.zeros(batch * buckets, np.int64)
     parallel(compiled(_mark_heads), len(keys), 5, keys, heads, count)
-    return _Grid(figures, keys, heads, np.flatnonzero(used), stretch)
+    return _Grid(figures, keys, heads, np.flatnonzero(used), stretch, split)
 
 
 def _search(start: int, stop: int, points: np.ndarray, grid: _Grid, out: np.ndarray, margin: float, like: Real) -> int:
     """An item is a point. The buckets of a run of them are looked up first, so that those loads overlap."""
-    figures, keys, heads, levels, stretch = grid
+    figures, keys, heads, levels, stretch, split = grid
     rows, count, buckets = points.shape[1], figures.shape[1], len(heads) // len(figures)
     run, waiting, work = _new_points(like), _new_places(0), 0
     while start < stop and work <= MAX_WORK:
@@ -136,7 +144,7 @@ def _search(start: int, stop: int, points: np.ndarray, grid: _Grid, out: np.ndar
             run[0, k], run[1, k], run[2, k] = read_point(points, image, first + k, like)
             own[k] = count
         for at in range(len(levels)):
-            scales, found = scales_of(levels[at], stretch), 0
+            scales, found = scales_of(levels[at], stretch, split), 0
             for k in range(size):
                 bucket = image * buckets + bucket_of(run[0, k], run[1, k], levels[at], scales, buckets)
                 waiting[0, np.uint64(found)], waiting[1, np.uint64(found)] = k, bucket
@@ -168,6 +176,6 @@ def locate_points(
         parallel(compiled(_scan, of_shape), batch * rows, point_ns, points, boxes, out, fmt, margin, like)
     else:
         search: Any = functools.partial(in_order, compiled(_search, of_shape))
-        grid = _build(boxes, fmt, shape_code, margin, like)
+        grid = _build(boxes, _SPLIT if rows >= _SPLIT_FROM * count else 1, fmt, shape_code, margin, like)
         parallel(search, batch * rows, _POINT_NS, _POINT_NS, points, grid, out, margin, like)
     return out.reshape(lead)

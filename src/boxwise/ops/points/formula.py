@@ -85,8 +85,9 @@ def level_of(across: Whole, down: Whole, stretch: Whole) -> Whole:
     return minimum(maximum(across, down + stretch), TOP_LEVEL)
 
 
-def scales_of(level: Whole, stretch: Whole) -> Scales:
-    return scale_of(level), scale_of(where(level < TOP_LEVEL, level - stretch, TOP_LEVEL))
+def scales_of(level: Whole, stretch: Whole, split: Real) -> Scales:
+    """For the cells of a level, each cut into `split` × `split`, a power of two."""
+    return split * scale_of(level), split * scale_of(where(level < TOP_LEVEL, level - stretch, TOP_LEVEL))
 
 
 def cell_of(at: Real, scale: Real, like: Whole) -> Whole:
@@ -94,19 +95,14 @@ def cell_of(at: Real, scale: Real, like: Whole) -> Whole:
     return cast(floor(quick_clamp(where(scaled == scaled, scaled, 0.0), -_LAST_CELL, _LAST_CELL)), like)
 
 
-def bucket_of(x: Real, y: Real, level: Whole, scales: Scales, buckets: Whole) -> Whole:
-    """The hash of a point's cell on one level. `buckets` is a power of two."""
-    mixed = (cell_of(x, scales[0], level) * _MIX_X) ^ (cell_of(y, scales[1], level) * _MIX_Y) ^ (level * _MIX_LEVEL)
+def cell_bucket(column: Whole, row: Whole, level: Whole, buckets: Whole) -> Whole:
+    """The hash of a cell. `buckets` is a power of two."""
+    mixed = (column * _MIX_X) ^ (row * _MIX_Y) ^ (level * _MIX_LEVEL)
     return (((mixed ^ (mixed >> 32)) * _MIX_X) >> 28) & (buckets - 1)
 
 
-def corner_buckets(extent: Extent, level: Whole, stretch: Whole, buckets: Whole) -> tuple[Whole, Whole, Whole, Whole]:
-    """The buckets of all the cells that an extent meets on its own level, with -1 in place of a repeat."""
-    left, top, right, bottom = extent
-    scales = scales_of(level, stretch)
-    a, b = bucket_of(left, top, level, scales, buckets), bucket_of(right, top, level, scales, buckets)
-    c, d = bucket_of(left, bottom, level, scales, buckets), bucket_of(right, bottom, level, scales, buckets)
-    return a, where(b == a, -1, b), where(c == a, -1, c), where((d == b) | (d == c), -1, d)
+def bucket_of(x: Real, y: Real, level: Whole, scales: Scales, buckets: Whole) -> Whole:
+    return cell_bucket(cell_of(x, scales[0], level), cell_of(y, scales[1], level), level, buckets)
 
 
 def bucket_count(boxes: int) -> int:

@@ -10,14 +10,13 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import same_rows
+from boxwise.geometry.boxes import Extent, same_rows
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.points import gpu_bins
 from boxwise.ops.points.formula import (
     LEVELS,
     bucket_count,
     bucket_of,
-    corner_buckets,
     exponents,
     footprint,
     holds,
@@ -58,6 +57,15 @@ def _stretch(grid: Pointer) -> Block:
     return (tl.load(grid + _GAPS) + seen // 2) // seen - LEVELS
 
 
+def _corner_buckets(extent: Extent, level: Block, stretch: Block, buckets: Block) -> tuple[Block, Block, Block, Block]:
+    """The buckets of all the cells that an extent meets on its own level, with -1 in place of a repeat."""
+    left, top, right, bottom = extent
+    scales = scales_of(level, stretch, 1.0)
+    a, b = bucket_of(left, top, level, scales, buckets), bucket_of(right, top, level, scales, buckets)
+    c, d = bucket_of(left, bottom, level, scales, buckets), bucket_of(right, bottom, level, scales, buckets)
+    return a, tl.where(b == a, -1, b), tl.where(c == a, -1, c), tl.where((d == b) | (d == c), -1, d)
+
+
 def _file_boxes(
     figures: Pointer, grid: Pointer, keys: Pointer, total: Int, count: Int, buckets: Int, margin: Float
 ) -> None:
@@ -74,7 +82,7 @@ def _file_boxes(
     tl.atomic_or(
         grid + _USED + level // WORD, bit, real & (tl.load(grid + _USED + level // WORD) & bit == 0), sem="relaxed"
     )
-    own = corner_buckets(extent, level, stretch, buckets)
+    own = _corner_buckets(extent, level, stretch, buckets)
     for corner in tl.static_range(4):
         key = tl.where(real & (own[corner] >= 0), (image * buckets + own[corner]) * count + j, _UNUSED)
         tl.store(keys + corner * total + item, key, item < total)
@@ -98,7 +106,7 @@ def _search(
         used = tl.load(grid + _USED + word).to(tl.int32)
         while used != 0:
             level, used = word * WORD + lowest_bit(used) + 0 * i, used & (used - 1)
-            bucket = image * buckets + bucket_of(point[0], point[1], level, scales_of(level, stretch), buckets)
+            bucket = image * buckets + bucket_of(point[0], point[1], level, scales_of(level, stretch, 1.0), buckets)
             place = tl.load(grid + _HEADS + bucket, i < total, 0) - 1
             j = tl.load(keys + place, place >= 0, _UNUSED) - bucket * count  # past the bucket, no less than `count`
             while tl.max((j < best).to(tl.int32)) != 0:
