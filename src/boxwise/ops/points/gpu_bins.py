@@ -14,6 +14,7 @@ from boxwise.ops.points.formula import cell_of, exponents, footprint, holds, is_
 from boxwise.ops.points.gpu import read_point, read_region
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import lowest_bit
+from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.boxes import read_row, write_row
 from boxwise.spatial.gpu.warp import WORD, as_words
 
@@ -22,7 +23,7 @@ _LINE = 16  # words that are read together
 _HEADER = 16  # words of an image's bins, of which the first two are the exponents of their sides
 _FINER = 2  # a bin is a cell that would hold the typical box, halved so many times
 _DOT = 16  # the exponent of a box with no size, such as padding, is less than this
-_SAMPLE, _POINTS, _WARPS = 128, 64, 1
+_SAMPLE, _POINTS = 128, 64
 _SMALL_BATCH, _MANY_POINTS = 256, 2048  # the bins of an image take the memory of so many points' results
 
 
@@ -70,11 +71,11 @@ def _bin_of(at: Block, exponent: Block) -> Block:
 
 def _search(
     points: Pointer, figures: Pointer, bins: Pointer, out: Pointer, rows: Int, count: Int32, margin: Float,
-    WIDE: tl.constexpr, PITCH: tl.constexpr, POINTS: tl.constexpr,
+    WIDE: tl.constexpr, PITCH: tl.constexpr,
 ) -> None:  # fmt: skip
-    programs = tl.cdiv(rows, POINTS).to(tl.int32)
+    programs = tl.cdiv(rows, _POINTS).to(tl.int32)
     image = (tl.program_id(0) // programs).to(tl.int64)
-    i = (tl.program_id(0) % programs).to(tl.int64) * POINTS + tl.arange(0, POINTS)
+    i = (tl.program_id(0) % programs).to(tl.int64) * _POINTS + tl.arange(0, _POINTS)
     bins, figures = bins + image * (_HEADER + 2 * _BINS * PITCH), figures + image * count * 8
     point = read_point(points, image * rows + i, i < rows, WIDE)
     column = _HEADER + _bin_of(point[0], tl.load(bins).to(tl.int64)) * PITCH
@@ -99,12 +100,12 @@ def locate(
     fmt: int, shape_code: int, wide: bool, margin: float,
 ) -> None:  # fmt: skip
     pitch, of_shape = _LINE if count <= _LINE * WORD else WORD, (shape, SHAPES[shape_code])
-    figures = boxes.new_empty(batch * count * 8, dtype=torch.float64 if wide else boxes.dtype)
-    bins = boxes.new_empty(batch * (_HEADER + 2 * _BINS * pitch), dtype=torch.int32)
+    dtype, words = torch.float64 if wide else boxes.dtype, _HEADER + 2 * _BINS * pitch
+    figures, bins = workspace(boxes, (batch * count * 8, dtype), (batch * words, torch.int32))
     compiled(_fill, of_shape)(
         batch * pitch, boxes, figures, bins, count, pitch, margin, FMT=fmt, WIDTH=boxes.shape[-1], WIDE=wide
     )
     compiled(_search, of_shape)(
         batch * blocks(rows, _POINTS), points, figures, bins, out, rows, count, margin,
-        warps=_WARPS, WIDE=wide, PITCH=pitch, POINTS=_POINTS,
+        warps=1, WIDE=wide, PITCH=pitch,
     )  # fmt: skip
