@@ -17,6 +17,7 @@ from tests.integrations.helpers import stock_and_patched, watching
 
 ASSIGNER, MATCHER, LOSS = "TaskAlignedAssigner.forward", "HungarianMatcher.forward", "DETRLoss.forward"
 ATTENTION = "multi_scale_deformable_attn_pytorch"
+UPRIGHT, ROTATED = [ASSIGNER, "make_anchors", "bbox_iou"], [ASSIGNER, "make_anchors"]
 SMALL = Workload(batch=3, side=128, classes=4, most=25, longest=60)
 
 pytestmark = pytest.mark.usefixtures("ultralytics")
@@ -46,6 +47,7 @@ def test_an_assigner_gives_its_stock_targets(device, rotated, options):
 
     assigner = (tal.RotatedTaskAlignedAssigner if rotated else tal.TaskAlignedAssigner)(num_classes=4, **options)
     given = assigner_input(device, rotated)
+    given[1][:, ::7, 2] -= 40  # a head without DFL can predict a negative side
     expected, found = stock_and_patched(lambda: assigner(*given), [ASSIGNER])
     assert_same_targets(found, expected)
 
@@ -80,15 +82,71 @@ def assert_same_step(found, expected):
 @pytest.mark.parametrize("name", ["yolo11n", "yolo11n-obb", "yolo26n", "yolo26n-obb"])
 def test_a_model_gives_its_stock_losses_and_gradients(device, name):
     model, batch = steps.new_model(name, 4).to(device), steps.new_batch(SMALL, "obb" in name, device)
-    expected, found = stock_and_patched(lambda: losses_and_gradients(model, batch), [ASSIGNER])
+    expected, found = stock_and_patched(
+        lambda: losses_and_gradients(model, batch), ROTATED if "obb" in name else UPRIGHT
+    )
     assert_same_step(found, expected)
 
 
-@pytest.mark.parametrize(("name", "replaced"), [("yolo26n-obb", [ASSIGNER]), ("rtdetr-l", [LOSS, ATTENTION])])
+@pytest.mark.parametrize(
+    ("name", "replaced"), [("yolo26n", UPRIGHT), ("yolo26n-obb", ROTATED), ("rtdetr-l", [LOSS, ATTENTION])]
+)
 def test_a_model_gives_its_stock_losses_under_autocast(cuda, name, replaced):
     model, batch = steps.new_model(name, 4).cuda(), steps.new_batch(SMALL, "obb" in name, "cuda")
     expected, found = stock_and_patched(lambda: losses_and_gradients(model, batch, half=True)[0], replaced)
     assert_close(found, expected, rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_anchor_points_are_the_stock_ones_and_the_callers_own(device, dtype):
+    from ultralytics.utils.tal import make_anchors
+
+    maps = [torch.zeros(1, 1, *size, dtype=dtype, device=device) for size in ((3, 300), (2, 150), (1, 75))]
+    strides = torch.tensor([8.0, 16, 32], device=device)
+
+    def run():
+        with torch.inference_mode():
+            for part in make_anchors(maps, strides):
+                part.zero_()
+        return make_anchors(maps, strides), make_anchors(maps[1:], [4, 8], 0)
+
+    assert_close(*stock_and_patched(run, ["make_anchors"]), rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("predicted_type", [torch.float32, torch.float16])
+def test_the_overlap_of_the_loss_has_its_stock_values_and_gradients(device, rng, predicted_type):
+    """From poor predictions to near ones, and from a fifth of a cell to forty. Autocast predicts in half precision."""
+    from ultralytics.utils.metrics import bbox_iou
+
+    target = np.column_stack([rng.uniform(0, 20, (500, 2)), 0.2 * 200 ** rng.random((500, 2))])
+    predicted = target + rng.uniform(-0.4, 0.4, (500, 4)) * rng.random((500, 1)) * np.tile(target[:, 2:], 2)
+    predicted, target = (
+        Samples(device, False).put(training_inputs.as_format(each, "xyxy")) for each in (predicted, target)
+    )
+    predicted = predicted.to(predicted_type).float().requires_grad_()
+
+    def run(dtype):
+        overlap = bbox_iou(predicted.to(dtype), target, xywh=False, CIoU=True)
+        return overlap, *torch.autograd.grad(overlap.sum(), predicted)
+
+    dtypes = iter([torch.float32, predicted_type])  # Ultralytics would also round the sides to half precision
+    expected, found = stock_and_patched(lambda: run(next(dtypes)), ["bbox_iou"])
+    assert_close(found[0], expected[0], rtol=0, atol=2e-5)
+    assert_close(found[1], expected[1], rtol=1e-3, atol=1e-4)
+
+
+def test_the_overlap_of_boxes_that_are_thin_inverted_or_absent_stays_the_stock_one():
+    from ultralytics.utils.metrics import bbox_iou
+
+    predicted = torch.tensor([[0, 0, 1e-3, 1e-3], [2, 0, 1, 1], [0, 0, torch.nan, 1]], requires_grad=True)
+    target = torch.tensor([[0, 0, 2e-3, 1e-3], [0, 0, 3, 1], [0, 0, 1, 1]])
+
+    def run():
+        return [bbox_iou(predicted[row : row + 1], target[row : row + 1], xywh=False, CIoU=True) for row in range(4)]
+
+    expected = run()
+    boxwise.patch("ultralytics")
+    assert_close(run(), expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_the_assigners_of_pose_and_segment_and_a_users_own_keep_their_rules(device):

@@ -1,16 +1,18 @@
-"""Ultralytics: the task-aligned assigners of YOLO, and the matcher, loss and attention of RT-DETR."""
+"""Ultralytics: the assigners, anchor points and CIoU of YOLO, and the matcher, loss and attention of RT-DETR."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 import boxwise
+from boxwise.geometry.overlap import ASPECT_SCALE
 from boxwise.integrations import detr
 from boxwise.integrations.calls import Call, Samples, methods_of
 from boxwise.integrations.replacing import Replacement
@@ -25,12 +27,21 @@ _DETR_LOSS = "ultralytics.models.utils.loss"
 _UPRIGHT = {"fmt": "xyxy", "mode": "ciou", "outline": "outside"}
 _ROTATED = {"fmt": "obb", "mode": "probiou", "outline": "inside"}
 _QUALITY_EPS = 1e-9  # of `assign_task_aligned`
+_OVERLAP_EPS = 1e-7  # which Ultralytics adds to areas
+_LEAST_SIDE = 0.05  # in cells; from here on, that is lost in rounding
 _CLASSES = 5  # of a matcher's sample
 
 
 def _check_classes(classes: Tensor, scores: Tensor) -> None:
     """Fail as Ultralytics does on a class that has no score, with no wait. Boxwise would leave that truth out."""
     scores.new_empty(scores.shape[-1]).gather(0, classes.flatten())
+
+
+def _with_positive_sides(boxes: Tensor) -> Tensor:
+    """YOLO26 can predict a negative side. Ultralytics' ProbIoU squares it, where Boxwise would see an empty box."""
+    boxes = boxes.clone()
+    boxes[..., 2:4].abs_()
+    return boxes
 
 
 @dataclass
@@ -70,6 +81,8 @@ class Assigner(Call):
         boxes = np.concatenate([around, rng.uniform([28, 28, -1], [34, 34, 1], (2, len(points), 3))], -1)
         truths = rng.uniform([16, 16, 12, 12, -1], [48, 48, 24, 24, 1], (2, 12, 5))
         truths[:, 0] = 10, 10, 16, 16, 0
+        if self.is_rotated():
+            boxes[:, ::5, 2] *= -1
         valid = (np.arange(12) < [[12], [7]])[..., None]
         scores = rng.uniform(0.1, 0.9, (2, len(points), self.assigner.num_classes))
         scores[:, (abs(points - 10) < 8).all(1)] /= 10_000  # so that the points on that outline would be picked
@@ -89,8 +102,9 @@ class Assigner(Call):
         """Return each point's class, box and target scores, whether it is matched, and its truth; else truth 0."""
         truths, valid = self.gt_bboxes, self.mask_gt[..., 0].bool()
         classes = self.gt_labels[..., 0].long() * valid
+        predicted = _with_positive_sides(self.pd_bboxes) if self.is_rotated() else self.pd_bboxes
         matches, quality = boxwise.assign_task_aligned(
-            self.anc_points, self.pd_bboxes, self.pd_scores, truths, classes, valid=valid, **self.options()
+            self.anc_points, predicted, self.pd_scores, truths, classes, valid=valid, **self.options()
         )
         _check_classes(classes, self.pd_scores)
         self.assigner.bs, self.assigner.n_max_boxes = truths.shape[:2]
@@ -99,6 +113,75 @@ class Assigner(Call):
         boxes = truths.gather(1, index[..., None].expand(-1, -1, truths.shape[-1]))
         scores = quality.new_zeros(self.pd_scores.shape).scatter_(2, labels[..., None], quality[..., None])
         return labels, boxes, scores, matches >= 0, index
+
+
+@functools.lru_cache(8)
+def _cells(sizes: tuple[tuple[int, int], ...], dtype: Any, device: Any) -> tuple[Tensor, Tensor]:
+    """Return the x and y of every cell of a pyramid, row by row, and the (cells, 1) level of each."""
+    import torch
+
+    cells = np.concatenate([np.indices(size)[::-1].reshape(2, -1).T for size in sizes])
+    levels = np.repeat(range(len(sizes)), np.prod(sizes, 1))[:, None]
+    return torch.tensor(cells, device=device).to(dtype).contiguous(), torch.tensor(levels, device=device)
+
+
+@dataclass
+class AnchorPoints(Call):
+    """The loss makes them anew at each step, and waits for the GPU three times a level."""
+
+    feats: list[Tensor]
+    strides: Tensor
+    grid_cell_offset: float = 0.5
+
+    def case(self) -> Hashable | None:
+        if not isinstance(self.feats, list) or getattr(self.strides, "device", None) != self.feats[0].device:
+            return None
+        return () if len(self.strides) >= len(self.feats) else None
+
+    def sample(self, samples: Samples) -> Self:
+        maps = [samples.uniform(0, 1, 1, 1, *size) for size in ((4, 6), (2, 3))]
+        return type(self)(maps, samples.put([8.0, 16.0]), 0.25)
+
+    def run(self) -> tuple[Tensor, Tensor]:
+        first = self.feats[0]
+        cells, levels = _cells(tuple(level.shape[2:] for level in self.feats), first.dtype, first.device)
+        return cells + self.grid_cell_offset, self.strides.to(first.dtype)[levels]
+
+
+@dataclass
+class CompleteIou(Call):
+    """The overlap of the upright loss. Unlike that of `iou_loss`, it holds the weight of the aspect constant."""
+
+    box1: Tensor
+    box2: Tensor
+    xywh: bool = True
+    GIoU: bool = False
+    DIoU: bool = False
+    CIoU: bool = False
+    eps: float = _OVERLAP_EPS
+
+    def case(self) -> Hashable | None:
+        usual = self.CIoU and not (self.xywh or self.GIoU or self.DIoU) and self.eps == _OVERLAP_EPS
+        paired = self.box1.ndim == 2 and self.box1.shape == self.box2.shape and len(self.box1) > 0
+        return () if usual and paired and self.box1.requires_grad else None  # which no assigner's or metric's does
+
+    def sample(self, samples: Samples) -> Self:
+        low, high = [0, 0, 5, 5], [4, 4, 9, 9]
+        return replace(self, box1=samples.uniform(low, high, 20, 4, leaf=True), box2=samples.uniform(low, high, 20, 4))
+
+    def run(self) -> Tensor:
+        import torch
+
+        both = torch.stack([self.box1, self.box2])
+        starts, ends = both.chunk(2, -1)
+        sides = ends - starts
+        if not sides.detach().min().item() >= _LEAST_SIDE:  # the loss has just waited, so the GPU has nothing queued
+            raise ValueError("a box is too thin, or not finite")
+        pair, (widths, heights) = both.unbind(), sides.unbind(-1)
+        unlike = ASPECT_SCALE * widths.atan2(heights).diff(dim=0)[0].square()
+        with torch.no_grad():
+            weight = unlike / (unlike - boxwise.iou(*pair, paired=True) + (1 + self.eps))
+        return boxwise.iou(*pair, mode="diou", paired=True).addcmul(unlike, weight, value=-1)[:, None]
 
 
 def _cost_options(matcher: Any) -> dict[str, Any]:
@@ -220,6 +303,8 @@ class DetrLoss(Call):
 
 REPLACEMENTS = (
     Replacement(_ASSIGNERS, "TaskAlignedAssigner.forward", Assigner),
+    Replacement(_ASSIGNERS, "make_anchors", AnchorPoints),
+    Replacement("ultralytics.utils.metrics", "bbox_iou", CompleteIou),
     Replacement(_MATCHER, "HungarianMatcher.forward", Matcher),
     Replacement(_DETR_LOSS, "DETRLoss.forward", DetrLoss),
     Replacement("ultralytics.nn.modules.utils", "multi_scale_deformable_attn_pytorch", detr.Attention),
