@@ -62,7 +62,13 @@ def work_for_a_box(boxes, groups=None):
 def test_a_search_tests_a_few_words_whatever_the_layout(layout):
     boxes = shuffled(layout, 200_000)  # four levels, and the curve's detours add a few nodes to each
     assert (clean := work_for_a_box(boxes)) < 4 * 4
-    assert work_for_a_box(spoilt(boxes)) < clean + 2 * 4  # outliers stretch a node or two of each level
+    # Outliers stretch a node or two of each level. Beside the oblique road, they also bring the detours back.
+    assert work_for_a_box(spoilt(boxes)) < (4 * 4 if layout == "oblique road" else clean + 2 * 4)
+
+
+@pytest.mark.parametrize("layout", ["diagonal road", "oblique road"])
+def test_a_slanting_road_is_searched_as_quickly_as_a_level_one(layout):
+    assert work_for_a_box(shuffled(layout, 200_000)) < work_for_a_box(shuffled("horizontal road", 200_000)) + 2
 
 
 @pytest.mark.parametrize("step", [1, 2**47])

@@ -2,6 +2,7 @@
 
 The order follows Hilbert's curve through cells that are shaped like the typical box, so that long boxes lie side by
 side. A cell that is left crowded, as when an outlier stretches the grid, gets a grid and a curve of its own.
+The curve would leave a slanting road and come back to it far away, so the grid is sheared to lie along one.
 A key holds a cell, or a group, in its high bits and the index of a box in its low ones: such keys sort in SIMD.
 """
 
@@ -18,7 +19,8 @@ from boxwise.spatial.curve import descend
 
 _CLUMP = 128  # boxes in one cell; fewer are as quick to test as to sort
 _WORTH_SORTING = 512  # boxes in all; the NumPy calls of a sort cost as much as searching fewer
-_SAMPLE = 64  # boxes that give the typical shape
+_SAMPLE = 64  # boxes that give the typical shape, and the direction of a road
+_THIN = 1e-5  # a road's variance across, over that along
 _BATCH = 256
 _FAR = 1e300  # a centre beyond this counts as not finite, so that no span overflows
 _ONE, _MOST_ASPECT = 127 << 23, 16 << 23  # as bits of a float32, which are a logarithm: 1, and a factor of 2¹⁶
@@ -31,12 +33,35 @@ def centre(boxes: np.ndarray, i: int, fmt: int) -> tuple[float, float]:
     return 0.5 * wide(left) + 0.5 * wide(right), 0.5 * wide(top) + 0.5 * wide(bottom)
 
 
+def _sampled(keys: np.ndarray, k: int) -> int:
+    """Key `k` of a sample that follows no period of the order."""
+    return keys[(k * 0x9E3779B9 & 0xFFFFFFFF) * len(keys) >> 32]
+
+
+def _shear(boxes: np.ndarray, keys: np.ndarray, index_mask: int, fmt: int) -> tuple[float, float]:
+    """If the centres lie along one line, its slope against the nearer axis: x for each y, or y for each x. Else 0."""
+    mean_x = mean_y = xx = xy = yy = count = wide(0.0)
+    for k in range(_SAMPLE):
+        x, y = centre(boxes, _sampled(keys, k) & index_mask, fmt)
+        if absolute(x) < _FAR and absolute(y) < _FAR:  # Welford's update
+            dx, dy, count = x - mean_x, y - mean_y, count + 1.0
+            mean_x, mean_y = mean_x + dx / count, mean_y + dy / count
+            xx, xy, yy = xx + dx * (x - mean_x), xy + dx * (y - mean_y), yy + dy * (y - mean_y)
+    along = maximum(xx, yy)
+    slope = divide(xy, along) if xx * yy - xy * xy < _THIN * along * along < INFINITY else 0.0
+    return (slope, 0.0) if yy > xx else (0.0, slope)
+
+
+def _on_grid(boxes: np.ndarray, i: int, fmt: int, shear: tuple[float, float]) -> tuple[float, float]:
+    (x, y), (x_per_y, y_per_x) = centre(boxes, i, fmt), shear
+    return x - x_per_y * y, y - y_per_x * x
+
+
 def _typical_aspect(boxes: np.ndarray, keys: np.ndarray, index_mask: int, fmt: int) -> float:
-    """Roughly the geometric mean of width / height, in a sample that follows no period of the order."""
+    """Roughly the geometric mean of width / height."""
     total, count = 0.0, 0
     for k in range(_SAMPLE):
-        i = keys[(k * 0x9E3779B9 & 0xFFFFFFFF) * len(keys) >> 32] & index_mask
-        left, top, right, bottom = extent_of(read_row(boxes, 0, i), fmt)
+        left, top, right, bottom = extent_of(read_row(boxes, 0, _sampled(keys, k) & index_mask), fmt)
         aspect = divide(wide(right - left), bottom - top)
         if 0.0 < aspect < INFINITY:
             total += minimum(maximum(bits_of(aspect) - _ONE, -_MOST_ASPECT), _MOST_ASPECT)
@@ -50,10 +75,11 @@ def _curve_keys(boxes: np.ndarray, keys: np.ndarray, fmt: int, index_bits: int, 
     Returns False, and does nothing, if their centres coincide.
     """
     index_mask, last_cell = (1 << index_bits) - 1, wide((1 << levels) - 1)
+    shear = _shear(boxes, keys, index_mask, fmt)
     left = top = wide(INFINITY)
     right = bottom = -left
     for k in range(len(keys)):
-        x, y = centre(boxes, keys[k] & index_mask, fmt)
+        x, y = _on_grid(boxes, keys[k] & index_mask, fmt, shear)
         if absolute(x) < _FAR and absolute(y) < _FAR:
             left, top, right, bottom = minimum(x, left), minimum(y, top), maximum(x, right), maximum(y, bottom)
     if not (left < right or top < bottom):
@@ -64,7 +90,7 @@ def _curve_keys(boxes: np.ndarray, keys: np.ndarray, fmt: int, index_bits: int, 
     for first in range(0, len(keys), _BATCH):
         own, count = keys[first:], minimum(len(keys) - first, _BATCH)
         for k in range(count):
-            x, y = centre(boxes, own[k] & index_mask, fmt)
+            x, y = _on_grid(boxes, own[k] & index_mask, fmt, shear)
             columns[k] = minimum(maximum((x - left) * across, 0.0), last_cell)  # NaN becomes 0
             rows[k], distances[k] = minimum(maximum((y - top) * across * aspect, 0.0), last_cell), 0
         for level in range(levels - 1, -1, -1):
