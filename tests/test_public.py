@@ -29,6 +29,7 @@ CODES = {
     "formulas.gradient": ("ops.iou.formula", "IOF_OF_OTHER"),
     "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),
     "formulas.matching": ("ops.matching.formula_costs", "CLASS_COSTS"),
+    "formulas.multiclass": ("ops.multiclass.formula", "METHODS"),
     "formulas.overlap": ("geometry.overlap", "MODES"),
     "formulas.roi": (
         "geometry.sampling",

@@ -12,6 +12,7 @@ from .ops.dynamic_assign.api import assign_simota as assign_simota, assign_task_
 from .ops.flip.api import flip as flip, random_flip as random_flip
 from .ops.iou.api import iou as iou, iou3d as iou3d, iou_loss as iou_loss
 from .ops.matching.api import assign_hungarian as assign_hungarian, linear_assignment as linear_assignment
+from .ops.multiclass.api import multiclass_nms as multiclass_nms
 from .ops.nms.api import nms as nms, nms_padded as nms_padded, soft_nms as soft_nms
 from .ops.pairs.api import overlapping_pairs as overlapping_pairs
 from .ops.points.api import locate_points as locate_points, min_area_box as min_area_box

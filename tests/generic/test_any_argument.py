@@ -132,7 +132,7 @@ def test_out_is_written_within_its_bounds(quick, name, in_place):
             assert ((out.base if quick.name == "numpy" else out._base) == 99).all(), pattern
 
 
-BATCHED = "assign_simota", "assign_task_aligned", "clip", "deform_attention", "nms_padded", "propose"
+BATCHED = "assign_simota", "assign_task_aligned", "clip", "deform_attention", "multiclass_nms", "nms_padded", "propose"
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in BATCHED])

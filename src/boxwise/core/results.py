@@ -41,6 +41,16 @@ class Rescored(NamedTuple, Generic[Kind]):
     scores: Kind
 
 
+class Detections(NamedTuple, Generic[Kind]):
+    """What `multiclass_nms` returns."""
+
+    boxes: Kind
+    scores: Kind
+    classes: Kind
+    indices: Kind
+    counts: Kind
+
+
 class Proposals(NamedTuple, Generic[Kind]):
     """What `propose` returns."""
 
@@ -71,4 +81,4 @@ class RandomlyFlipped(NamedTuple, Generic[Kind]):
     which: Kind
 
 
-RESULTS = Pairs, Assignment, Alignment, Kept, Rescored, Proposals, Crops, Flipped, RandomlyFlipped
+RESULTS = Pairs, Assignment, Alignment, Kept, Rescored, Detections, Proposals, Crops, Flipped, RandomlyFlipped

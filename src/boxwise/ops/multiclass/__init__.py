@@ -1,0 +1,1 @@
+"""From the boxes and class scores of a head to detections."""

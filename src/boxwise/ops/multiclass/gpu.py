@@ -1,0 +1,77 @@
+"""Two launches: one lists the candidates, and one ranks and suppresses them, however many there turn out to be.
+
+A third, between them, is needed only where far more than `top_k` may pass the filter.
+"""
+
+import torch
+from torch import Tensor
+
+from boxwise.geometry import shape
+from boxwise.geometry.overlap import PROBIOU
+from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.multiclass.formula import FAST
+from boxwise.ops.multiclass.gpu_filter import POINTS, cut, list_candidates
+from boxwise.ops.multiclass.gpu_suppress import LISTS, MATRIX, suppress
+from boxwise.ops.multiclass.gpu_tasks import TASK_WORDS
+from boxwise.ops.nms.formula import MEASURES
+from boxwise.runtime.triton.compiler import blocks, compiled
+from boxwise.runtime.triton.workspace import workspace
+from boxwise.spatial.gpu.warp import WORD
+
+_PROGRAMS, _IMAGE_PROGRAMS = 528, 132  # about four, and one, for each multiprocessor
+_WARPS, _RANKED = 4, 16
+_SPARE = 4096  # candidates beyond `top_k` that are quicker to rank than to cut
+_ALL = (0,)
+
+
+def _bits(classes: list[int], class_count: int) -> tuple[int, ...]:
+    words = [0] * blocks(class_count, WORD)
+    for label in classes:
+        if label < class_count:
+            words[label // WORD] |= 1 << label % WORD
+    return tuple(words)
+
+
+def multiclass_nms(
+    boxes: Tensor, scores: Tensor, classes: list[int] | None, fmt: int, shape_code: int, wide: bool,
+    threshold: float, min_score: float, top_k: int, max_keep: int,
+    multi_label: bool, class_agnostic: bool, logits: bool, mode: int, method: int,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    """See `boxwise.ops.multiclass.cpu.multiclass_nms`."""
+    (batch, total, class_count), width = scores.shape, boxes.shape[-1]
+    room, counts = total * class_count if multi_label else total, boxes.new_zeros(batch, dtype=torch.int64)
+    if not (batch and total and class_count and top_k and max_keep):
+        labels, indices = counts.new_full((batch, max_keep), -1), counts.new_full((batch, max_keep), -1)
+        return boxes.new_zeros(batch, max_keep, width), scores.new_zeros(batch, max_keep), labels, indices, counts
+    score_steps, box_steps = scores.stride(), boxes.stride()
+    if score_steps[1] != 1 and score_steps[2] != 1 and class_count > 1:
+        scores = scores.contiguous()
+        score_steps = scores.stride()
+    if len(box_steps) == 3:
+        box_steps = box_steps[0], box_steps[1], 0, box_steps[2]
+    pitch, narrow = min(room, top_k), boxes.dtype is not torch.float64
+    values, places, tasks, table, lists = workspace(
+        boxes, (batch * room, torch.float64 if scores.dtype is torch.float64 else torch.float32),
+        (batch * room, torch.int32), (batch * TASK_WORDS, torch.int64),
+        (batch * (4 + SHAPES[shape_code].FIELDS) * pitch, torch.float32 if narrow and not wide else torch.float64),
+        (batch * (MATRIX + LISTS * pitch), torch.int32),
+    )  # fmt: skip
+    compiled(list_candidates)(
+        batch * blocks(total, POINTS), scores, boxes, values, places, counts, tasks,
+        score_steps, box_steps, _ALL if classes is None else _bits(classes, class_count), total, class_count, room,
+        min_score, WIDTH=width, PLANES=score_steps[1] == 1, MULTI_LABEL=multi_label, SOME=classes is not None,
+    )  # fmt: skip
+    if room > top_k + _SPARE:
+        compiled(cut)(batch, values, places, counts, room, top_k, top_k + _SPARE, warps=32)
+
+    # These come late, so that the card filters meanwhile.
+    out_boxes, out_scores = boxes.new_empty(batch, max_keep, width), scores.new_empty(batch, max_keep)
+    labels, indices = counts.new_empty(batch, max_keep), counts.new_empty(batch, max_keep)
+    programs = min(blocks(_PROGRAMS, batch), _IMAGE_PROGRAMS, blocks(pitch, _RANKED))
+    compiled(suppress, (shape, SHAPES[shape_code]), *MEASURES[mode])(
+        batch * programs, boxes, values, places, tasks, table, lists, out_boxes, out_scores, labels, indices, counts,
+        box_steps, programs, class_count, room, pitch, max_keep, threshold,
+        int(not class_agnostic), int(method == FAST), int(logits), warps=_WARPS,
+        FMT=fmt, WIDTH=width, WIDE=wide, NARROW=narrow, GAUSSIAN=mode == PROBIOU, RANKED=_RANKED, ROWS=WORD * _WARPS,
+    )  # fmt: skip
+    return out_boxes, out_scores, labels, indices, counts
