@@ -1,6 +1,6 @@
 """Put figures in an order in which every run of them lies close together, with no wait for the device.
 
-The order follows Hilbert's curve through cells of about half the typical box's width and height, so that long boxes
+The order follows Hilbert's curve through cells of a fraction of the typical box's width and height, so that long boxes
 lie side by side. The grid repeats without end. So it needs no origin and no extent, which an outlier would spoil.
 """
 
@@ -17,6 +17,7 @@ from boxwise.spatial.gpu.table import envelope_at
 _BOXES = 512
 _LEVELS = 31
 _CELLS = 1 << _LEVELS  # a side of the grid
+_CELLS_A_BOX = 16  # along a side; anchors lie far closer together than they are wide
 _LAST = (1 << 63) - 1
 _SIZE_SHIFT = 56  # the 7 bits above hold a class of sizes
 _WIDTHS, _HEIGHTS, _COUNT = range(3)  # what `sums` holds
@@ -43,7 +44,7 @@ def _sum_sides(table: Pointer, sums: Pointer, count: Int) -> None:
 
 def _cell(low: Block, high: Block, logarithms: Int, count: Int) -> Block:
     typical = tl.where(count > 0, from_bits(wide(logarithms // tl.maximum(count, 1))), 1.0)
-    turns = (wide(low) + wide(high)) / typical / _CELLS
+    turns = (wide(low) + wide(high)) / typical * (0.5 * _CELLS_A_BOX / _CELLS)
     share = turns - floor(turns)
     return (tl.where(share >= 0.0, share, 0.0) * _CELLS).to(tl.int64)
 
