@@ -14,7 +14,7 @@ from boxwise.integrations import children
 FILES = {
     "ultralytics/__init__.py": "",
     "ultralytics/utils/__init__.py": "",
-    "ultralytics/utils/tal.py": "class TaskAlignedAssigner:\n    def forward(self): ...",
+    "ultralytics/utils/tal.py": "def make_anchors(): ...\nclass TaskAlignedAssigner:\n    def forward(self): ...",
     "transformers/__init__.py": "",
     "transformers/loss/__init__.py": "",
     "transformers/loss/loss_rt_detr.py": "class RTDetrHungarianMatcher:\n    def forward(self): ...",
