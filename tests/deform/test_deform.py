@@ -69,7 +69,9 @@ def method(request, tensors, monkeypatch):
         if tensors.interpreted:  # it takes as long for any size of block, so make the loops short
             runs, gathers = gpu_sorted._run_tiling, gpu_sorted._gather_tiling
             monkeypatch.setattr(gpu_sorted, "_run_tiling", lambda *sizes: _short(runs(*sizes)))
-            monkeypatch.setattr(gpu_sorted, "_gather_tiling", lambda c: gathers(c) | {"PIXELS": 32, "SLOTS": 32})
+            monkeypatch.setattr(
+                gpu_sorted, "_gather_tiling", lambda *sizes: gathers(*sizes) | {"PIXELS": 32, "SLOTS": 32}
+            )
     return {"deterministic": request.param == "deterministic"}
 
 
@@ -87,10 +89,9 @@ def test_it_equals_the_sum_over_all_pixels(backend, rng, dtype, share):
     assert_near([found], [reference.attention(values, SHAPES, locations, weights)], share)
 
 
-@pytest.mark.parametrize("queries", [7, PIXELS], ids=["decoder", "encoder"])
 @each_method
-def test_it_equals_the_grid_sample_form_with_its_gradients(tensors, rng, method, queries):
-    arrays = problem(rng, queries, points=(3, 1)) if tensors.interpreted else problem(rng, queries)
+def test_it_equals_the_grid_sample_form_with_its_gradients(tensors, rng, method):
+    arrays = problem(rng, 45, points=(3, 1)) if tensors.interpreted else problem(rng, 333)
     assert_near(ours(tensors, arrays, **method), exact(arrays))
 
 
@@ -327,10 +328,10 @@ def test_shapes_in_a_tensor_compile(rng):
 LARGE = [(37, 53), (19, 27), (10, 14), (5, 7)]
 
 
-@pytest.mark.parametrize("encoder", [False, True])
+@pytest.mark.parametrize("queries", [301, 4999])
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_large_calls_and_their_cuda_graphs(cuda, rng, encoder, deterministic):
-    arrays = problem(rng, 2649 if encoder else 301, 8, 32, (4, 4), shapes=LARGE)
+def test_large_calls_and_their_cuda_graphs(cuda, rng, queries, deterministic):
+    arrays = problem(rng, queries, 8, 32, (4, 4), shapes=LARGE)
     arrays[1] = np.float32(np.round(arrays[1] * 512) + 0.37) / 512  # away from the centres of pixels
     expected, given = exact(arrays, shapes=LARGE), [cuda.put(each) for each in arrays]
     for shapes in LARGE, cuda.put(LARGE):

@@ -1,6 +1,6 @@
 """Deformable attention and its gradients.
 
-A program has neighbouring queries of one head, whose pixels then share the cache. The threads of a query divide its
+A program has consecutive queries of one head, whose pixels then share the cache. The threads of a query divide its
 channels and its points among them, as `gpu_slots` describes. The gradient of the values is added as the others are
 found, unless `gpu_sorted` is to find it.
 """
@@ -24,43 +24,26 @@ from boxwise.ops.deform.gpu_points import (
     Pyramid,
     as_offset,
     describe,
-    level_of_pixel,
     level_of_point,
+    new_sums,
     point_of,
     pyramid_of,
 )
 from boxwise.ops.deform.gpu_slots import apart, corners_of, dot, either, of_slot, plus_times, slots_for, times, together
-from boxwise.ops.deform.gpu_sorted import add_runs, gather, repays_sorting
+from boxwise.ops.deform.gpu_sorted import Tally, add_runs, gather, new_tally, repays_sorting, take_ranks
 from boxwise.runtime.primitives import Real
-from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Int, Int32, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
 _NAN = math.nan
 
 
-def _program(queries: Block, HEADS: tl.constexpr, RUN: tl.constexpr, ORDER: tl.constexpr) -> tuple[Block, Block, Block]:
-    """The image, the head and the first of the queries."""
-    program, runs = tl.program_id(0).to(queries.dtype), tl.cdiv(queries, RUN)
-    if ORDER:
-        result = program // HEADS // runs, program % HEADS, program // HEADS % runs * RUN
-    else:
-        result = program // runs // HEADS, program // runs % HEADS, program % runs * RUN
-    return result
-
-
-def _query(place: Block, queries: Block, pyramid: Pyramid, STRIP: tl.constexpr) -> Block:
-    """The query whose turn it is. Places past the end repeat the last.
-
-    With a query for each pixel, as in an encoder, they go column by column along strips of so many rows.
-    """
-    query = tl.minimum(place, queries - 1)
-    if STRIP > 1:
-        height, width, first = level_of_pixel(pyramid, query)
-        strip = (query - first) // STRIP // width
-        column = (query - first) // STRIP - strip * width
-        turned = first + (strip * STRIP + (query - first) % STRIP) * width + column
-        query = tl.where(strip < height // STRIP, turned, query)
-    return query
+def _rows(queries: Block, HEADS: tl.constexpr, QUERIES: tl.constexpr) -> tuple[Block, Block, Block, Block]:
+    """This program's image and head; its rows of the result; and which of those are not repeats of the last."""
+    program, runs = tl.program_id(0).to(queries.dtype), tl.cdiv(queries, QUERIES)
+    image, head = program // runs // HEADS, program // runs % HEADS
+    query = program % runs * QUERIES + tl.arange(0, QUERIES)[:, None]
+    return image, head, (image * queries + tl.minimum(query, queries - 1)) * HEADS + head, query < queries
 
 
 def _read_slots(
@@ -84,95 +67,91 @@ def _attend(
     locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
     values: Pointer, out: Pointer,
     ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
-    QUERIES: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, RUN: tl.constexpr, STRIP: tl.constexpr,
-    UNROLL: tl.constexpr, ORDER: tl.constexpr, REGISTERS: tl.constexpr,
+    QUERIES: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, UNROLL: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Take a run of queries, so many at a time. To read a pixel and not use it is quicker than to mask the read."""
+    """To read the pixels of a point that does not count, and not use them, is quicker than to mask the reads."""
     pyramid, zero = pyramid_of(shapes, sides, pixels, len(ENDS), HUGE), zero_for(values)
-    pixels, queries = as_offset(pixels, HUGE), as_offset(queries, HUGE)
-    image, head, start = _program(queries, HEADS, RUN, ORDER)
-    values += (image * pixels * HEADS + head) * CHANNELS
-    for first in range(start, tl.minimum(start + RUN, queries), QUERIES):
-        place = first + tl.arange(0, QUERIES)[:, None]
-        row = (image * queries + _query(place, queries, pyramid, STRIP)) * HEADS + head
-        for channel in range(0, CHANNELS, SLOTS << HALVINGS):
-            c = channel + tl.arange(0, SLOTS << HALVINGS)[None, :]
-            in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
-            sums = (tl.zeros((QUERIES, SLOTS), zero.dtype),) * (1 << HALVINGS)
-            for number in range(0, POINTS, SLOTS):
-                point = _read_slots(locations, weights, row, number, pyramid, zero, ENDS, POINTS, SLOTS)[0]
-                down, across, weight, live, four = point
-                shares = deform.shares_of(down, across, weight)
-                filled = tl.minimum(POINTS - number, SLOTS) if POINTS % SLOTS else SLOTS
-                for slot in tl.range(filled, loop_unroll_factor=UNROLL):
-                    corners, counts = corners_of(four, live, slot)
-                    added = sums
-                    for tap in tl.static_range(4):
-                        pixel = tl.load(values + c + corners[tap] * (HEADS * CHANNELS), in_range).to(zero.dtype)
-                        added = plus_times(added, of_slot(shares[tap], slot), apart(pixel, HALVINGS))
-                    sums = either(counts, added, sums)
-            result = tl.where(pyramid[SOUND], together(sums, HALVINGS), _NAN)
-            tl.store(out + row * CHANNELS + c, result, (place < queries) & in_range)
+    image, head, row, wanted = _rows(as_offset(queries, HUGE), HEADS, QUERIES)
+    values += (image * as_offset(pixels, HUGE) * HEADS + head) * CHANNELS
+    for channel in range(0, CHANNELS, SLOTS << HALVINGS):
+        c = channel + tl.arange(0, SLOTS << HALVINGS)[None, :]
+        in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
+        sums = (tl.zeros((QUERIES, SLOTS), zero.dtype),) * (1 << HALVINGS)
+        for first in range(0, POINTS, SLOTS):
+            point = _read_slots(locations, weights, row, first, pyramid, zero, ENDS, POINTS, SLOTS)[0]
+            down, across, weight, live, four = point
+            shares = deform.shares_of(down, across, weight)
+            filled = tl.minimum(POINTS - first, SLOTS) if POINTS % SLOTS else SLOTS
+            for slot in tl.range(filled, loop_unroll_factor=UNROLL):
+                corners, counted = corners_of(four, live, slot)
+                added = sums
+                for tap in tl.static_range(4):
+                    pixel = tl.load(values + c + corners[tap] * (HEADS * CHANNELS), in_range).to(zero.dtype)
+                    added = plus_times(added, of_slot(shares[tap], slot), apart(pixel, HALVINGS))
+                sums = either(counted, added, sums)
+        _write_slots(out, row, channel, tl.where(pyramid[SOUND], together(sums, HALVINGS), _NAN), wanted, CHANNELS)
 
 
 def _spread(
     locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
-    values: Pointer, gradient: Pointer, sums: Pointer, grad_locations: Pointer, grad_weights: Pointer,
+    values: Pointer, gradient: Pointer, grad_locations: Pointer, grad_weights: Pointer,
+    sums: Pointer, cells: Pointer, ranks: Pointer, counts: Pointer, planes: Int, a: Int32, b: Int32,
     ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
-    QUERIES: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, RUN: tl.constexpr, STRIP: tl.constexpr,
-    UNROLL: tl.constexpr, ORDER: tl.constexpr, REGISTERS: tl.constexpr,
+    QUERIES: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, UNROLL: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Find the gradients of the points that `_attend` takes, and add that of the values to `sums`, if there are any."""
+    """Find the gradients of the points. If asked, also add that of the values to `sums`, or fill a `Tally`."""
     pyramid, zero = pyramid_of(shapes, sides, pixels, len(ENDS), HUGE), zero_for(values)
-    pixels, queries = as_offset(pixels, HUGE), as_offset(queries, HUGE)
-    image, head, start = _program(queries, HEADS, RUN, ORDER)
-    origin = (image * pixels * HEADS + head) * CHANNELS
-    for first in range(start, tl.minimum(start + RUN, queries), QUERIES):
-        place = first + tl.arange(0, QUERIES)[:, None]
-        row = (image * queries + _query(place, queries, pyramid, STRIP)) * HEADS + head
-        for number in range(0, POINTS, SLOTS):
-            point, level = _read_slots(locations, weights, row, number, pyramid, zero, ENDS, POINTS, SLOTS)
-            down, across, weight, live, four = point
-            shares, dots = deform.shares_of(down, across, weight), (tl.zeros((QUERIES, SLOTS), zero.dtype),) * 4
-            filled = tl.minimum(POINTS - number, SLOTS) if POINTS % SLOTS else SLOTS
-            for channel in range(0, CHANNELS, SLOTS << HALVINGS):
-                c = channel + tl.arange(0, SLOTS << HALVINGS)[None, :]
-                in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
-                own = apart(tl.load(gradient + row * CHANNELS + c, in_range, 0.0).to(zero.dtype), HALVINGS)
-                for slot in tl.range(filled, loop_unroll_factor=UNROLL):
-                    corners, counts = corners_of(four, live & (place < queries), slot)
-                    added = ()  # type: Block
+    image, head, row, wanted = _rows(as_offset(queries, HUGE), HEADS, QUERIES)
+    pixels, planes, slots = as_offset(pixels, HUGE), as_offset(planes, HUGE), tl.arange(0, SLOTS)[None, :]
+    origin, plane = (image * pixels * HEADS + head) * CHANNELS, image * HEADS + head
+    for first in range(0, POINTS, SLOTS):
+        point, level = _read_slots(locations, weights, row, first, pyramid, zero, ENDS, POINTS, SLOTS)
+        down, across, weight, live, four = point
+        live &= wanted & (first + slots < POINTS)
+        if cells is not None:
+            _write_slots(cells, row, first, tl.where(live, plane * pixels + four[0], planes * pixels), wanted, POINTS)
+        if ranks is not None:
+            rank = take_ranks(counts, four[0] * a + plane * b, live)
+        shares, dots = deform.shares_of(down, across, weight), (tl.zeros((QUERIES, SLOTS), zero.dtype),) * 4
+        filled = tl.minimum(POINTS - first, SLOTS) if POINTS % SLOTS else SLOTS
+        for channel in range(0, CHANNELS, SLOTS << HALVINGS):
+            c = channel + tl.arange(0, SLOTS << HALVINGS)[None, :]
+            in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
+            own = apart(tl.load(gradient + row * CHANNELS + c, in_range, 0.0).to(zero.dtype), HALVINGS)
+            for slot in tl.range(filled, loop_unroll_factor=UNROLL):
+                corners, counted = corners_of(four, live, slot)
+                added = ()  # type: Block
+                for tap in tl.static_range(4):
+                    pixel = tl.load(values + origin + c + corners[tap] * (HEADS * CHANNELS), in_range, 0.0)
+                    added += (dots[tap] + dot(own, apart(pixel.to(zero.dtype), HALVINGS)),)
+                dots = either(slots == slot, added, dots)
+                if sums is not None:
                     for tap in tl.static_range(4):
-                        pixel = tl.load(values + origin + c + corners[tap] * (HEADS * CHANNELS), in_range, 0.0)
-                        added += (dots[tap] + dot(own, apart(pixel.to(zero.dtype), HALVINGS)),)
-                    dots = either(tl.arange(0, SLOTS)[None, :] == slot, added, dots)
-                    if sums is not None:
-                        for tap in tl.static_range(4):
-                            terms = together(times(of_slot(shares[tap], slot), own), HALVINGS)
-                            target = sums + origin + c + corners[tap] * (HEADS * CHANNELS)
-                            tl.atomic_add(target, terms, counts & in_range, sem="relaxed")
-            height, width = level[HEIGHT].to(zero.dtype), level[WIDTH].to(zero.dtype)
-            grads = deform.point_vjp(down, across, height, width, weight, dots)
-            of_x, of_y, of_weight = either(pyramid[SOUND], grads, (zero, zero, zero))
-            _write_slots(grad_locations, row, 2 * number, together((of_x, of_y), 1), place < queries, 2 * POINTS)
-            _write_slots(grad_weights, row, number, of_weight, place < queries, POINTS)
+                        terms = together(times(of_slot(shares[tap], slot), own), HALVINGS)
+                        target = sums + origin + c + corners[tap] * (HEADS * CHANNELS)
+                        tl.atomic_add(target, terms, counted & in_range, sem="relaxed")
+        grads = deform.point_vjp(down, across, level[HEIGHT].to(zero.dtype), level[WIDTH].to(zero.dtype), weight, dots)
+        of_x, of_y, of_weight = either(pyramid[SOUND], grads, (zero, zero, zero))
+        _write_slots(grad_locations, row, 2 * first, together((of_x, of_y), 1), wanted, 2 * POINTS)
+        _write_slots(grad_weights, row, first, of_weight, wanted, POINTS)
+        if ranks is not None:
+            _write_slots(ranks, row, first, rank, wanted, POINTS)
 
 
 @functools.lru_cache(256)
-def _tiling(channels: int, itemsize: int, encoder: bool, backward: bool) -> dict[str, Any]:
-    (slots, halvings), warps = slots_for(channels, itemsize), 8
-    queries = warps * 32 // slots
+def _tiling(channels: int, itemsize: int, backward: bool) -> dict[str, Any]:
+    (slots, halvings), warps = slots_for(channels, itemsize), 4
+    unroll, registers = (2, None) if backward else (min(slots, 8), 128)
     return {
-        "warps": warps, "QUERIES": queries, "SLOTS": slots, "HALVINGS": halvings,
-        "RUN": queries * (2 if encoder else 1), "STRIP": 8 if encoder else 1, "UNROLL": 2, "ORDER": 0,
-        "REGISTERS": None,
+        "warps": warps, "QUERIES": warps * 32 // slots, "SLOTS": slots, "HALVINGS": halvings, "UNROLL": unroll,
+        "REGISTERS": registers,
     }  # fmt: skip
 
 
-def _launch(kernel: Any, problem: Problem, itemsize: int, *arrays: Tensor | None) -> None:
-    tiling = _tiling(problem.channels, itemsize, problem.queries == problem.pixels, kernel is _spread)
-    programs = problem.images * problem.heads * blocks(problem.queries, tiling["RUN"])
-    compiled(kernel)(programs, *problem.arguments, *arrays, **problem.constants, **tiling)
+def _launch(kernel: Any, problem: Problem, itemsize: int, *arguments: Any) -> None:
+    tiling = _tiling(problem.channels, itemsize, kernel is _spread)
+    programs = problem.planes * blocks(problem.queries, tiling["QUERIES"])
+    compiled(kernel)(programs, *problem.arguments, *arguments, **problem.constants, **tiling)
 
 
 def attend(
@@ -181,7 +160,7 @@ def attend(
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.deform.cpu.attend`."""
     problem = describe(values, locations, weights, shapes, sides, points)
-    out = values.new_empty(problem.images, problem.queries, problem.heads * problem.channels)
+    out = values.new_empty(len(values), problem.queries, problem.constants["HEADS"] * problem.channels)
     if not (problem.channels and problem.points):
         return out.zero_()
     _launch(_attend, problem, values.itemsize, values, out)
@@ -200,18 +179,17 @@ def attend_backward(
             torch.zeros_like(locations),
             torch.zeros_like(weights),
         )
-    unsorted = None
+    sums, tally, itemsize = None, Tally(), values.itemsize
+    if of_values and (deterministic or repays_sorting(problem)):
+        tally = new_tally(problem, values, ranked=not deterministic)
+    elif of_values:
+        sums = new_sums(values)
+        itemsize = sums.itemsize  # so that a thread adds the channels that it reads
+    grads = torch.empty_like(locations), torch.empty_like(weights)
+    strides = (0, 0) if tally.counts is None else tally.counts.stride()
+    _launch(_spread, problem, itemsize, values, gradient, *grads, sums, *tally, problem.planes, *strides)
     if not of_values:
         sums = values.new_empty(0)
-    elif deterministic:
-        gather(problem, gradient, sums := torch.empty_like(values))
-    else:
-        sums = torch.zeros_like(values, dtype=torch.float32 if values.itemsize == 2 else None)
-        if repays_sorting(problem):
-            add_runs(problem, gradient, sums)
-        else:
-            unsorted = sums
-    grad_locations, grad_weights = torch.empty_like(locations), torch.empty_like(weights)
-    itemsize = values.itemsize if unsorted is None else unsorted.itemsize  # a thread adds the channels that it reads
-    _launch(_spread, problem, itemsize, values, gradient, unsorted, grad_locations, grad_weights)
-    return sums.to(values.dtype), grad_locations, grad_weights
+    elif sums is None:
+        sums = (gather if deterministic else add_runs)(problem, values, gradient, tally)
+    return sums if sums.dtype is values.dtype else sums.to(values.dtype), *grads

@@ -7,6 +7,7 @@ unless HUGE.
 import itertools
 from typing import Any, NamedTuple
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -34,10 +35,10 @@ class Problem(NamedTuple):
     arguments: tuple[Any, ...]
     """Every kernel begins with the locations, weights, shapes, sides, and counts of pixels and queries."""
     constants: dict[str, Any]
-    images: int
+    planes: int
+    """The heads of all images."""
     pixels: int
     queries: int
-    heads: int
     channels: int
     points: int
     """Of all queries."""
@@ -51,7 +52,12 @@ def describe(
     huge = images * heads * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
     arguments = locations, weights, shapes, tuple(sides) or (0,), pixels, queries
     constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
-    return Problem(arguments, constants, images, pixels, queries, heads, channels, weights.numel())
+    return Problem(arguments, constants, images * heads, pixels, queries, channels, weights.numel())
+
+
+def new_sums(values: Tensor) -> Tensor:
+    """Zeros, to which the gradient of the values can be added."""
+    return torch.zeros_like(values, dtype=torch.float32 if values.itemsize == 2 else None)
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:
@@ -110,9 +116,3 @@ def point_of(x: Block, y: Block, weight: Block, level: Level, sound: Block, zero
     near, far = left.to(tl.int32), right.to(tl.int32)
     pixels = upper + near, upper + far, lower + near, lower + far
     return down, across, weight.to(zero.dtype), deform.is_live(down, across) & sound, pixels
-
-
-def read_point(locations: Pointer, weights: Pointer, at: Block, level: Level, sound: Block, zero: Real) -> Point:
-    """The point `at` this place among all the weights."""
-    x, y = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1)
-    return point_of(x, y, tl.load(weights + at), level, sound, zero)

@@ -5,7 +5,7 @@ added to memory once. For the same bits on every run the sort is stable, and eac
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -21,9 +21,9 @@ from boxwise.ops.deform.gpu_points import (
     as_offset,
     level_of_pixel,
     level_of_point,
+    new_sums,
     point_of,
     pyramid_of,
-    read_point,
 )
 from boxwise.ops.deform.gpu_slots import apart, corners_of, either, of_slot, plus_times, slots_for, together
 from boxwise.runtime.primitives import fma
@@ -31,30 +31,33 @@ from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks, c
 from boxwise.runtime.triton.primitives import zero_for
 
 _POINTS_A_PIXEL, _LAUNCHES_COST = 2, 2**24  # the latter in channels of points
-_BINNED = 256  # points a program
+_PLACED = 512  # points a program
+PITCH = 0
 
 
-def _bin(
-    locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
-    gradient: Pointer, cells: Pointer, counts: Pointer, order: Pointer, images: Int,
-    ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """Note the points' `cells`; or raise those cells' `counts`; or, given their sums, put the points in `order`."""
-    pyramid, zero = pyramid_of(shapes, sides, pixels, len(ENDS), HUGE), zero_for(gradient)
-    pixels, queries, images = as_offset(pixels, HUGE), as_offset(queries, HUGE), as_offset(images, HUGE)
-    place = as_offset(tl.program_id(0), HUGE) * BLOCK + tl.arange(0, BLOCK)
-    at = tl.minimum(place, images * queries * (HEADS * POINTS) - 1)
-    level = level_of_point(pyramid, at % POINTS, ENDS)
-    _, _, _, live, four = read_point(locations, weights, at, level, pyramid[SOUND], zero)
-    cell = (at // (HEADS * POINTS) // queries * HEADS + at // POINTS % HEADS) * pixels + four[0]
-    if cells is not None:
-        tl.store(cells + place, tl.where(live, cell, images * HEADS * pixels), place == at)
-    elif order is None:
-        tl.atomic_add(counts + cell, 1, live & (place == at), sem="relaxed")
-    else:
-        end = tl.atomic_add(counts + cell, -1, live & (place == at), sem="relaxed")
-        tl.store(order + end - 1, at, live & (place == at))
+class Tally(NamedTuple):
+    """What the backward kernel notes about the points, for sorting them."""
+
+    cells: Any = None
+    """Each point's cell, or the count of cells if it lies off its level."""
+    ranks: Any = None
+    """How many points of its cell came before it."""
+    counts: Any = None
+    """The points of each cell, as (pixels, planes). Side by side, the counts of a small level would make a queue."""
+
+
+def take_ranks(counts: Pointer, at: Block, live: Block) -> Block:
+    """Count some points, and give their ranks. The block is flattened as in `_scattered`."""
+    return tl.atomic_add(counts + at.reshape(at.numel), 1, live.reshape(at.numel), sem="relaxed").reshape(at.shape)
+
+
+def _place(
+    cells: Pointer, ranks: Pointer, ends: Pointer, order: Pointer, points: Int, count: Int, BLOCK: tl.constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    cell, rank = tl.load(cells + at, at < points), tl.load(ranks + at, at < points)
+    live = (at < points) & (cell < count)
+    tl.store(order + tl.load(ends + cell, live) - 1 - rank, at, live)
 
 
 def _scattered(array: Pointer, at: Block) -> Block:
@@ -69,13 +72,13 @@ def _flush(sums: Pointer, offsets: Four, terms: Four, due: Block, HALVINGS: tl.c
 
 def _add_runs(
     locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
-    gradient: Pointer, order: Pointer, counts: Pointer, sums: Pointer, cells: Int,
+    gradient: Pointer, order: Pointer, ends: Pointer, sums: Pointer, cells: Int,
     ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
     ROWS: tl.constexpr, RUN: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, UNROLL: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each row goes through a run of the points in order, and adds what it has summed whenever their pixels change."""
     pyramid, zero = pyramid_of(shapes, sides, pixels, len(ENDS), HUGE), zero_for(gradient)
-    pixels, queries, count = as_offset(pixels, HUGE), as_offset(queries, HUGE), tl.load(counts + cells)
+    pixels, queries, count = as_offset(pixels, HUGE), as_offset(queries, HUGE), tl.load(ends + cells - 1)
     first = as_offset(tl.program_id(0), HUGE) * (ROWS * RUN)
     c = tl.program_id(1) * (SLOTS << HALVINGS) + tl.arange(0, SLOTS << HALVINGS)[None, :]
     in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
@@ -135,7 +138,10 @@ def _gather(
         n = turn + lane % SLOTS
         at = as_offset(tl.load(order + tl.where(n < above, upper + n, lower + n - above), n < count, 0), HUGE)
         own = tl.load(gradient + at // POINTS * CHANNELS + c, in_range).to(zero.dtype)
-        down, across, weight, _, _ = read_point(locations, weights, at, level, pyramid[SOUND], zero)
+        location = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1)
+        down, across, weight, _, _ = point_of(
+            location[0], location[1], tl.load(weights + at), level, pyramid[SOUND], zero
+        )
         in_row, of_row = _share(down, y.to(zero.dtype))
         in_column, of_column = _share(across, x.to(zero.dtype))
         sums = tl.where((n < count) & in_row & in_column, fma(weight * of_row * of_column, own, sums), sums)
@@ -145,20 +151,17 @@ def _gather(
 
 
 def repays_sorting(problem: Problem) -> bool:
-    return (problem.points - _POINTS_A_PIXEL * _cells(problem)) * problem.channels > _LAUNCHES_COST
+    return (problem.points - _POINTS_A_PIXEL * problem.planes * problem.pixels) * problem.channels > _LAUNCHES_COST
 
 
-def _cells(problem: Problem) -> int:
-    return problem.images * problem.heads * problem.pixels
-
-
-def _index_type(problem: Problem) -> torch.dtype:
-    return torch.int64 if problem.constants["HUGE"] else torch.int32
-
-
-def _launch_bin(problem: Problem, *arrays: Tensor | None) -> None:
-    programs = blocks(problem.points, _BINNED)
-    compiled(_bin)(programs, *problem.arguments, *arrays, problem.images, **problem.constants, BLOCK=_BINNED)
+def new_tally(problem: Problem, like: Tensor, ranked: bool) -> Tally:
+    cells = like.new_empty(problem.points, dtype=torch.int64 if problem.constants["HUGE"] else torch.int32)
+    if not ranked:
+        return Tally(cells)
+    counts = cells.new_zeros(problem.pixels, problem.planes)
+    if PITCH:
+        counts = cells.new_zeros(problem.planes, problem.pixels, PITCH)[..., 0].T
+    return Tally(cells, torch.empty_like(cells), counts)
 
 
 @functools.lru_cache(256)
@@ -167,30 +170,35 @@ def _run_tiling(channels: int, itemsize: int) -> dict[str, Any]:
     return {"warps": warps, "ROWS": warps * 32 // slots, "RUN": 32, "SLOTS": slots, "HALVINGS": halvings, "UNROLL": 2}
 
 
-def add_runs(problem: Problem, gradient: Tensor, sums: Tensor) -> None:
-    """Add the gradient of the values to `sums`."""
-    cells, dtype, tiling = _cells(problem), _index_type(problem), _run_tiling(problem.channels, sums.itemsize)
-    counts, order = gradient.new_zeros(cells + 1, dtype=dtype), gradient.new_empty(problem.points, dtype=dtype)
-    _launch_bin(problem, gradient, None, counts, None)
-    counts = counts.cumsum(0, dtype=dtype)  # the last belongs to no cell, and so keeps the total
-    _launch_bin(problem, gradient, None, counts, order)
+def add_runs(problem: Problem, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
+    """The gradient of the values, from a tally with ranks."""
+    ends, order = tally.counts.T.flatten().cumsum(0, dtype=tally.counts.dtype), torch.empty_like(tally.cells)
+    compiled(_place)(
+        blocks(problem.points, _PLACED), tally.cells, tally.ranks, ends, order, problem.points, len(ends), BLOCK=_PLACED
+    )
+    sums = new_sums(values)
+    tiling = _run_tiling(problem.channels, sums.itemsize)
     points, channels = tiling["ROWS"] * tiling["RUN"], tiling["SLOTS"] << tiling["HALVINGS"]
     grid = blocks(problem.points, points), blocks(problem.channels, channels)
-    compiled(_add_runs)(grid, *problem.arguments, gradient, order, counts, sums, cells, **problem.constants, **tiling)
+    compiled(_add_runs)(grid, *problem.arguments, gradient, order, ends, sums, len(ends), **problem.constants, **tiling)
+    return sums
 
 
-def _gather_tiling(channels: int) -> dict[str, Any]:
-    return {"warps": 2, "PIXELS": 4, "SLOTS": 4, "BLOCK": min(1 << (channels - 1).bit_length(), 64)}
+def _gather_tiling(channels: int, crowded: bool) -> dict[str, Any]:
+    pixels, slots = (1, 8) if crowded else (4, 2)
+    return {"warps": 1, "PIXELS": pixels, "SLOTS": slots, "BLOCK": min(1 << (channels - 1).bit_length(), 64)}
 
 
-def gather(problem: Problem, gradient: Tensor, out: Tensor) -> None:
-    """Fill `out` with the gradient of the values."""
-    dtype, tiling = _index_type(problem), _gather_tiling(problem.channels)
-    cells = gradient.new_empty(problem.points, dtype=dtype)
-    _launch_bin(problem, gradient, cells, None, None)
-    cells, order = cells.sort(stable=True)
-    every = torch.arange(_cells(problem) + 1, dtype=dtype, device=cells.device)
-    starts = torch.searchsorted(cells, every, out_int32=dtype is torch.int32)
-    programs = problem.images * problem.heads * blocks(problem.pixels, tiling["PIXELS"])
-    grid = programs, blocks(problem.channels, tiling["BLOCK"])
+def gather(problem: Problem, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
+    """The gradient of the values, with the same bits on every run."""
+    (cells, order), count, out = (
+        tally.cells.sort(stable=True),
+        problem.planes * problem.pixels,
+        torch.empty_like(values),
+    )
+    every = torch.arange(count + 1, dtype=cells.dtype, device=cells.device)
+    starts = torch.searchsorted(cells, every, out_int32=cells.dtype is torch.int32)
+    tiling = _gather_tiling(problem.channels, problem.points > _POINTS_A_PIXEL * count)
+    grid = problem.planes * blocks(problem.pixels, tiling["PIXELS"]), blocks(problem.channels, tiling["BLOCK"])
     compiled(_gather)(grid, *problem.arguments, gradient, order, starts, out, **problem.constants, **tiling)
+    return out
