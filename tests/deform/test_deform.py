@@ -350,7 +350,10 @@ def test_large_calls_and_their_cuda_graphs(cuda, rng, queries, deterministic):
 @pytest.mark.parametrize(("tensors", "method"), ON_GPU, indirect=True)
 @pytest.mark.usefixtures("_compiled")
 def test_offsets_of_64_bits(tensors, rng, method, monkeypatch):
-    monkeypatch.setattr("boxwise.ops.deform.gpu_points._HUGE", 0)
+    from boxwise.ops.deform import gpu, gpu_points
+
+    monkeypatch.setattr(gpu_points, "_HUGE", 0)
+    monkeypatch.setattr(gpu, "describe", gpu_points.describe.__wrapped__)
     arrays = problem(rng, PIXELS, 1, points=(3, 1), images=1)
     assert_near(ours(tensors, arrays, **method), exact(arrays))
 

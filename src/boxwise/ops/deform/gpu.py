@@ -7,6 +7,7 @@ found, unless `gpu_sorted` is to find it.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from boxwise.ops.deform.gpu_points import (
     Pyramid,
     as_offset,
     describe,
+    is_crowded,
     level_of_point,
     new_sums,
     point_of,
@@ -32,10 +34,10 @@ from boxwise.ops.deform.gpu_points import (
 from boxwise.ops.deform.gpu_slots import apart, corners_of, dot, either, of_slot, plus_times, slots_for, times, together
 from boxwise.ops.deform.gpu_sorted import Tally, add_runs, gather, new_tally, repays_sorting, take_ranks
 from boxwise.runtime.primitives import Real
-from boxwise.runtime.triton.compiler import Block, Int, Int32, Ints, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
-_NAN = math.nan
+_NAN, _NO_TALLY = math.nan, Tally()
 
 
 def _rows(queries: Block, HEADS: tl.constexpr, QUERIES: tl.constexpr) -> tuple[Block, Block, Block, Block]:
@@ -95,7 +97,7 @@ def _attend(
 def _spread(
     locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
     values: Pointer, gradient: Pointer, grad_locations: Pointer, grad_weights: Pointer,
-    sums: Pointer, cells: Pointer, ranks: Pointer, counts: Pointer, planes: Int, a: Int32, b: Int32,
+    sums: Pointer, cells: Pointer, ranks: Pointer, counts: Pointer, planes: Int,
     ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
     QUERIES: tl.constexpr, SLOTS: tl.constexpr, HALVINGS: tl.constexpr, UNROLL: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -111,7 +113,7 @@ def _spread(
         if cells is not None:
             _write_slots(cells, row, first, tl.where(live, plane * pixels + four[0], planes * pixels), wanted, POINTS)
         if ranks is not None:
-            rank = take_ranks(counts, four[0] * a + plane * b, live)
+            rank = take_ranks(counts, four[0] * planes + plane, live)
         shares, dots = deform.shares_of(down, across, weight), (tl.zeros((QUERIES, SLOTS), zero.dtype),) * 4
         filled = tl.minimum(POINTS - first, SLOTS) if POINTS % SLOTS else SLOTS
         for channel in range(0, CHANNELS, SLOTS << HALVINGS):
@@ -139,19 +141,18 @@ def _spread(
 
 
 @functools.lru_cache(256)
-def _tiling(channels: int, itemsize: int, backward: bool) -> dict[str, Any]:
-    (slots, halvings), warps = slots_for(channels, itemsize), 4
-    unroll, registers = (2, None) if backward else (min(slots, 8), 128)
-    return {
-        "warps": warps, "QUERIES": warps * 32 // slots, "SLOTS": slots, "HALVINGS": halvings, "UNROLL": unroll,
-        "REGISTERS": registers,
-    }  # fmt: skip
-
-
-def _launch(kernel: Any, problem: Problem, itemsize: int, *arguments: Any) -> None:
-    tiling = _tiling(problem.channels, itemsize, kernel is _spread)
-    programs = problem.planes * blocks(problem.queries, tiling["QUERIES"])
-    compiled(kernel)(programs, *problem.arguments, *arguments, **problem.constants, **tiling)
+def _launcher(kernel: Any, problem: Problem, itemsize: int) -> Callable[..., None]:
+    """Return `kernel` as a function of its arguments, for channels of so many bytes."""
+    (slots, halvings), warps, unroll, registers = slots_for(problem.channels, itemsize), 4, 2, None
+    if kernel is _attend and is_crowded(problem):
+        warps = 8
+    elif kernel is _attend:  # the pixels come from memory and not from a cache, so ask for many at once
+        unroll, registers = 4, 128
+    queries = warps * 32 // slots
+    return functools.partial(
+        compiled(kernel), problem.planes * blocks(problem.queries, queries), warps=warps, **problem.constants,
+        QUERIES=queries, SLOTS=slots, HALVINGS=halvings, UNROLL=unroll, REGISTERS=registers,
+    )  # fmt: skip
 
 
 def attend(
@@ -159,11 +160,11 @@ def attend(
     sides: list[int], points: list[int], deterministic: bool | None,
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.deform.cpu.attend`."""
-    problem = describe(values, locations, weights, shapes, sides, points)
-    out = values.new_empty(len(values), problem.queries, problem.constants["HEADS"] * problem.channels)
+    problem = describe(values.shape, weights.shape[1], tuple(sides), tuple(points))
+    out = values.new_empty(*problem.result)
     if not (problem.channels and problem.points):
         return out.zero_()
-    _launch(_attend, problem, values.itemsize, values, out)
+    _launcher(_attend, problem, values.itemsize)(locations, weights, shapes, *problem.sizes, values, out)
     return out
 
 
@@ -172,24 +173,24 @@ def attend_backward(
     sides: list[int], points: list[int], of_values: bool, deterministic: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """See `boxwise.ops.deform.cpu.attend_backward`."""
-    problem, gradient = describe(values, locations, weights, shapes, sides, points), gradient.contiguous()
+    problem, gradient = describe(values.shape, weights.shape[1], tuple(sides), tuple(points)), gradient.contiguous()
     if not (problem.channels and problem.points):
         return (
             values.new_zeros(values.shape if of_values else 0),
             torch.zeros_like(locations),
             torch.zeros_like(weights),
         )
-    sums, tally, itemsize = None, Tally(), values.itemsize
+    sums, tally, itemsize = None, _NO_TALLY, values.itemsize
     if of_values and (deterministic or repays_sorting(problem)):
         tally = new_tally(problem, values, ranked=not deterministic)
     elif of_values:
         sums = new_sums(values)
         itemsize = sums.itemsize  # so that a thread adds the channels that it reads
-    grads = torch.empty_like(locations), torch.empty_like(weights)
-    strides = (0, 0) if tally.counts is None else tally.counts.stride()
-    _launch(_spread, problem, itemsize, values, gradient, *grads, sums, *tally, problem.planes, *strides)
+    inputs, grads = (locations, weights, shapes), (torch.empty_like(locations), torch.empty_like(weights))
+    launch = _launcher(_spread, problem, itemsize)
+    launch(*inputs, *problem.sizes, values, gradient, *grads, sums, *tally, problem.planes)
     if not of_values:
         sums = values.new_empty(0)
     elif sums is None:
-        sums = (gather if deterministic else add_runs)(problem, values, gradient, tally)
+        sums = (gather if deterministic else add_runs)(problem, inputs, values, gradient, tally)
     return sums if sums.dtype is values.dtype else sums.to(values.dtype), *grads

@@ -4,8 +4,10 @@ The heads, their channels and the points on each level belong to a model, and ar
 unless HUGE.
 """
 
+import functools
 import itertools
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import triton.language as tl
@@ -29,12 +31,18 @@ LEVELS, SOUND = range(2)
 _HUGE = 2**30 - 2**20  # leaves room for the lanes of a last block, and for the sum of two offsets
 
 
-class Problem(NamedTuple):
-    """One call, as its kernels take it."""
+Inputs = tuple[Tensor, Tensor, Tensor | None]
+"""The locations, weights and shapes, with which a kernel's arguments begin."""
 
-    arguments: tuple[Any, ...]
-    """Every kernel begins with the locations, weights, shapes, sides, and counts of pixels and queries."""
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """All that follows from the sizes of a call."""
+
+    sizes: tuple[Any, ...]
+    """The next arguments of a kernel: the sides, and the counts of pixels and queries."""
     constants: dict[str, Any]
+    result: tuple[int, int, int]
     planes: int
     """The heads of all images."""
     pixels: int
@@ -44,15 +52,20 @@ class Problem(NamedTuple):
     """Of all queries."""
 
 
-def describe(
-    values: Tensor, locations: Tensor, weights: Tensor, shapes: Tensor | None, sides: list[int], points: list[int]
-) -> Problem:
-    (images, pixels, heads, channels), queries = values.shape, weights.shape[1]
-    ends = tuple(itertools.accumulate(points))
-    huge = images * heads * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
-    arguments = locations, weights, shapes, tuple(sides) or (0,), pixels, queries
+@functools.lru_cache(256)
+def describe(values: tuple[int, ...], queries: int, sides: tuple[int, ...], points: tuple[int, ...]) -> Problem:
+    """The problem for `values` of this shape."""
+    (images, pixels, heads, channels), ends = values, tuple(itertools.accumulate(points))
+    planes, result = images * heads, (images, queries, heads * channels)
+    huge = planes * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
     constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
-    return Problem(arguments, constants, images * heads, pixels, queries, channels, weights.numel())
+    sizes = sides or (0,), pixels, queries
+    return Problem(sizes, constants, result, planes, pixels, queries, channels, planes * queries * ends[-1])
+
+
+def is_crowded(problem: Problem) -> bool:
+    """Whether points far outnumber pixels, as in an encoder."""
+    return problem.points > 2 * problem.planes * problem.pixels
 
 
 def new_sums(values: Tensor) -> Tensor:

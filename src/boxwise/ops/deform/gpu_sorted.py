@@ -17,8 +17,10 @@ from boxwise.ops.deform.gpu_points import (
     FIRST_PIXEL,
     SOUND,
     WIDTH,
+    Inputs,
     Problem,
     as_offset,
+    is_crowded,
     level_of_pixel,
     level_of_point,
     new_sums,
@@ -32,7 +34,6 @@ from boxwise.runtime.triton.primitives import zero_for
 
 _POINTS_A_PIXEL, _LAUNCHES_COST = 2, 2**24  # the latter in channels of points
 _PLACED = 512  # points a program
-PITCH = 0
 
 
 class Tally(NamedTuple):
@@ -54,6 +55,7 @@ def take_ranks(counts: Pointer, at: Block, live: Block) -> Block:
 def _place(
     cells: Pointer, ranks: Pointer, ends: Pointer, order: Pointer, points: Int, count: Int, BLOCK: tl.constexpr
 ) -> None:
+    """Put the points that lie on their level in `order`, given where each of so many cells `ends` in it."""
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     cell, rank = tl.load(cells + at, at < points), tl.load(ranks + at, at < points)
     live = (at < points) & (cell < count)
@@ -108,9 +110,8 @@ def _add_runs(
 
 def _share(axis: Axis, pixel: Block) -> tuple[Block, Block]:
     """Whether a point reads this row or column, and with what weight."""
-    return (axis[PIXEL] == pixel) | (axis[PIXEL] + 1.0 == pixel), tl.where(
-        axis[PIXEL] == pixel, axis[FIRST], axis[SECOND]
-    )
+    is_first = axis[PIXEL] == pixel
+    return is_first | (axis[PIXEL] + 1.0 == pixel), tl.where(is_first, axis[FIRST], axis[SECOND])
 
 
 def _gather(
@@ -138,10 +139,8 @@ def _gather(
         n = turn + lane % SLOTS
         at = as_offset(tl.load(order + tl.where(n < above, upper + n, lower + n - above), n < count, 0), HUGE)
         own = tl.load(gradient + at // POINTS * CHANNELS + c, in_range).to(zero.dtype)
-        location = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1)
-        down, across, weight, _, _ = point_of(
-            location[0], location[1], tl.load(weights + at), level, pyramid[SOUND], zero
-        )
+        point_x, point_y, weight = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1), tl.load(weights + at)
+        down, across, weight, _, _ = point_of(point_x, point_y, weight, level, pyramid[SOUND], zero)
         in_row, of_row = _share(down, y.to(zero.dtype))
         in_column, of_column = _share(across, x.to(zero.dtype))
         sums = tl.where((n < count) & in_row & in_column, fma(weight * of_row * of_column, own, sums), sums)
@@ -158,10 +157,7 @@ def new_tally(problem: Problem, like: Tensor, ranked: bool) -> Tally:
     cells = like.new_empty(problem.points, dtype=torch.int64 if problem.constants["HUGE"] else torch.int32)
     if not ranked:
         return Tally(cells)
-    counts = cells.new_zeros(problem.pixels, problem.planes)
-    if PITCH:
-        counts = cells.new_zeros(problem.planes, problem.pixels, PITCH)[..., 0].T
-    return Tally(cells, torch.empty_like(cells), counts)
+    return Tally(cells, torch.empty_like(cells), cells.new_zeros(problem.pixels, problem.planes))
 
 
 @functools.lru_cache(256)
@@ -170,17 +166,16 @@ def _run_tiling(channels: int, itemsize: int) -> dict[str, Any]:
     return {"warps": warps, "ROWS": warps * 32 // slots, "RUN": 32, "SLOTS": slots, "HALVINGS": halvings, "UNROLL": 2}
 
 
-def add_runs(problem: Problem, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
+def add_runs(problem: Problem, inputs: Inputs, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
     """The gradient of the values, from a tally with ranks."""
-    ends, order = tally.counts.T.flatten().cumsum(0, dtype=tally.counts.dtype), torch.empty_like(tally.cells)
-    compiled(_place)(
-        blocks(problem.points, _PLACED), tally.cells, tally.ranks, ends, order, problem.points, len(ends), BLOCK=_PLACED
-    )
+    cells, ranks, counts = tally
+    ends, order, count = counts.T.flatten().cumsum(0, dtype=counts.dtype), torch.empty_like(cells), counts.numel()
+    compiled(_place)(blocks(problem.points, _PLACED), cells, ranks, ends, order, problem.points, count, BLOCK=_PLACED)
     sums = new_sums(values)
     tiling = _run_tiling(problem.channels, sums.itemsize)
     points, channels = tiling["ROWS"] * tiling["RUN"], tiling["SLOTS"] << tiling["HALVINGS"]
-    grid = blocks(problem.points, points), blocks(problem.channels, channels)
-    compiled(_add_runs)(grid, *problem.arguments, gradient, order, ends, sums, len(ends), **problem.constants, **tiling)
+    grid, constants = (blocks(problem.points, points), blocks(problem.channels, channels)), problem.constants | tiling
+    compiled(_add_runs)(grid, *inputs, *problem.sizes, gradient, order, ends, sums, count, **constants)
     return sums
 
 
@@ -189,16 +184,12 @@ def _gather_tiling(channels: int, crowded: bool) -> dict[str, Any]:
     return {"warps": 1, "PIXELS": pixels, "SLOTS": slots, "BLOCK": min(1 << (channels - 1).bit_length(), 64)}
 
 
-def gather(problem: Problem, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
+def gather(problem: Problem, inputs: Inputs, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
     """The gradient of the values, with the same bits on every run."""
-    (cells, order), count, out = (
-        tally.cells.sort(stable=True),
-        problem.planes * problem.pixels,
-        torch.empty_like(values),
-    )
-    every = torch.arange(count + 1, dtype=cells.dtype, device=cells.device)
+    cells, order = tally.cells.sort(stable=True)
+    every = torch.arange(problem.planes * problem.pixels + 1, dtype=cells.dtype, device=cells.device)
     starts = torch.searchsorted(cells, every, out_int32=cells.dtype is torch.int32)
-    tiling = _gather_tiling(problem.channels, problem.points > _POINTS_A_PIXEL * count)
+    tiling, out = _gather_tiling(problem.channels, is_crowded(problem)), torch.empty_like(values)
     grid = problem.planes * blocks(problem.pixels, tiling["PIXELS"]), blocks(problem.channels, tiling["BLOCK"])
-    compiled(_gather)(grid, *problem.arguments, gradient, order, starts, out, **problem.constants, **tiling)
+    compiled(_gather)(grid, *inputs, *problem.sizes, gradient, order, starts, out, **problem.constants, **tiling)
     return out
