@@ -26,9 +26,9 @@ from boxwise.ops.matching.gpu_search import (
 )
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
 
-_IN_REGISTERS: tuple[tuple[int, int], ...] = ((128, 4), (512, 8), (1024, 16), (4096, 16))
+_IN_REGISTERS: tuple[tuple[int, int], ...] = ((128, 4), (512, 8), (1024, 16), (4096, 32))
 """The longest line that each solver holds, and its warps."""
-_IN_MEMORY = (2048, 32)
+_IN_MEMORY = (1024, 32)
 """The targets that the solver of longer lines takes at a time, and its warps."""
 _SOURCES, _TARGETS, _COPY_WARPS = 16, 64, 4  # a tile of the copy
 _MASK = 512  # columns that are counted at a time
