@@ -13,7 +13,8 @@ def inside(points, truths, fmt, outline, min_side=0.0, margin=0.0):
     x, y, w, h, angle = frames(truths, fmt)
     offset = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * angle)
     beyond = np.maximum(abs(offset.real) - w.clip(min_side) / 2, abs(offset.imag) - h.clip(min_side) / 2)
-    return beyond <= margin if outline == "inside" else beyond < margin
+    blur = (angle != 0) * (w.clip(min_side) + h.clip(min_side)) / 2**24
+    return beyond <= margin + blur if outline == "inside" else beyond < margin - blur
 
 
 def _best(values, counts):
