@@ -57,10 +57,20 @@ def _for_peer(x):
     return x._replace(scores=x.scores.float())
 
 
+def _if_it_fits(peer, device):
+    """A peer's matrices of a crowded image can exceed a GPU's memory. The row then has no peer."""
+    try:
+        if peer and device == "cuda":
+            peer()
+    except torch.OutOfMemoryError:
+        return None
+    return peer
+
+
 @deferred
 def _aligned(name, device, workload, fmt, case=None, target=None, **limits):
     x, options = make(workload, case, fmt, device), peers.AS_ULTRALYTICS[fmt] | limits
-    peer = peers.ultralytics(_for_peer(x), fmt, **limits)
+    peer = _if_it_fits(peers.ultralytics(_for_peer(x), fmt, **limits), device)
 
     def assign(x):
         return boxwise.assign_task_aligned(x.points, x.boxes, x.scores, x.truths, x.classes, valid=x.valid, **options)
@@ -78,7 +88,7 @@ def _aligned(name, device, workload, fmt, case=None, target=None, **limits):
 @deferred
 def _simota(name, device, workload, cost, fmt, case=None, target=None):
     x, options = make(workload, case, fmt, device), peers.AS_MMDETECTION[cost, fmt]
-    peer = peers.mmdetection(_for_peer(x), cost, fmt)
+    peer = _if_it_fits(peers.mmdetection(_for_peer(x), cost, fmt), device)
 
     def assign(x):
         return boxwise.assign_simota(*x[:-1], valid=x.valid, **options)
