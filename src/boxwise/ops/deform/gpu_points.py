@@ -4,9 +4,12 @@ The heads, their channels and the points on each level belong to a model, and ar
 unless HUGE.
 """
 
+import functools
 import itertools
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -28,30 +31,46 @@ LEVELS, SOUND = range(2)
 _HUGE = 2**30 - 2**20  # leaves room for the lanes of a last block, and for the sum of two offsets
 
 
-class Problem(NamedTuple):
-    """One call, as its kernels take it."""
+Inputs = tuple[Tensor, Tensor, Tensor | None]
+"""The locations, weights and shapes, with which a kernel's arguments begin."""
 
-    arguments: tuple[Any, ...]
-    """Every kernel begins with the locations, weights, shapes, sides, and counts of pixels and queries."""
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """All that follows from the sizes of a call."""
+
+    sizes: tuple[Any, ...]
+    """The next arguments of a kernel: the sides, and the counts of pixels and queries."""
     constants: dict[str, Any]
-    images: int
+    result: tuple[int, int, int]
+    planes: int
+    """The heads of all images."""
     pixels: int
     queries: int
-    heads: int
     channels: int
     points: int
     """Of all queries."""
 
 
-def describe(
-    values: Tensor, locations: Tensor, weights: Tensor, shapes: Tensor | None, sides: list[int], points: list[int]
-) -> Problem:
-    (images, pixels, heads, channels), queries = values.shape, weights.shape[1]
-    ends = tuple(itertools.accumulate(points))
-    huge = images * heads * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
-    arguments = locations, weights, shapes, tuple(sides) or (0,), pixels, queries
+@functools.lru_cache(256)
+def describe(values: tuple[int, ...], queries: int, sides: tuple[int, ...], points: tuple[int, ...]) -> Problem:
+    """The problem for `values` of this shape."""
+    (images, pixels, heads, channels), ends = values, tuple(itertools.accumulate(points))
+    planes, result = images * heads, (images, queries, heads * channels)
+    huge = planes * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
     constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
-    return Problem(arguments, constants, images, pixels, queries, heads, channels, weights.numel())
+    sizes = sides or (0,), pixels, queries
+    return Problem(sizes, constants, result, planes, pixels, queries, channels, planes * queries * ends[-1])
+
+
+def is_crowded(problem: Problem) -> bool:
+    """Whether points far outnumber pixels, as in an encoder."""
+    return problem.points > 2 * problem.planes * problem.pixels
+
+
+def new_sums(values: Tensor) -> Tensor:
+    """Zeros, to which the gradient of the values can be added."""
+    return torch.zeros_like(values, dtype=torch.float32 if values.itemsize == 2 else None)
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:
@@ -110,9 +129,3 @@ def point_of(x: Block, y: Block, weight: Block, level: Level, sound: Block, zero
     near, far = left.to(tl.int32), right.to(tl.int32)
     pixels = upper + near, upper + far, lower + near, lower + far
     return down, across, weight.to(zero.dtype), deform.is_live(down, across) & sound, pixels
-
-
-def read_point(locations: Pointer, weights: Pointer, at: Block, level: Level, sound: Block, zero: Real) -> Point:
-    """The point `at` this place among all the weights."""
-    x, y = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1)
-    return point_of(x, y, tl.load(weights + at), level, sound, zero)
