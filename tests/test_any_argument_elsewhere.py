@@ -6,7 +6,19 @@ import torch
 from PIL import Image
 
 from boxwise import labels, nn, scenes
-from boxwise.compat import caffe2, detectron2, mmcv, nnapi, rrpn, seamseg, ssd, tensorflow, torchvision
+from boxwise.compat import (
+    caffe2,
+    detectron2,
+    kitti,
+    mmcv,
+    nnapi,
+    openpcdet,
+    rrpn,
+    seamseg,
+    ssd,
+    tensorflow,
+    torchvision,
+)
 from tests.generic.arguments import BAD_INDICES, contents, each, is_data, named, spoiled, unclear_errors, wrong_values
 from tests.records import inputs
 
@@ -59,6 +71,29 @@ CALLS = {
     "mmcv.batched_nms": lambda x: named(mmcv.batched_nms, x.anchors, x.scores, x.index, {"iou_threshold": 0.1}),
     "mmcv.roi_align": lambda x: named(mmcv.roi_align, x.images, _rois(x, x.anchors), 2),
     "mmcv.roi_align_rotated": lambda x: named(mmcv.roi_align_rotated, x.images, _rois(x, x.boxes), 2, 1.0),
+    "mmcv.bbox_overlaps": lambda x: named(mmcv.bbox_overlaps, x.anchors, x.anchors),
+    "mmcv.nms_match": lambda x: named(mmcv.nms_match, torch.column_stack([x.anchors, x.scores]), 0.1),
+    "mmcv.roi_pool": lambda x: named(mmcv.roi_pool, x.images, _rois(x, x.anchors), 2),
+    "mmcv.riroi": lambda x: named(mmcv.riroi_align_rotated, x.images, _rois(x, x.boxes), 2, 1.0, 1, 3),
+    "mmcv.focal_loss": lambda x: named(mmcv.sigmoid_focal_loss, x.deltas, x.index, weight=x.scores[:6]),
+    "mmcv.deform_conv": lambda x: named(
+        mmcv.modulated_deform_conv2d, x.images, x.images[:, :2], x.images[:, :1], x.images[..., :1, :1], x.scores[:2]
+    ),
+    "mmcv.rotated_filter": lambda x: named(
+        mmcv.active_rotated_filter, x.deltas.view(3, 3, 1, 3, 2), torch.arange(1, 7).view(1, 3, 2, 1)
+    ),
+    "mmcv.feature_align": lambda x: named(mmcv.rotated_feature_align, x.images[:1, :, :3, :3], x.boxes, points=5),
+    "mmcv.convex_iou": lambda x: named(mmcv.convex_iou, x.deltas.view(3, 18), x.anchors[:6].view(3, 8)),
+    "mmcv.convex_giou": lambda x: named(mmcv.convex_giou, x.deltas.view(3, 18), x.anchors[:6].view(3, 8)),
+    "mmcv.min_area": lambda x: named(mmcv.min_area_polygons, x.deltas.view(3, 18)),
+    "mmcv.in_polygons": lambda x: named(mmcv.points_in_polygons, x.boxes[:, :2], x.anchors[:6].view(3, 8)),
+    "mmcv.chamfer": lambda x: named(mmcv.chamfer_distance, x.deltas.view(9, 3, 2), x.anchors.view(9, 2, 2)),
+    "mmcv.nms3d_normal": lambda x: named(mmcv.nms3d_normal, x.solids, x.scores, 0.1),
+    "mmcv.in_boxes": lambda x: named(mmcv.points_in_boxes_part, x.boxes[None, :, :3], x.solids[None]),
+    "openpcdet.iou": lambda x: named(openpcdet.boxes_bev_iou_cpu, x.solids, x.solids),
+    "openpcdet.paired": lambda x: named(openpcdet.paired_boxes_iou3d_gpu, x.solids, x.solids),
+    "openpcdet.in_boxes": lambda x: named(openpcdet.points_in_boxes_cpu, x.boxes[:, :3], x.solids),
+    "kitti": lambda x: named(kitti.rotate_iou_gpu_eval, x.boxes, x.others),
     "torchvision.box_iou": lambda x: named(torchvision.box_iou, x.anchors, x.anchors),
     "torchvision.nms": lambda x: named(torchvision.batched_nms, x.anchors, x.scores, x.index, 0.1),
     "torchvision.roi_align": lambda x: named(torchvision.roi_align, x.images, [x.anchors[:4], x.anchors[4:]], 2),

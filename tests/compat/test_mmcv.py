@@ -239,3 +239,25 @@ def test_batched_nms_takes_any_callable(rng, kind, agnostic):
     config = {"type": own, "strictness": 0.2, "max_num": 7, "split_thr": 5}
     torch.testing.assert_close(mmcv.batched_nms(*given, config, agnostic), expected)
     assert len(mmcv.batched_nms(*(part[:0] for part in given), config)[1]) == 0
+
+
+@pytest.mark.parametrize(("mode", "offset"), [("iou", 0), ("iof", 1)])
+def test_bbox_overlaps(device, rng, mode, offset):
+    a, b = random_boxes(rng, 5, "xyxy", 40), random_boxes(rng, 5, "xyxy", 40)
+    growth = np.array([0, 0, offset, offset])
+    expected = overlap.matrix(a + growth, b + growth, "xyxy", mode=mode)
+    assert_allclose(device.run(mmcv.bbox_overlaps, a, b, mode, False, offset), expected, atol=1e-6)
+    assert_allclose(device.run(mmcv.bbox_overlaps, a, b, mode, True, offset), np.diag(expected), atol=1e-6)
+
+
+def test_nms_match(device, rng):
+    boxes, scores, _, overlaps = scene(rng, "xyxy")
+    expected = {leader: [] for leader in slow_nms.greedy(overlaps, scores, 0.3)}
+    for box in np.argsort(-scores):
+        expected[next(leader for leader in expected if overlaps[leader, box] > 0.3)].append(box)
+    dets = np.column_stack([boxes, scores])
+    for groups in device.run(mmcv.nms_match, dets, 0.3), mmcv.nms_match(dets, 0.3):
+        assert [group.tolist() for group in groups] == list(expected.values())
+    halves = np.float32([[0, 0, 4, 4, 0.9], [0, 0, 4, 2, 0.8], [1, 1, 1, 1, 0.7]])
+    assert [group.tolist() for group in device.run(mmcv.nms_match, halves, 0.5)] == [[0, 1], [2]]
+    assert mmcv.nms_match(dets[:0], 0.3) == []

@@ -1,10 +1,13 @@
 """Arguments that several of the originals spell alike."""
 
+import reprlib
 from typing import Any
 
 import boxwise
 from boxwise.core.arrays import Array, as_array, as_arrays, cast, detached, is_tensor, namespace, working_dtype
 from boxwise.core.checks import real, several, whole
+
+_MAX_SIDE = 4096
 
 
 def rows(name: str, value: Any, width: int) -> Array:
@@ -72,7 +75,10 @@ def pair(size: Any) -> tuple[Any, ...]:
 def sides(name: str, value: Any, low: int) -> tuple[int, int]:
     """Return a height and a width of at least `low`, given as a pair or as one number for both."""
     height, width = several(name, pair(value), 2, "a height and a width")
-    return whole(name, height, low), whole(name, width, low)
+    height, width = whole(name, height, low), whole(name, width, low)
+    if max(height, width) > _MAX_SIDE:
+        raise ValueError(f"{name} must be at most {_MAX_SIDE}, got {reprlib.repr(value)}")
+    return height, width
 
 
 def torchvision_ops(purpose: str) -> Any:

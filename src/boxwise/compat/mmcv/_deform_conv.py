@@ -11,6 +11,8 @@ from boxwise.compat._common import shaped, sides, torchvision_ops
 from boxwise.core.arrays import cast, check_together, working_dtype
 from boxwise.core.checks import whole
 
+_FAR = 2.0**24  # pixels: off any map, and still an int32
+
 
 def deform_conv2d(
     input: Tensor,
@@ -114,8 +116,9 @@ def _convolve(
     given = {"input": input, "offset": offset, "weight": weight, "bias": bias, "mask": mask}
     check_together({name: each for name, each in given.items() if each is not None})
     tensors = {name: cast(each, working_dtype(offset)) for name, each in given.items() if each is not None}
-    if offset.requires_grad and torch.is_grad_enabled():
-        tensors["offset"] = _held_outside(tensors["offset"], ys, xs, deform_groups)
+    moves = tensors["offset"]
+    moves = moves.where(moves.abs() < _FAR, -_FAR)  # given NaN, torchvision reads out of bounds
+    tensors["offset"] = _held_outside(moves, ys, xs, deform_groups) if moves.requires_grad else moves
     convolve = torchvision_ops("deformable convolution").deform_conv2d
     return convolve(**tensors, stride=steps[0], padding=steps[1], dilation=steps[2]).to(stored)
 

@@ -17,6 +17,7 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     Args:
         input: (C', C, O, kh, kw) filters with O orientations.
         indices: (O, kh, kw, R) integers: where each entry of a filter goes in each of R rotations, counted from 1.
+            One that is out of range goes nowhere.
 
     Returns:
         (C' · R, C · O, kh, kw) filters.
@@ -30,9 +31,11 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     filters, channels, orientations, *kernel = shaped("input", input, "C'", "C", "O", "kh", "kw").shape
     indices = as_indices("indices", shaped("indices", indices, orientations, *kernel, "R"))
     check_together({"input": input, "indices": indices})
-    places, entries = torch.broadcast_tensors(indices.flatten(0, 2).T[:, None] - 1, input.flatten(2)[:, None])
-    turned = entries.new_zeros(entries.shape).scatter(3, places, entries)
-    return turned.reshape(filters * indices.shape[3], channels * orientations, *kernel)
+    count, rotations = indices.shape[:3].numel(), indices.shape[3]
+    places = indices.flatten(0, 2).T[:, None].clamp(0, count + 1)  # a spare place at each end takes the bad ones
+    places, entries = torch.broadcast_tensors(places, input.flatten(2)[:, None])
+    turned = input.new_zeros(filters, rotations, channels, count + 2).scatter(3, places, entries)[..., 1:-1]
+    return turned.contiguous().view(filters * rotations, channels * orientations, *kernel)
 
 
 def rotated_feature_align(
