@@ -3,9 +3,30 @@
 import os
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+import boxwise
+from boxwise.integrations.api import unpatch
+
+ROOT = Path(__file__).parents[2]
+SITECUSTOMIZE = """
+import logging, sys
+
+def refuse_other_hosts(event, arguments):
+    address = arguments[1] if event == "socket.connect" else arguments if event == "socket.getaddrinfo" else None
+    if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "localhost"):
+        print("REFUSED", address, file=sys.stderr)
+        raise OSError("these tests run offline")
+
+sys.addaudithook(refuse_other_hosts)
+logging.getLogger("boxwise").addHandler(logging.StreamHandler())
+logging.getLogger("boxwise").setLevel("DEBUG")
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,11 +71,22 @@ def ultralytics(_offline, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mmdet(_offline):
-    """The package. Its models import mmcv's compiled operators, which mmcv-lite lacks and no assigner calls."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mmcv.utils.ext_loader.load_ext", lambda name, functions: None)
-        import mmdet.models
+    """The package, imported with the stand-in for mmcv's compiled module. That stays, and the rest is unpatched."""
+    with mock.patch.dict(os.environ):
+        boxwise.patch("mmcv")
+    import mmdet.utils
+
+    mmdet.utils.register_all_modules()
+    unpatch()
     return mmdet
+
+
+@pytest.fixture(scope="session")
+def mmrotate(mmdet):
+    import mmrotate.utils
+
+    mmrotate.utils.register_all_modules(init_default_scope=False)
+    return mmrotate
 
 
 @pytest.fixture(scope="session")
@@ -72,3 +104,21 @@ def device(request, monkeypatch):
         request.getfixturevalue("cuda")
         monkeypatch.setattr("torch.backends.cudnn.enabled", False)  # its TF32 would magnify the last bits
     return request.param
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Run Python, offline, and return what Boxwise logged there. This `sitecustomize` has to be chained to."""
+    monkeypatch.chdir(tmp_path)
+    Path("sitecustomize.py").write_text(SITECUSTOMIZE)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, ROOT, Path(boxwise.__file__).parents[1]])))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+    def run(*arguments):
+        process = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+        assert process.returncode == 0, process.stdout[-3000:] + process.stderr[-3000:]
+        assert "REFUSED" not in process.stderr
+        assert "Boxwise leaves" not in process.stderr
+        return process.stderr
+
+    return run

@@ -5,7 +5,6 @@ import importlib.metadata
 import json
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,38 +14,7 @@ from PIL import Image
 
 import boxwise
 
-ROOT = Path(__file__).parents[2]
-SITECUSTOMIZE = """
-import logging, sys
-
-def refuse_other_hosts(event, arguments):
-    address = arguments[1] if event == "socket.connect" else arguments if event == "socket.getaddrinfo" else None
-    if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "localhost"):
-        print("REFUSED", address, file=sys.stderr)
-        raise OSError("these tests run offline")
-
-sys.addaudithook(refuse_other_hosts)
-logging.getLogger("boxwise").addHandler(logging.StreamHandler())
-logging.getLogger("boxwise").setLevel("DEBUG")
-"""
-
-
-@pytest.fixture
-def start(ultralytics, tmp_path, monkeypatch):
-    """Run Python, offline, and return what Boxwise logged there. This `sitecustomize` has to be chained to."""
-    monkeypatch.chdir(tmp_path)
-    Path("sitecustomize.py").write_text(SITECUSTOMIZE)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, ROOT, Path(boxwise.__file__).parents[1]])))
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-
-    def run(*arguments):
-        process = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
-        assert process.returncode == 0, process.stdout[-3000:] + process.stderr[-3000:]
-        assert "REFUSED" not in process.stderr
-        assert "Boxwise leaves" not in process.stderr
-        return process.stderr
-
-    return run
+pytestmark = pytest.mark.usefixtures("ultralytics")
 
 
 def write_data_set(rng, rotated):

@@ -118,7 +118,7 @@ def test_signals_reach_the_program_as_from_a_shell(start):
     [
         (["no-such-program"], 127, "found no program 'no-such-program'"),
         (["a.txt"], 126, "boxwise run python a.txt"),
-        (["--only", "mmcv", "python"], 2, "'mmcv' is not one of"),
+        (["--only", "yolo", "python"], 2, "'yolo' is not one of"),
         ([], 2, "Missing argument"),
     ],
 )
@@ -128,10 +128,10 @@ def test_what_cannot_run_is_named(command, arguments, status, text):
     assert text in said
 
 
-@pytest.mark.parametrize(("name", "error"), [("mmcv", ValueError), ("yolo", ValueError), (["ultralytics"], TypeError)])
+@pytest.mark.parametrize(("name", "error"), [("mmrotate", ValueError), ("yolo", ValueError), (["ultralytics"], TypeError)])
 def test_an_unknown_name_patches_nothing(name, error):
     before = dict(os.environ), list(sys.meta_path)
-    with pytest.raises(error, match="one of 'ultralytics', 'transformers', 'torchvision', got"):
+    with pytest.raises(error, match="one of 'ultralytics', 'transformers', 'torchvision', .*, got"):
         boxwise.patch("torchvision", name)
     assert (dict(os.environ), sys.meta_path) == before
 

@@ -11,7 +11,7 @@ from boxwise.integrations import children, imports
 if TYPE_CHECKING:
     from boxwise.integrations.replacing import Replacement
 
-FRAMEWORKS = ("ultralytics", "transformers", "torchvision")
+FRAMEWORKS = ("ultralytics", "transformers", "torchvision", "mmcv", "mmdet")
 
 _patched: set[str] = set()
 
@@ -19,11 +19,12 @@ _patched: set[str] = set()
 def patch(*names: str) -> None:
     """Make frameworks run their box work on Boxwise, in this process and in the Python processes that it starts.
 
-    No framework is imported, and none needs to be installed. It does not matter whether one was imported before.
+    No framework is imported, and none needs to be installed. It does not matter whether one was imported before,
+    except that an mmcv without compiled operators must be patched before anything tries to import `mmcv.ops`.
     Each replacement compares itself with its original at first use, and steps aside with a warning if they differ.
 
     Args:
-        names: Any of `ultralytics`, `transformers` and `torchvision`. None of them means all.
+        names: Any of `ultralytics`, `transformers`, `torchvision`, `mmcv` and `mmdet`. None of them means all.
 
     Returns:
         None.

@@ -56,6 +56,11 @@ class Call(abc.ABC):
     def run(self) -> Any:
         """Return the original's result. After a `TypeError` or a `ValueError`, the original gets the call."""
 
+    @staticmethod
+    def contents(value: Any) -> Any:
+        """Return an argument or a result with the framework's own containers opened, so that its tensors are found."""
+        return value
+
     def arguments(self) -> list[Any]:
         return [getattr(self, field.name) for field in dataclasses.fields(self)]
 
@@ -67,6 +72,11 @@ def tensors_in(value: Any, kind: type) -> Iterator[Any]:
     elif isinstance(value, (list, tuple, Mapping)):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(part, kind)
+
+
+def check_classes(classes: Tensor, scores: Tensor) -> None:
+    """Fail as the frameworks do on a class that has no score, with no wait. Boxwise would leave that truth out."""
+    scores.new_empty(scores.shape[-1]).gather(0, classes.flatten())
 
 
 def methods_of(instance: object, stock: type) -> tuple[Any, ...] | None:

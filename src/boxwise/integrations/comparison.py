@@ -46,7 +46,7 @@ def _same_parameters(kind: type[Call], original: Callable[..., Any]) -> bool:
 
 
 def _outcome(function: Callable[[Call], Any], call: Call, samples: Samples) -> dict[str, Any]:
-    results = function(call.sample(samples))
+    results = call.contents(function(call.sample(samples)))
     outputs = [tensor for tensor in tensors_in(results, torch.Tensor) if tensor.requires_grad]
     if not (outputs and samples.leaves):
         return {"results": results, "gradients": ()}

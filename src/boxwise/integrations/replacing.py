@@ -34,6 +34,11 @@ def originals() -> Iterator[None]:
         _thread.wants_originals = before
 
 
+def needs_originals() -> bool:
+    """What is traced, compiled or exported must hold the framework's own operators, so as to run without Boxwise."""
+    return eager_state() is None or _thread.wants_originals
+
+
 class Replacement:
     """The function or method `name` of `module`, and the class that stands for its calls."""
 
@@ -81,10 +86,9 @@ class _Switch:
         self.agreed: set[Hashable] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # What is traced, compiled or exported must hold the framework's own operators, so as to run without Boxwise.
-        if eager_state() is None or self.stepped_aside or _thread.wants_originals:
+        if needs_originals() or self.stepped_aside:
             return self.original(*args, **kwargs)
-        if (place := _place_of((args, kwargs))) is None:
+        if (place := _place_of([*map(self.replacement.kind.contents, (*args, *kwargs.values()))])) is None:
             return self.original(*args, **kwargs)
         try:
             call = self.replacement.kind(*args, **kwargs)

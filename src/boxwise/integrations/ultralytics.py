@@ -14,7 +14,7 @@ import numpy as np
 import boxwise
 from boxwise.geometry.overlap import ASPECT_SCALE
 from boxwise.integrations import detr
-from boxwise.integrations.calls import Call, Samples, methods_of
+from boxwise.integrations.calls import Call, Samples, check_classes, methods_of
 from boxwise.integrations.replacing import Replacement
 
 if TYPE_CHECKING:
@@ -30,11 +30,6 @@ _QUALITY_EPS = 1e-9  # of `assign_task_aligned`
 _OVERLAP_EPS = 1e-7  # which Ultralytics adds to areas
 _LEAST_SIDE = 0.05  # in cells; from here on, that is lost in rounding
 _CLASSES = 5  # of a matcher's sample
-
-
-def _check_classes(classes: Tensor, scores: Tensor) -> None:
-    """Fail as Ultralytics does on a class that has no score, with no wait. Boxwise would leave that truth out."""
-    scores.new_empty(scores.shape[-1]).gather(0, classes.flatten())
 
 
 def _with_positive_sides(boxes: Tensor) -> Tensor:
@@ -106,7 +101,7 @@ class Assigner(Call):
         matches, quality = boxwise.assign_task_aligned(
             self.anc_points, predicted, self.pd_scores, truths, classes, valid=valid, **self.options()
         )
-        _check_classes(classes, self.pd_scores)
+        check_classes(classes, self.pd_scores)
         self.assigner.bs, self.assigner.n_max_boxes = truths.shape[:2]
         index = matches.clamp(min=0)
         labels = classes.gather(1, index)
@@ -193,7 +188,7 @@ def _cost_options(matcher: Any) -> dict[str, Any]:
 
 def _matches(matcher: Any, boxes: Tensor, logits: Tensor, truths: detr.Truths) -> Tensor:
     """Return each query's place in the list of all truths, or -1. Each image gets as many matches as it can have."""
-    _check_classes(truths.classes, logits)
+    check_classes(truths.classes, logits)
     matches = boxwise.assign_hungarian(
         boxes, logits, truths.boxes, truths.classes, valid=truths.valid, logits=True, nan_cost=0.0, fmt="cxcywh",
         **_cost_options(matcher),

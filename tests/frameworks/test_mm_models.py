@@ -1,0 +1,146 @@
+"""A model of every family of MMRotate, and seven of MMDetection, take a training step and predict."""
+
+import numpy as np
+import pytest
+import torch
+
+import boxwise
+from boxwise.integrations.replacing import originals
+from examples import check_mm_configs
+from tests.frameworks.mm_configs import shipped, small
+from tests.integrations.helpers import watching
+
+MAX_IOU, NMS = "MaxIoUAssigner.assign", "batched_nms"
+UPRIGHT, ROTATED, PAIRED = "RoIAlign.forward", "RoIAlignRotated.forward", "diff_iou_rotated_2d"
+
+# Each config, and what Boxwise must take over in it besides the compiled operators.
+MMROTATE = {
+    "cfa/cfa-qbox_r50_fpn_1x_dota": [NMS],
+    "convnext/rotated-retinanet-rbox-le90_convnext-tiny_fpn_kld-stable_adamw-1x_dota": [MAX_IOU, NMS],
+    "csl/rotated-retinanet-rbox-le90_r50_fpn_csl-gaussian_amp-1x_dota": [MAX_IOU, NMS],
+    "gliding_vertex/gliding-vertex-qbox_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
+    "gwd/rotated-retinanet-hbox-oc_r50_fpn_gwd_1x_dota": [MAX_IOU, NMS],
+    "h2rbox/h2rbox-le90_r50_fpn_adamw-1x_dota": [NMS],
+    "h2rbox_v2/h2rbox_v2-le90_r50_fpn-1x_dota": [NMS],
+    "kfiou/rotated-retinanet-hbox-le90_r50_fpn_kfiou_1x_dota": [MAX_IOU, NMS],
+    "kld/rotated-retinanet-rbox-le90_r50_fpn_kld_1x_dota": [MAX_IOU, NMS],
+    "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, ROTATED],
+    "oriented_reppoints/oriented-reppoints-qbox_r50_fpn_1x_dota": [NMS],
+    "psc/rotated-fcos-hbox-le90_r50_fpn_psc-dual_1x_dota": [NMS],
+    "r3det/r3det-oc_r50_fpn_1x_dota": [MAX_IOU, NMS],
+    "redet/redet-le90_re50_refpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
+    "roi_trans/roi-trans-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, ROTATED],
+    "rotated_atss/rotated-atss-le90_r50_fpn_1x_dota": [NMS, PAIRED],
+    "rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
+    "rotated_fcos/rotated-fcos-le90_r50_fpn_1x_dota": [NMS, PAIRED],
+    "rotated_reppoints/rotated-reppoints-qbox_r50_fpn_1x_dota": [NMS],
+    "rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota": [MAX_IOU, NMS],
+    "rotated_rtmdet/rotated_rtmdet_tiny-3x-dota": ["DynamicSoftLabelAssigner.assign", NMS, PAIRED],
+    "s2anet/s2anet-le135_r50_fpn_1x_dota": [MAX_IOU, NMS],
+    "sasm_reppoints/sasm-reppoints-qbox_r50_fpn_1x_dota": [NMS],
+}
+MMDETECTION = {
+    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
+    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
+    "dcn/cascade-rcnn_r50-dconv-c3-c5_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
+    "retinanet/retinanet_r50_fpn_1x_coco": [MAX_IOU, NMS],
+    "rtmdet/rtmdet_tiny_8xb32-300e_coco": ["DynamicSoftLabelAssigner.assign", NMS],
+    "yolox/yolox_tiny_8xb8-300e_coco": ["SimOTAAssigner.assign", NMS],
+    "dino/dino-4scale_r50_8xb2-12e_coco": ["HungarianAssigner.assign"],
+}
+
+
+def new_batch(config):
+    """Two images with a few truths each, in the type of boxes that the config's pipeline would leave."""
+    from mmdet.structures import DetDataSample
+    from mmdet.structures.bbox import get_box_type
+    from mmdet.structures.mask import BitmapMasks
+    from mmengine.structures import InstanceData
+
+    side = 384 if "SAM" in config.model.get("bbox_head", {}).get("type", "") else 128  # it picks 9 points a level
+    kind, fmt = "hbox", "xyxy"
+    if config.default_scope == "mmrotate":
+        rotated = any("rbox" in step.get("box_type_mapping", {}).values() for step in config.train_pipeline)
+        kind, fmt = ("rbox", "obb") if rotated else ("qbox", "quad")
+    rng, samples = np.random.default_rng(0), []
+    for count in 5, 3:
+        boxes = boxwise.convert(rng.uniform([40, 40, 25, 15, -1.5], [88, 88, 60, 40, 1.5], (count, 5)), "obb", fmt)
+        truths = InstanceData(bboxes=get_box_type(kind)[1](torch.tensor(boxes).float()), labels=torch.arange(count))
+        if "mask_head" in config.model.get("roi_head", {}):
+            truths.masks = BitmapMasks(rng.integers(0, 2, (count, side, side), np.uint8), side, side)
+        shapes = {"img_shape": (side, side), "ori_shape": (side, side), "scale_factor": (1.0, 1.0)}
+        samples.append(DetDataSample(metainfo=shapes, gt_instances=truths, ignored_instances=truths[:0]))
+    return {"inputs": list(torch.tensor(rng.integers(0, 256, (2, 3, side, side), np.uint8))), "data_samples": samples}
+
+
+def losses_of(model, config):
+    torch.manual_seed(0)
+    return model.parse_losses(model(**model.data_preprocessor(new_batch(config), True), mode="loss"))[1]
+
+
+def step_and_predict(path, device, replaced):
+    from mmengine.model import revert_sync_batchnorm
+    from mmengine.registry import MODELS, DefaultScope
+
+    config = small(path)
+    config.model.data_preprocessor.pop("batch_augments", None)  # YOLOX's would enlarge the images
+    torch.manual_seed(0)
+    with DefaultScope.overwrite_default_scope(config.default_scope), watching() as names:
+        boxwise.patch("mmcv", "mmdet")
+        model = revert_sync_batchnorm(MODELS.build(config.model)).to(device).train()
+        with originals(), torch.no_grad():
+            stock = losses_of(model, config)
+        losses = losses_of(model, config)
+        losses["loss"].backward()
+        first = next(parameter for parameter in model.backbone.parameters() if parameter.requires_grad)
+        assert first.grad.any()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
+        torch.optim.SGD(model.parameters(), lr=1e-3).step()
+        with torch.no_grad():
+            predicted = [sample.pred_instances for sample in model.eval().test_step(new_batch(config))]
+    assert norm > 0
+    torch.testing.assert_close(losses, stock, rtol=1e-3, atol=1e-5)
+    assert [name for name in names if name != "multi_scale_deformable_attn_pytorch"] == sorted(replaced)
+    for found in predicted:
+        assert len(found) > 0
+        assert found.bboxes.device.type == device
+        assert found.bboxes.isfinite().all()
+        assert ((found.scores >= 0) & (found.scores <= 1)).all()
+
+
+def family(name):
+    return name.partition("/")[0]
+
+
+@pytest.mark.parametrize("name", MMROTATE, ids=family)
+def test_mmrotate(mmrotate, device, name):
+    step_and_predict(shipped(mmrotate) / f"{name}.py", device, MMROTATE[name])
+
+
+@pytest.mark.parametrize("name", MMDETECTION, ids=family)
+def test_mmdetection(mmdet, device, name):
+    step_and_predict(shipped(mmdet) / f"{name}.py", device, MMDETECTION[name])
+
+
+def test_every_family_of_mmrotate_is_tested(mmrotate):
+    folders = {path.name for path in shipped(mmrotate).iterdir() if path.is_dir()}
+    assert folders - {"_base_"} == set(map(family, MMROTATE))
+
+
+def test_no_config_of_mmrotate_lacks_an_operator(mmrotate, capsys):
+    assert check_mm_configs.main(["mmrotate"]) == 0
+    assert "mmrotate: 0 of 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [
+        ("carafe/mask-rcnn_r50_fpn-carafe_1x_coco", "carafe_backward, carafe_forward"),  # a registered name
+        ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco", "deform_roi_pool_backward, deform_roi_pool_forward"),  # a RoI layer
+        ("guided_anchoring/ga-retinanet_r50_fpn_1x_coco", "masked_col2im_forward, masked_im2col_forward"),  # a head's
+        *((name, None) for name in MMDETECTION),
+    ],
+)
+def test_the_report_names_what_a_config_lacks(mmdet, capsys, name, lacking):
+    assert check_mm_configs.main([str(shipped(mmdet) / f"{name}.py")]) == bool(lacking)
+    assert capsys.readouterr().out.splitlines()[:-1] == ([f"{name}.py: {lacking}"] if lacking else [])
