@@ -27,7 +27,7 @@ test-floor: .venv-floor/has-floor
 	if [ -d build/floor-launches ]; then .venv-floor/bin/python -m tests.sm90 build/floor-launches; fi
 
 test-frameworks: .venv-frameworks/has-frameworks
-	.venv-frameworks/bin/python -m pytest tests/frameworks
+	.venv-frameworks/bin/python -m pytest tests/frameworks -n 2 --dist loadfile
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
@@ -60,8 +60,10 @@ $(BIN)/python:
 	touch $@
 
 # The frameworks stay out of .venv. Theirs sees its packages through a .pth file, which spares a second PyTorch.
+# mmcv-lite would bring mmengine, whose files would overwrite those of onedl-mmengine.
 .venv-frameworks/has-frameworks: pyproject.toml | .venv/has-test
-	$(BIN)/python -m venv .venv-frameworks
+	$(BIN)/python -m venv --clear .venv-frameworks
 	$(BIN)/python $(PACKAGES) > "$$(.venv-frameworks/bin/python $(PACKAGES))/base.pth"
 	.venv-frameworks/bin/pip install --quiet --no-compile --editable '.[frameworks]'
+	.venv-frameworks/bin/pip install --quiet --no-compile --no-deps 'mmcv-lite==2.2.0'
 	touch $@

@@ -76,8 +76,13 @@ def newer_operators(module: str) -> Mapping[str, str]:
 
 def resolved(node: ast.expr, module: str) -> Any:
     if isinstance(node, ast.Attribute):
-        return inspect.getattr_static(resolved(node.value, module), node.attr, None)
+        return getattr(resolved(node.value, module), node.attr, None)
     return vars(sys.modules[module]).get(node.id) if isinstance(node, ast.Name) else None
+
+
+def runs(value: Any) -> Any:
+    """For the `apply` of an autograd function, that is its class."""
+    return getattr(inspect.unwrap(value), "__self__", value) if inspect.isroutine(value) else value
 
 
 @functools.cache
@@ -87,7 +92,9 @@ def uses(value: Any) -> tuple[set[str], list[Any]]:
     if module.partition(".")[0] not in ("mmcv", *PACKAGES):
         return set(), []
     lacking, others = set(), list(getattr(value, "__bases__", ()))
-    definitions = [node for node in source_of(module).body if getattr(node, "name", None) == value.__name__]
+    definitions: list[Any] = [source_of(module)]
+    for name in value.__qualname__.split("."):
+        definitions = [node for tree in definitions for node in tree.body if getattr(node, "name", None) == name]
     for called in (node.func for tree in definitions for node in ast.walk(tree) if isinstance(node, ast.Call)):
         owner = resolved(called.value, module) if isinstance(called, ast.Attribute) else None
         if owner is extension:
@@ -95,8 +102,7 @@ def uses(value: Any) -> tuple[set[str], list[Any]]:
         elif isinstance(called, ast.Name) and called.id in newer_operators(module):
             lacking.add(newer_operators(module)[called.id])
         else:
-            others.append(owner if inspect.isclass(owner) else resolved(called, module))
-    others = [getattr(other, "__self__", other) for other in others]  # the class of a `Function.apply`
+            others.append(runs(resolved(called, module)))
     return lacking, [other for other in others if inspect.isclass(other) or inspect.isfunction(other)]
 
 
@@ -112,8 +118,7 @@ def lacking_in(path: Path) -> set[str]:
             waiting.append(name)
     lacking, seen = set(), set()
     while waiting:
-        value = waiting.pop()
-        if (value := getattr(value, "__self__", value)) not in seen:
+        if (value := runs(waiting.pop())) not in seen:
             seen.add(value)
             lacking |= uses(value)[0]
             waiting += uses(value)[1]

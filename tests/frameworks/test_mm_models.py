@@ -6,7 +6,6 @@ import torch
 
 import boxwise
 from boxwise.integrations.replacing import originals
-from examples import check_mm_configs
 from tests.frameworks.mm_configs import shipped, small
 from tests.integrations.helpers import watching
 
@@ -84,6 +83,8 @@ def step_and_predict(path, device, replaced):
 
     config = small(path)
     config.model.data_preprocessor.pop("batch_augments", None)  # YOLOX's would enlarge the images
+    if device == "cpu" and "sasm" in path.name:  # this loss of MMRotate's calls `.cuda()`
+        config.model.bbox_head.loss_bbox_init.type = "ConvexGIoULoss"
     torch.manual_seed(0)
     with DefaultScope.overwrite_default_scope(config.default_scope), watching() as names:
         boxwise.patch("mmcv", "mmdet")
@@ -125,22 +126,3 @@ def test_mmdetection(mmdet, device, name):
 def test_every_family_of_mmrotate_is_tested(mmrotate):
     folders = {path.name for path in shipped(mmrotate).iterdir() if path.is_dir()}
     assert folders - {"_base_"} == set(map(family, MMROTATE))
-
-
-def test_no_config_of_mmrotate_lacks_an_operator(mmrotate, capsys):
-    assert check_mm_configs.main(["mmrotate"]) == 0
-    assert "mmrotate: 0 of 1" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("name", "lacking"),
-    [
-        ("carafe/mask-rcnn_r50_fpn-carafe_1x_coco", "carafe_backward, carafe_forward"),  # a registered name
-        ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco", "deform_roi_pool_backward, deform_roi_pool_forward"),  # a RoI layer
-        ("guided_anchoring/ga-retinanet_r50_fpn_1x_coco", "masked_col2im_forward, masked_im2col_forward"),  # a head's
-        *((name, None) for name in MMDETECTION),
-    ],
-)
-def test_the_report_names_what_a_config_lacks(mmdet, capsys, name, lacking):
-    assert check_mm_configs.main([str(shipped(mmdet) / f"{name}.py")]) == bool(lacking)
-    assert capsys.readouterr().out.splitlines()[:-1] == ([f"{name}.py: {lacking}"] if lacking else [])

@@ -137,3 +137,10 @@ def test_points_in_boxes_need_no_gpu(ops):
     points, boxes = torch.tensor([[[0.0, 0, 1], [5, 0, 1]]]), torch.tensor([[[0.0, 0, 0, 2, 2, 2, 0.3]]])
     assert module.points_in_boxes_part(points, boxes).tolist() == [[0, -1]]
     assert module.points_in_boxes_all(points, boxes).tolist() == [[[1], [0]]]
+
+
+@pytest.mark.parametrize(("kernel", "padding"), [(1, 0), (3, 1), ((3, 5), (1, 2))])
+def test_a_masked_convolution_is_a_convolution_at_the_chosen_pixels(ops, device, kernel, padding):
+    samples, layer = Samples(device, gradients=False), ops.MaskedConv2d(3, 4, kernel, padding=padding).to(device)
+    maps, mask = samples.uniform(-1, 1, 1, 3, 6, 9), samples.integers(2, 1, 6, 9)
+    torch.testing.assert_close(layer(maps, mask), layer(maps) * mask)

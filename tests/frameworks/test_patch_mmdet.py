@@ -123,6 +123,12 @@ def test_simota(new, config, kind, wrapped):
     assert (assert_same(*new(config, (kind, kind), wrapped, count=40)).gt_inds > 0).sum() > 40
 
 
+def test_rotated_predictions_may_have_negative_sides(new):
+    assigner, predicted, truths, _ = new(SOFT_LABEL | rotated("RBbox"), ("rbox", "rbox"), wrapped=True, count=40)
+    predicted.bboxes[:, 2] *= -1
+    assert assert_same(assigner, predicted, truths).gt_inds.any()
+
+
 @pytest.mark.parametrize("config", [SIMOTA, SOFT_LABEL])
 def test_simota_with_no_candidate(new, config):
     assigner, predicted, truths, _ = new(config)

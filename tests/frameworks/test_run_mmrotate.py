@@ -59,6 +59,6 @@ def test_oriented_rcnn_trains_resumes_and_validates(mmrotate, start, rng):
 
     first, (*second, validation) = (scalars_of(run) for run in sorted(Path("runs").iterdir()) if run.is_dir())
     assert [len(first), *(row["iter"] for row in second)] == list(range(STEPS * EPOCHS // 2, STEPS * EPOCHS + 1))
-    losses = [row["loss"] for row in first + second]
-    assert max(losses[len(first)], np.mean(losses[-6:])) < losses[0] / 2
+    assert second[0]["loss_cls"] < first[0]["loss_cls"] / 3  # the weights came back
+    assert np.mean([row["loss"] for row in second]) < 0.75 * first[0]["loss"]  # more matches add to the boxes' part
     assert validation["dota/mAP"] > 0.5

@@ -26,7 +26,7 @@ _CLASSES = 5  # of a sample
 # By MMDetection's names for the types of boxes.
 _FORMATS = {"hbox": "xyxy", "rbox": "obb", "qbox": "quad"}
 _WIDTHS = {"hbox": 4, "rbox": 5, "qbox": 8}
-_LEAST_SIDE = 1e-3  # to which MMRotate raises those of a rotated box
+_LEAST_SIDE = 1e-3  # of a rotated box, in MMRotate's overlaps
 
 
 class _Routes(NamedTuple):
@@ -36,7 +36,7 @@ class _Routes(NamedTuple):
     anchors: tuple[str, ...]
 
 
-_UPRIGHT, _ROTATED = _Routes(("hbox",), ("hbox",)), _Routes(("rbox",), ("rbox",))
+_UPRIGHT, _ROTATED, _UNKNOWN = _Routes(("hbox",), ("hbox",)), _Routes(("rbox",), ("rbox",)), _Routes((), ())
 _CALCULATORS = {
     "mmdet.BboxOverlaps2D": _UPRIGHT,
     "mmrotate.RBboxOverlaps2D": _ROTATED,
@@ -56,13 +56,16 @@ def _tensor(boxes: Any) -> Tensor:
 
 
 def _converted(boxes: Any, route: tuple[str, ...]) -> Tensor:
-    """A last column of scores is dropped."""
+    """Return boxes as a calculator compares them. It drops a last column of scores, and raises rotated sides."""
     rows = _tensor(boxes)
     if rows.ndim != 2 or rows.shape[1] - _WIDTHS[route[0]] not in (0, 1):
         raise ValueError(f"boxes of the type {route[0]} cannot have the shape {tuple(rows.shape)}")
     rows = rows[:, : _WIDTHS[route[0]]]
     for source, target in itertools.pairwise(route):
         rows = sys.modules[_BOXES].convert_box_type(rows, src_type=source, dst_type=target)
+    if route[-1] == "rbox":
+        rows = rows.clone()
+        rows[:, 2:4].clamp_(min=_LEAST_SIDE)
     return rows
 
 
@@ -108,9 +111,9 @@ class Assigner(Call):
         options = self.options() if rules and len(self.pred_instances) and len(self.gt_instances) else None
         return None if options is None else (rules, type(self.gt_instances.bboxes), *options.items())
 
-    def routes(self) -> _Routes | None:
+    def routes(self) -> _Routes:
         calculator = self.assigner.iou_calculator
-        return None if getattr(calculator, "dtype", None) else _CALCULATORS.get(_class_name(calculator))
+        return _UNKNOWN if getattr(calculator, "dtype", None) else _CALCULATORS.get(_class_name(calculator), _UNKNOWN)
 
     def instances(self, **fields: Any) -> Any:
         return type(self.gt_instances)(**fields)
@@ -134,7 +137,8 @@ class MaxIou(Assigner):
     def options(self) -> Mapping[str, Any] | None:
         own, routes, anchors = self.assigner, self.routes(), self.pred_instances.priors
         perturbs = getattr(own, "perm_repeat_gt_cfg", None) is not None
-        if not routes or perturbs or not isinstance(own.neg_iou_thr, (float, tuple)) or _tensor(anchors).requires_grad:
+        has_background = isinstance(own.neg_iou_thr, (float, tuple))  # MMDetection passes over any other type
+        if routes == _UNKNOWN or perturbs or not has_background or _tensor(anchors).requires_grad:
             return None
         return {
             "routes": routes, "anchors": type(anchors), "thresholds": (own.neg_iou_thr, own.pos_iou_thr),
@@ -147,7 +151,7 @@ class MaxIou(Assigner):
 
         Each truth has anchors of its own distance, so that its best overlap may lie anywhere among the thresholds.
         """
-        rng, routes, like = samples.rng, _CALCULATORS[_class_name(self.assigner.iou_calculator)], self.gt_instances.bboxes
+        rng, routes, like = samples.rng, self.routes(), self.gt_instances.bboxes
         truths = rng.uniform([0, 0, 20, 20, -0.3], [400, 400, 40, 40, 0.3], (24, 5))
         anchors = _jittered(samples, truths.repeat(3, 0), np.linspace(0.02, 0.6, 72)[:, None])
         truths = np.vstack([truths, _jittered(samples, truths[::2], 0.05)])
@@ -161,12 +165,9 @@ class MaxIou(Assigner):
         )  # fmt: skip
 
     def run(self) -> Any:
-        own, routes = self.assigner, _CALCULATORS[_class_name(self.assigner.iou_calculator)]
+        own, routes = self.assigner, self.routes()
         truths = _converted(self.gt_instances.bboxes, routes.truths)
         anchors, fmt = _converted(self.pred_instances.priors, routes.anchors), _FORMATS[routes.truths[-1]]
-        if fmt == "obb":
-            truths = truths.clone()
-            truths[:, 2:4].clamp_(min=_LEAST_SIDE)
         if self.has_regions_to_ignore():
             anchors = anchors.masked_fill(self._ignored()[:, None], np.nan)
         least = max(own.min_pos_iou, 0.0) if own.match_low_quality else None
@@ -233,7 +234,7 @@ class SimOta(Assigner):
     def sample(self, samples: Samples) -> Self:
         """Truths that contest the points of two levels. Each holds more than it picks, since the rest nearly tie."""
         rng, options = samples.rng, self.options() or {}
-        kind = "rbox" if options["fmt"] == "obb" else "hbox"
+        kind = self.routes().truths[0]
         levels = [np.mgrid[stride / 2 : 64 : stride, stride / 2 : 64 : stride].reshape(2, -1).T for stride in (4, 8)]
         points, strides = np.vstack(levels), np.repeat([4, 8], [len(level) for level in levels])
         truths = rng.uniform([16, 16, 18, 18, -1], [48, 48, 28, 28, 1], (10, 5))
@@ -254,11 +255,9 @@ class SimOta(Assigner):
         options, priors, scores = self.options() or {}, self.pred_instances.priors, self.pred_instances.scores
         if options["cost"] == "yolox" and not priors[:, 2].equal(priors[:, 3]):
             raise ValueError("the strides differ between x and y")
+        boxes, truths = _converted(self.pred_instances.bboxes, self.routes().anchors), _tensor(self.gt_instances.bboxes)
         classes = self.gt_instances.labels.long()
-        matches, overlaps = boxwise.assign_simota(
-            priors[:, :2], priors[:, 2], _tensor(self.pred_instances.bboxes), scores,
-            _tensor(self.gt_instances.bboxes), classes, **options,
-        )  # fmt: skip
+        matches, overlaps = boxwise.assign_simota(priors[:, :2], priors[:, 2], boxes, scores, truths, classes, **options)
         check_classes(classes, scores)
         matched = matches >= 0
         return self.result(matches, overlaps.float().where(matched, self.unmatched_overlap * matched.any()))

@@ -7,11 +7,11 @@ Here are only those conventions; the operators are in `compat.mmcv`.
 from collections.abc import Callable
 from typing import Any
 
-from boxwise.integrations.mmcv_ext import boxes, layers, points, rois
+from boxwise.integrations.mmcv_ext import boxes, layers, masked, points, rois
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (boxes, layers, points, rois)
+    for module in (boxes, layers, masked, points, rois)
     for name, function in vars(module).items()
     if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
 }
