@@ -61,6 +61,11 @@ def registered() -> Mapping[str, set[Any]]:
     return found
 
 
+def named(name: Any) -> list[Any]:
+    """What a `type` can stand for. A config in pure Python holds the class itself."""
+    return list(registered().get(name.rpartition(".")[2], ())) if isinstance(name, str) else [name]
+
+
 @functools.cache
 def source_of(module: str) -> ast.Module:
     return ast.parse(inspect.getsource(sys.modules[module]))
@@ -95,7 +100,11 @@ def uses(value: Any) -> tuple[set[str], list[Any]]:
     definitions: list[Any] = [source_of(module)]
     for name in value.__qualname__.split("."):
         definitions = [node for tree in definitions for node in tree.body if getattr(node, "name", None) == name]
-    for called in (node.func for tree in definitions for node in ast.walk(tree) if isinstance(node, ast.Call)):
+    nodes = [node for tree in definitions for node in ast.walk(tree)]
+    for node in nodes:
+        if isinstance(node, ast.keyword) and node.arg == "type" and isinstance(node.value, ast.Constant):
+            others += named(node.value.value)  # a part that it builds by default
+    for called in (node.func for node in nodes if isinstance(node, ast.Call)):
         owner = resolved(called.value, module) if isinstance(called, ast.Attribute) else None
         if owner is extension:
             lacking |= {called.attr} - vars(extension).keys()
@@ -110,12 +119,8 @@ def lacking_in(path: Path) -> set[str]:
     """The names of the operators that a config needs and Boxwise lacks."""
     from mmengine.config import Config
 
-    known, waiting = registered(), []
-    for name in types_in(dict(Config.fromfile(path, import_custom_modules=False))):
-        if isinstance(name, str):
-            waiting += known.get(name.rpartition(".")[2], ())
-        else:  # a config in pure Python holds the class itself
-            waiting.append(name)
+    config = Config.fromfile(path, import_custom_modules=False)
+    waiting = [value for name in types_in(dict(config)) for value in named(name)]
     lacking, seen = set(), set()
     while waiting:
         if (value := runs(waiting.pop())) not in seen:

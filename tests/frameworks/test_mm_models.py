@@ -77,7 +77,7 @@ def losses_of(model, config):
     return model.parse_losses(model(**model.data_preprocessor(new_batch(config), True), mode="loss"))[1]
 
 
-def step_and_predict(path, device, replaced):
+def step_and_predict(path, device, replaced, amp=False):
     from mmengine.model import revert_sync_batchnorm
     from mmengine.registry import MODELS, DefaultScope
 
@@ -91,7 +91,8 @@ def step_and_predict(path, device, replaced):
         model = revert_sync_batchnorm(MODELS.build(config.model)).to(device).train()
         with originals(), torch.no_grad():
             stock = losses_of(model, config)
-        losses = losses_of(model, config)
+        with torch.autocast(device, enabled=amp):
+            losses = losses_of(model, config)
         losses["loss"].backward()
         first = next(parameter for parameter in model.backbone.parameters() if parameter.requires_grad)
         assert first.grad.any()
@@ -100,7 +101,10 @@ def step_and_predict(path, device, replaced):
         with torch.no_grad():
             predicted = [sample.pred_instances for sample in model.eval().test_step(new_batch(config))]
     assert norm > 0
-    torch.testing.assert_close(losses, stock, rtol=1e-3, atol=1e-5)
+    if amp:  # which changes some matches
+        assert losses["loss"].item() == pytest.approx(stock["loss"].item(), rel=0.2)
+    else:
+        torch.testing.assert_close(losses, stock, rtol=1e-3, atol=1e-5)
     assert [name for name in names if name != "multi_scale_deformable_attn_pytorch"] == sorted(replaced)
     for found in predicted:
         assert len(found) > 0
@@ -121,6 +125,13 @@ def test_mmrotate(mmrotate, device, name):
 @pytest.mark.parametrize("name", MMDETECTION, ids=family)
 def test_mmdetection(mmdet, device, name):
     step_and_predict(shipped(mmdet) / f"{name}.py", device, MMDETECTION[name])
+
+
+@pytest.mark.parametrize("short", ["oriented_rcnn", "rotated_rtmdet", "s2anet", "mask_rcnn", "yolox", "dino"])
+def test_mixed_precision(mmdet, mmrotate, cuda, short):
+    package, configs = (mmrotate, MMROTATE) if short in map(family, MMROTATE) else (mmdet, MMDETECTION)
+    (name,) = (name for name in configs if family(name) == short)
+    step_and_predict(shipped(package) / f"{name}.py", "cuda", configs[name], amp=True)
 
 
 def test_every_family_of_mmrotate_is_tested(mmrotate):

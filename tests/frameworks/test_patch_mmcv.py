@@ -91,7 +91,10 @@ def test_roi_layers_and_their_pickles(ops, device, name, options):
 
 
 def test_attention_on_the_cpu(ops):
-    samples, layer = Samples("cpu", gradients=True), ops.MultiScaleDeformableAttention(16, 2, 2, batch_first=True).eval()
+    samples, layer = (
+        Samples("cpu", gradients=True),
+        ops.MultiScaleDeformableAttention(16, 2, 2, batch_first=True).eval(),
+    )
     places = {
         "reference_points": samples.uniform(0, 1, 2, 26, 2, 2),
         "spatial_shapes": torch.tensor([[4, 5], [2, 3]]),
@@ -120,7 +123,9 @@ def test_deformable_convolutions_bypass_the_compiled_interface(ops, device, monk
 def test_attention_bypasses_the_compiled_interface(ops, device, monkeypatch):
     samples, module = Samples(device, gradients=True), sys.modules["mmcv.ops.multi_scale_deform_attn"]
     levels = samples.put([[4, 5], [2, 3]]), samples.put([0, 20])
-    leaves = [samples.uniform(0, 1, *shape, leaf=True) for shape in [(2, 26, 2, 8), (2, 5, 2, 2, 4, 2), (2, 5, 2, 2, 4)]]
+    leaves = [
+        samples.uniform(0, 1, *shape, leaf=True) for shape in [(2, 26, 2, 8), (2, 5, 2, 2, 4, 2), (2, 5, 2, 2, 4)]
+    ]
 
     def attend(values, *points):
         return module.MultiScaleDeformableAttnFunction.apply(values, *levels, *points, 64)

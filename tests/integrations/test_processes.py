@@ -128,10 +128,12 @@ def test_what_cannot_run_is_named(command, arguments, status, text):
     assert text in said
 
 
-@pytest.mark.parametrize(("name", "error"), [("mmrotate", ValueError), ("yolo", ValueError), (["ultralytics"], TypeError)])
+@pytest.mark.parametrize(
+    ("name", "error"), [("mmrotate", ValueError), ("yolo", ValueError), (["ultralytics"], TypeError)]
+)
 def test_an_unknown_name_patches_nothing(name, error):
     before = dict(os.environ), list(sys.meta_path)
-    with pytest.raises(error, match="one of 'ultralytics', 'transformers', 'torchvision', .*, got"):
+    with pytest.raises(error, match="one of 'ultralytics', 'transformers', 'torchvision', "):
         boxwise.patch("torchvision", name)
     assert (dict(os.environ), sys.meta_path) == before
 

@@ -109,7 +109,7 @@ class Assigner(Call):
     def case(self) -> Hashable | None:
         rules = methods_of(self.assigner, getattr(sys.modules[_ASSIGNERS], self.stock))
         options = self.options() if rules and len(self.pred_instances) and len(self.gt_instances) else None
-        return None if options is None else (rules, type(self.gt_instances.bboxes), *options.items())
+        return None if options is None else (rules, _class_name(self.gt_instances.bboxes), *options.items())
 
     def routes(self) -> _Routes:
         calculator = self.assigner.iou_calculator
@@ -141,7 +141,7 @@ class MaxIou(Assigner):
         if routes == _UNKNOWN or perturbs or not has_background or _tensor(anchors).requires_grad:
             return None
         return {
-            "routes": routes, "anchors": type(anchors), "thresholds": (own.neg_iou_thr, own.pos_iou_thr),
+            "routes": routes, "anchors": _class_name(anchors), "thresholds": (own.neg_iou_thr, own.pos_iou_thr),
             "low_quality": own.match_low_quality and (own.min_pos_iou, own.gt_max_assign_all),
             "ignoring": self.has_regions_to_ignore() and (own.ignore_iof_thr, own.ignore_wrt_candidates),
         }  # fmt: skip
@@ -257,7 +257,9 @@ class SimOta(Assigner):
             raise ValueError("the strides differ between x and y")
         boxes, truths = _converted(self.pred_instances.bboxes, self.routes().anchors), _tensor(self.gt_instances.bboxes)
         classes = self.gt_instances.labels.long()
-        matches, overlaps = boxwise.assign_simota(priors[:, :2], priors[:, 2], boxes, scores, truths, classes, **options)
+        matches, overlaps = boxwise.assign_simota(
+            priors[:, :2], priors[:, 2], boxes, scores, truths, classes, **options
+        )
         check_classes(classes, scores)
         matched = matches >= 0
         return self.result(matches, overlaps.float().where(matched, self.unmatched_overlap * matched.any()))
@@ -266,7 +268,7 @@ class SimOta(Assigner):
 class DynamicSoftLabel(SimOta):
     stock = "DynamicSoftLabelAssigner"
     unmatched_overlap = -1e8
-    by_boxes: ClassVar = {
+    by_boxes: ClassVar[Mapping[tuple[_Routes, str], Mapping[str, Any]]] = {
         (_UPRIGHT, "torch.Tensor"): {"fmt": "xyxy", "outline": "outside"},
         (_UPRIGHT, "mmdet.HorizontalBoxes"): {"fmt": "xyxy", "outline": "inside"},
         (_ROTATED, "mmrotate.RotatedBoxes"): {"fmt": "obb", "outline": "inside", "margin": -0.01},
@@ -296,7 +298,9 @@ class Hungarian(Assigner):
             return None
         if overlap.iou_mode not in ("iou", "giou") or (focal and focal.binary_input):
             return None
-        by_class = {"alpha": focal.alpha, "gamma": focal.gamma, "eps": focal.eps} if focal else {"class_cost": "softmax"}
+        by_class = (
+            {"alpha": focal.alpha, "gamma": focal.gamma, "eps": focal.eps} if focal else {"class_cost": "softmax"}
+        )
         return {
             "weights": (terms[0].weight, l1.weight, overlap.weight), "mode": overlap.iou_mode, **by_class,
             "fmt": "cxcywh" if l1.box_format == "xywh" else "xyxy",

@@ -7,7 +7,14 @@ from boxwise.integrations.filling import fill
 
 
 def masked_im2col_forward(
-    im: Tensor, mask_h_idx: Tensor, mask_w_idx: Tensor, col: Tensor, kernel_h: int, kernel_w: int, pad_h: int, pad_w: int
+    im: Tensor,
+    mask_h_idx: Tensor,
+    mask_w_idx: Tensor,
+    col: Tensor,
+    kernel_h: int,
+    kernel_w: int,
+    pad_h: int,
+    pad_w: int,
 ) -> None:
     """Give each chosen pixel a column, which holds its window in every channel."""
     padded = torch.nn.functional.pad(im[0], (pad_w, kernel_w, pad_h, kernel_h))
