@@ -15,8 +15,9 @@ from pathlib import Path
 from benchmarks.harness import tables
 
 FAMILIES = (
-    "iou", "pairs", "assign", "dynamic_assign", "matching", "nms", "points", "boxes", "proposals", "roi", "deform",
-    "flip", "draw", "scenes", "detector", "steps", "small", "threads", "startup", "accuracy", "sweep", "scaling",
+    "iou", "pairs", "assign", "dynamic_assign", "matching", "nms", "multiclass", "points", "boxes", "proposals",
+    "roi", "deform", "flip", "draw", "scenes", "detector", "steps", "small", "threads", "startup", "accuracy", "sweep",
+    "scaling",
 )  # fmt: skip
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda", "steps": "cuda"}
 PEERS = (

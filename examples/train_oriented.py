@@ -166,10 +166,11 @@ class Detector(nn.Module):
     def detect(self, images: Tensor) -> Detections:
         features, _, _, proposals = self.first_stage(images)
         logits, boxes = self.second_stage(features, proposals)
-        scores, labels = logits.softmax(-1)[..., :BACKGROUND].max(-1)
-        scores = scores.where(proposals[..., 2] > 0, 0)
-        kept = boxwise.nms_padded(boxes, scores, 0.1, boxes.shape[1], min_score=0.5, fmt="obb").indices
-        return Detections(take(boxes, kept), take(labels, kept).where(kept >= 0, -1))
+        scores = logits.softmax(-1)[..., :BACKGROUND].where(proposals[..., 2:3] > 0, 0)
+        found = boxwise.multiclass_nms(
+            boxes, scores, iou_threshold=0.1, min_score=0.5, max_keep=boxes.shape[1], class_agnostic=True, fmt="obb"
+        )
+        return Detections(found.boxes, found.classes)
 
 
 def train(model: Detector, make_scenes: SceneMaker, batch: int, steps: int, seconds: float = math.inf) -> None:

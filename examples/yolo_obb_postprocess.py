@@ -9,6 +9,7 @@ End-to-end heads, whose output is (B, K, 7), need no suppression.
 Ultralytics estimates the overlap from Gaussians (ProbIoU), lets a box that is itself suppressed suppress others, and
 loops over the images. `postprocess` runs greedy NMS on the true IoU, for the whole batch, and never waits for the GPU.
 Between two detections of one object ProbIoU is the higher, so Ultralytics' threshold of 0.7 is about 0.5 here.
+For its very detections, give `multiclass_nms` that 0.7, with `mode="probiou"` and `method="fast"`.
 """
 
 import argparse
@@ -36,18 +37,11 @@ def postprocess(
     """Give each candidate its best class, and suppress within each class, or across them if `agnostic`."""
     if raw.ndim != 3 or raw.shape[1] < 6 or raw.shape[2] == 0:
         raise ValueError(f"raw must have shape (B, 4 + classes + 1, N) with N > 0, got {tuple(raw.shape)}")
-    boxes = torch.cat([raw[:, :4], raw[:, -1:]], 1).transpose(1, 2)
-    scores, classes = raw[:, 4:-1].max(1)
-    kept, counts = boxwise.nms_padded(
-        boxes, scores, iou_threshold, max_keep, groups=None if agnostic else classes, min_score=min_score, fmt="obb"
-    )
-    real, rows = kept >= 0, kept.clamp(min=0)
-    return Detections(
-        boxes.take_along_dim(rows[..., None], 1).where(real[..., None], 0),
-        scores.gather(1, rows).where(real, 0),
-        classes.gather(1, rows).where(real, -1),
-        counts,
-    )
+    found = boxwise.multiclass_nms(
+        torch.cat([raw[:, :4], raw[:, -1:]], 1).mT, raw[:, 4:-1].mT,
+        iou_threshold=iou_threshold, min_score=min_score, max_keep=max_keep, class_agnostic=agnostic, fmt="obb",
+    )  # fmt: skip
+    return Detections(found.boxes, found.scores, found.classes, found.counts)
 
 
 def made_up_output(objects: list[int], classes: int = 15, candidates: int = 21504, size: int = 1024) -> Tensor:

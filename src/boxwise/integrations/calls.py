@@ -37,6 +37,13 @@ class Samples:
         return self.put(self.rng.integers(0, stop, shape))
 
 
+def sample_crowds(samples: Samples, images: int, class_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `obb` boxes that crowd round a dozen objects, in chains of overlaps, and their scores for each class."""
+    objects = samples.rng.uniform([40, 40, 30, 15, -1], [300, 300, 50, 30, 1], (12, 5))
+    boxes = np.tile(objects, (6, 1)) + samples.rng.uniform(-1, 1, (images, 72, 5)) * [6, 4, 2, 2, 0.1]
+    return boxes, samples.rng.uniform(0, 1, (images, 72, class_count)) ** 2
+
+
 @dataclasses.dataclass
 class Call(abc.ABC):
     """A subclass's fields are the parameters of the original, with their names and defaults. `self` may be renamed."""

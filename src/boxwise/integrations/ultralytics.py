@@ -1,4 +1,4 @@
-"""Ultralytics: the assigners, anchor points and CIoU of YOLO, and the matcher, loss and attention of RT-DETR."""
+"""Ultralytics: the assigners, anchor points, CIoU and NMS of YOLO, and the matcher, loss and attention of RT-DETR."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import boxwise
 from boxwise.geometry.overlap import ASPECT_SCALE
-from boxwise.integrations import detr
+from boxwise.integrations import detr, ultralytics_nms
 from boxwise.integrations.calls import Call, Samples, check_classes, methods_of
 from boxwise.integrations.replacing import Replacement
 
@@ -300,6 +300,7 @@ REPLACEMENTS = (
     Replacement(_ASSIGNERS, "TaskAlignedAssigner.forward", Assigner),
     Replacement(_ASSIGNERS, "make_anchors", AnchorPoints),
     Replacement("ultralytics.utils.metrics", "bbox_iou", CompleteIou),
+    Replacement("ultralytics.utils.nms", "non_max_suppression", ultralytics_nms.Suppression),
     Replacement(_MATCHER, "HungarianMatcher.forward", Matcher),
     Replacement(_DETR_LOSS, "DETRLoss.forward", DetrLoss),
     Replacement("ultralytics.nn.modules.utils", "multi_scale_deformable_attn_pytorch", detr.Attention),

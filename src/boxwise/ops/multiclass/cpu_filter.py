@@ -7,9 +7,9 @@ import numpy as np
 from boxwise.core.arrays import dense, working_dtype
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.primitives import on_stack
-from boxwise.runtime.primitives import Real, cast, minimum, where
+from boxwise.runtime.primitives import Real, cast, maximum, minimum
 
-_TILE = 2048  # points whose best scores stay in the first cache
+_TILE = 1024  # points whose scores are still in the cache when their classes are looked for
 _new_tile = on_stack(_TILE)
 
 
@@ -21,33 +21,25 @@ class Candidates(NamedTuple):
     scores: np.ndarray
 
 
-def _best_by_planes(
-    flat: np.ndarray, class_step: int, class_count: int, count: int, best: np.ndarray, labels: np.ndarray
-) -> None:
-    """Raise `best` to the highest score of each point, where a class's scores lie side by side."""
-    for label in range(class_count):
-        plane = flat[label * class_step :]
+def _best_by_planes(flat: np.ndarray, class_step: int, class_count: int, count: int, best: np.ndarray) -> None:
+    """Raise `best` to the highest score of each point, where a class's scores lie side by side. NaN is passed over."""
+    last = class_count - 1
+    for label in range(0, class_count, 4):
+        a, b = flat[label * class_step :], flat[minimum(label + 1, last) * class_step :]
+        c, d = flat[minimum(label + 2, last) * class_step :], flat[minimum(label + 3, last) * class_step :]
         for k in range(count):
-            score, so_far = plane[k], best[k]
-            best[k], labels[k] = where(score > so_far, score, so_far), where(score > so_far, np.int32(label), labels[k])
+            best[k] = maximum(d[k], maximum(c[k], maximum(b[k], maximum(a[k], best[k]))))
 
 
-def _best_by_rows(
-    flat: np.ndarray, point_step: int, class_count: int, count: int, best: np.ndarray, labels: np.ndarray
-) -> None:
+def _best_by_rows(flat: np.ndarray, point_step: int, class_count: int, count: int, best: np.ndarray) -> None:
     """The same where a point's scores do. Most rows have none that is higher, which is quicker to see."""
     for k in range(count):
-        row, so_far, higher = flat[k * point_step :], best[k], np.int32(0)
+        row, so_far, higher = flat[k * point_step :], best[k], False
         for label in range(class_count):
-            higher = np.int32(higher + np.int32(row[label] > so_far))
+            higher |= row[label] > so_far
         for label in range(class_count if higher else 0):
-            if row[label] > so_far:
-                so_far, labels[k] = row[label], label
+            so_far = maximum(row[label], so_far)
         best[k] = so_far
-
-
-def _is_wanted(wanted: np.ndarray, label: int) -> bool:
-    return len(wanted) == 0 or wanted[label]
 
 
 def _filter(
@@ -55,22 +47,24 @@ def _filter(
     min_score: Real, multi_label: bool, integers: np.ndarray, scores: np.ndarray,
 ) -> int:  # fmt: skip
     least, found = cast(min_score, flat[0]), 0
-    best, labels = _new_tile(least), _new_tile(np.int32(0))
+    best = _new_tile(least)
     for first in range(0, total, _TILE):
         count, tile = minimum(total - first, _TILE), flat[first * point_step :]
         for k in range(count):
-            best[k], labels[k] = least, 0
+            best[k] = least
         if point_step == 1:
-            _best_by_planes(tile, class_step, class_count, count, best, labels)
+            _best_by_planes(tile, class_step, class_count, count, best)
         else:
-            _best_by_rows(tile, point_step, class_count, count, best, labels)
+            _best_by_rows(tile, point_step, class_count, count, best)
         for k in range(count):
-            if best[k] > least:
-                for label in range(0 if multi_label else labels[k], class_count if multi_label else labels[k] + 1):
-                    score = tile[k * point_step + label * class_step]
-                    if score > least and _is_wanted(wanted, label):
+            for label in range(class_count if best[k] > least else 0):
+                score = tile[np.uint64(k * point_step + label * class_step)]
+                if score > least if multi_label else score == best[k]:
+                    if len(wanted) == 0 or wanted[label]:
                         integers[0, found], integers[1, found], scores[found] = first + k, label, score
                         found += 1
+                    if not multi_label:
+                        break
     return found
 
 

@@ -19,7 +19,7 @@ from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.warp import WORD
 
 _PROGRAMS, _IMAGE_PROGRAMS = 528, 132  # about four, and one, for each multiprocessor
-_WARPS, _RANKED = 4, 16
+_WARPS, _RANKED, _REGISTERS = 4, 16, None
 _SPARE = 4096  # candidates beyond `top_k` that are quicker to rank than to cut
 _ALL = (0,)
 
@@ -73,5 +73,6 @@ def multiclass_nms(
         box_steps, programs, class_count, room, pitch, max_keep, threshold,
         int(not class_agnostic), int(method == FAST), int(logits), warps=_WARPS,
         FMT=fmt, WIDTH=width, WIDE=wide, NARROW=narrow, GAUSSIAN=mode == PROBIOU, RANKED=_RANKED, ROWS=WORD * _WARPS,
+        REGISTERS=_REGISTERS,
     )  # fmt: skip
     return out_boxes, out_scores, labels, indices, counts

@@ -164,10 +164,10 @@ def suppress(
     box_steps: Ints, programs: Int32, class_count: Int32, room: Int, pitch: Int, max_keep: Int, threshold: Float,
     by_class: Int32, fast: Int32, logits: Int32,
     FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, NARROW: tl.constexpr, GAUSSIAN: tl.constexpr,
-    RANKED: tl.constexpr, ROWS: tl.constexpr,
+    RANKED: tl.constexpr, ROWS: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     """So many `programs` share an image. Its count is that of its candidates, until the work is called off."""
-    image = (tl.program_id(0) // programs).to(tl.int64)
+    image = (tl.program_id(0) % (tl.num_programs(0) // programs)).to(tl.int64)
     tasks, lists, first_slot = tasks + image * TASK_WORDS, lists + image * (MATRIX + LISTS * pitch), image * max_keep
     own = boxes + image * box_steps[0], box_steps[1], box_steps[2], box_steps[3]
     listed = values + image * room, places + image * room, class_count

@@ -1,0 +1,75 @@
+"""The frameworks' own ways from a head's output to detections, stock and patched."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from examples.yolo_obb_postprocess import made_up_output
+from tests.integrations.helpers import stock_and_patched
+from tests.multiclass.heads import head
+
+NMS = ["non_max_suppression"]
+
+
+def raw_output(rng, device, extra, dtype=torch.float32):
+    """Of four classes, with no equal scores. The last of any extra columns is the angle."""
+    boxes, _ = head(rng, 400, 4, batch=3, objects=30)
+    scores = rng.permutation(np.linspace(0, 1, 3 * 400 * 4) ** 4).reshape(3, 400, 4) * [[[1]], [[0.1]], [[0.5]]]
+    columns = [boxes[..., :4], scores, *([rng.normal(size=(3, 400, extra - 1)), boxes[..., 4:]] if extra else [])]
+    return torch.as_tensor(np.concatenate(columns, -1)).mT.contiguous().to(device, dtype)
+
+
+@pytest.mark.parametrize(("rotated", "extra"), [(False, 0), (False, 32), (True, 1)])
+def test_ultralytics_returns_its_stock_detections(ultralytics, device, rng, rotated, extra):
+    from ultralytics.utils.nms import non_max_suppression
+
+    raw = raw_output(rng, device, extra)
+    raw[:, 2, ::9] *= -1  # a head without DFL can predict a negative side
+    choices = {"agnostic": (False, True), "multi_label": (False, True), "classes": (None, 2, [0, 3])}
+    for values in itertools.product(*choices.values()):
+        options = dict(zip(choices, values, strict=True)) | {"rotated": rotated, "nc": 4 if extra else 0}
+        options |= {"return_idxs": True, "max_det": 70, "max_nms": 300} if options["multi_label"] else {}
+        expected, found = stock_and_patched(lambda own=options: non_max_suppression([raw, {}], 0.2, 0.6, **own), NMS)
+        assert_close(found, expected, rtol=0, atol=0)
+        assert len((found[0] if options["multi_label"] else found)[0]) > 10
+
+
+def test_ultralytics_in_half_precision(ultralytics, device, rng):
+    from ultralytics.utils.nms import non_max_suppression
+
+    raw = raw_output(rng, device, 0, torch.float16)[:1]
+    raw[0, 4] = torch.as_tensor(np.float16(0.3).view(np.int16) + np.arange(-9, 391, dtype=np.int16)).view(torch.half)
+    raw[0, 5:] = 0
+    assert raw[0, 4, 9].item() > 0.3  # and yet the original drops it
+    assert_close(*stock_and_patched(lambda: non_max_suppression(raw, 0.3, 0.8, max_det=999), NMS), rtol=0, atol=0)
+
+
+def test_ultralytics_keeps_end_to_end_output_and_its_own_errors(ultralytics):
+    from ultralytics.utils.nms import non_max_suppression
+
+    rows = torch.linspace(0, 1, 108).view(2, 9, 6)
+    assert_close(*stock_and_patched(lambda: non_max_suppression(rows), []))
+    with pytest.raises(AssertionError, match="Invalid Confidence"):
+        non_max_suppression(made_up_output([1], 2, 20), 1.5)
+
+
+@pytest.mark.parametrize("model", ["yolo11n-obb", "yolo11n-seg", "yolo11n-pose"])
+def test_ultralytics_predicts_the_same(ultralytics, device, rng, model):
+    torch.manual_seed(0)
+    yolo, image = ultralytics.YOLO(f"{model}.yaml"), rng.integers(0, 255, (96, 96, 3), np.uint8)
+    with torch.no_grad():  # or else all scores would be equal
+        for layer in yolo.model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+        yolo.model.train()(torch.as_tensor(image).flip(2).permute(2, 0, 1).expand(4, -1, -1, -1) / 255)
+
+    def predict():
+        (result,) = yolo.predict(image, imgsz=96, conf=1e-6, iou=0.5, device=device, verbose=False)
+        return [part.data for part in (result.boxes, result.obb, result.masks, result.keypoints) if part is not None]
+
+    expected, found = stock_and_patched(predict, NMS)
+    assert len(expected[0]) > 3
+    assert_close(found, expected)
