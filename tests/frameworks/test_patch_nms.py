@@ -60,14 +60,18 @@ def test_ultralytics_keeps_end_to_end_output_and_its_own_errors(ultralytics):
 def test_ultralytics_predicts_the_same(ultralytics, device, rng, model):
     torch.manual_seed(0)
     yolo, image = ultralytics.YOLO(f"{model}.yaml"), rng.integers(0, 255, (96, 96, 3), np.uint8)
-    with torch.no_grad():  # or else all scores would be equal
-        for layer in yolo.model.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-        yolo.model.train()(torch.as_tensor(image).flip(2).permute(2, 0, 1).expand(4, -1, -1, -1) / 255)
+
+    def untie(network, inputs, outputs):
+        """An untrained network gives all its points the same scores."""
+        raw = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
+        scores = raw[:, 4 : 4 + network.model[-1].nc]
+        order = np.random.default_rng(0).permutation(scores.numel())
+        scores[:] = torch.as_tensor(order / len(order)).view_as(scores)
+
+    yolo.model.register_forward_hook(untie)
 
     def predict():
-        (result,) = yolo.predict(image, imgsz=96, conf=1e-6, iou=0.5, device=device, verbose=False)
+        (result,) = yolo.predict(image, imgsz=96, iou=0.55, device=device, verbose=False)
         return [part.data for part in (result.boxes, result.obb, result.masks, result.keypoints) if part is not None]
 
     expected, found = stock_and_patched(predict, NMS)

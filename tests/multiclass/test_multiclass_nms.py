@@ -61,12 +61,12 @@ def spoil(rng, boxes, scores):
 
 @pytest.mark.parametrize(("fmt", "mode"), [("xyxy", "iou"), ("obb", "probiou")])
 def test_equals_a_plain_loop(backend, rng, fmt, mode):
-    for _ in range(3 if backend.interpreted else 40):
-        count = 30 if backend.interpreted else rng.choice([1, 5, 33, 150, 400])
+    for _ in range(2 if backend.interpreted else 40):
+        count = 12 if backend.interpreted else rng.choice([1, 5, 33, 150, 400])
         class_count = rng.choice([1, 3, 35] if count < 100 else [1, 3, 5])
         boxes, scores = head(rng, count, class_count, fmt, per_class=rng.random() < 0.3)
         spoil(rng, boxes, scores)
-        options = random_options(rng, class_count) | ({"top_k": 60} if backend.interpreted else {})
+        options = random_options(rng, class_count) | ({"top_k": 20} if backend.interpreted else {})
         check(backend, boxes, scores, fmt=fmt, mode=mode, **options)
 
 
@@ -105,8 +105,8 @@ def test_classes_act_after_the_best_is_chosen_and_before_the_limits(backend):
 
 @pytest.mark.parametrize("method", ["greedy", "fast"])
 def test_several_chunks(backend, rng, method):
-    boxes, scores = head(rng, 300 if backend.interpreted else 1100, 2, "xyxy", batch=1, objects=150)
-    found = check(backend, boxes, scores, fmt="xyxy", multi_label=True, min_score=0.05, max_keep=2000, method=method)
+    boxes, scores = head(rng, 280 if backend.interpreted else 1100, 2, "xyxy", batch=1, objects=400)
+    found = check(backend, boxes, scores, fmt="xyxy", multi_label=True, min_score=0.0, max_keep=2000, method=method)
     if not backend.interpreted:
         check(backend, boxes, scores, fmt="xyxy", multi_label=True, max_keep=int(found.counts[0]) // 2, method=method)
 

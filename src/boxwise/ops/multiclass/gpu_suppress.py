@@ -10,7 +10,7 @@ from typing import Any
 import triton.language as tl
 
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import NAN, wide_row
+from boxwise.geometry.boxes import NAN, Extent, wide_row
 from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.ops.dynamic_assign.formula import probability
 from boxwise.ops.multiclass.formula import comes_before
@@ -28,6 +28,7 @@ LISTS = 4
 """So many int32 go with each column of the table."""
 
 _COUNTED = 256  # candidates that a rank's count takes in at a time
+_TESTED = 8  # envelopes that a thread holds at once
 _KEPT, _BLOCKING = OWN, OWN + 1
 
 Ranked = Any
@@ -67,6 +68,23 @@ def _rank(
     tl.store(struck + rank, 0, mine)
 
 
+def _near(ranked: Ranked, envelope: Extent, group: Block, base: Int32, end: Int32, earlier: Block) -> Block:
+    """For each of a block of boxes, a bit for each of WORD others from `base` that has its group and meets it.
+
+    The others are ranks; or, if `earlier`, places among the blocking. From `end` on, the bits mean nothing.
+    """
+    table, pitch, _, groups, _, blockers, _ = ranked
+    across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
+    bits = tl.zeros((_TESTED, group.shape[0]), tl.int32)
+    for first in tl.static_range(0, WORD, _TESTED):
+        bit = first + tl.arange(0, _TESTED)[:, None]
+        k = tl.minimum(base + bit, end - 1)
+        others = tl.where(earlier, tl.load(blockers + k, earlier, 0), k)
+        near = meet(envelope_at(table, pitch, others, True), across) & (tl.load(groups + others) == group[None, :])
+        bits |= tl.where(near, 1 << bit, 0)
+    return tl.sum(bits, 0)
+
+
 def _compare(
     ranked: Ranked, start: Int32, first: Int32, count: Int32, blocking: Int32, share: Int32, shares: Int32,
     threshold: Float, NARROW: tl.constexpr, ROWS: tl.constexpr,
@@ -85,11 +103,7 @@ def _compare(
             tl.where(earlier, (word - own_words) * WORD, start + word * WORD),
             tl.where(earlier, blocking, count),
         )
-        k = base + tl.arange(0, WORD)[:, None]
-        others = tl.where(earlier, tl.load(blockers + k, earlier & (k < end), 0), k)
-        across = envelope[0][None, :], envelope[1][None, :], envelope[2][None, :], envelope[3][None, :]
-        near = meet(envelope_at(table, pitch, others, k < end), across)
-        bits = as_words(near & (tl.load(groups + others, k < end, -1) == group[None, :]), 0)
+        bits = _near(ranked, envelope, group, base, end, earlier)
         better = tl.minimum(tl.maximum(tl.where(earlier, end, rank) - base, 0), WORD).to(tl.int64)
         bits, hits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0), tl.zeros((ROWS,), tl.int32)
         for _round in range(tl.max(count_bits(bits))):

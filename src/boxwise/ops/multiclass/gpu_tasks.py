@@ -36,10 +36,10 @@ def finish(tasks: Pointer) -> None:
 
 def may_start(tasks: Pointer, earlier: Int) -> Block:
     """Wait until so many tasks are done. False if the work was called off."""
-    done = tl.atomic_add(tasks + _DONE, 0, sem="acquire")
+    done = tl.full((), -1, tl.int64)
     while done < earlier:
         done = tl.atomic_add(tasks + _DONE, 0, sem="acquire")
-    tl.debug_barrier()
+        tl.debug_barrier()
     return done < OVER
 
 
