@@ -11,7 +11,7 @@ from boxwise.integrations import children, imports
 if TYPE_CHECKING:
     from boxwise.integrations.replacing import Replacement
 
-FRAMEWORKS = ("ultralytics", "transformers", "torchvision", "mmcv", "mmdet")
+FRAMEWORKS = ("ultralytics", "transformers", "torchvision", "mmcv", "mmdet", "detectron2")
 
 _patched: set[str] = set()
 
@@ -24,7 +24,8 @@ def patch(*names: str) -> None:
     Each replacement compares itself with its original at first use, and steps aside with a warning if they differ.
 
     Args:
-        names: Any of `ultralytics`, `transformers`, `torchvision`, `mmcv` and `mmdet`. None of them means all.
+        names: Any of `ultralytics`, `transformers`, `torchvision`, `mmcv`, `mmdet` and `detectron2`. None of them
+            means all.
 
     Returns:
         None.
