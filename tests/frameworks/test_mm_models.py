@@ -9,7 +9,7 @@ from boxwise.integrations.replacing import originals
 from tests.frameworks.mm_configs import shipped, small
 from tests.integrations.helpers import watching
 
-MAX_IOU, NMS = "MaxIoUAssigner.assign", "batched_nms"
+MAX_IOU, NMS, MULTICLASS = "MaxIoUAssigner.assign", "batched_nms", "multiclass_nms"
 UPRIGHT, ROTATED, PAIRED = "RoIAlign.forward", "RoIAlignRotated.forward", "diff_iou_rotated_2d"
 
 # Each config, and what Boxwise must take over in it besides the compiled operators.
@@ -17,20 +17,20 @@ MMROTATE = {
     "cfa/cfa-qbox_r50_fpn_1x_dota": [NMS],
     "convnext/rotated-retinanet-rbox-le90_convnext-tiny_fpn_kld-stable_adamw-1x_dota": [MAX_IOU, NMS],
     "csl/rotated-retinanet-rbox-le90_r50_fpn_csl-gaussian_amp-1x_dota": [MAX_IOU, NMS],
-    "gliding_vertex/gliding-vertex-qbox_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
+    "gliding_vertex/gliding-vertex-qbox_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
     "gwd/rotated-retinanet-hbox-oc_r50_fpn_gwd_1x_dota": [MAX_IOU, NMS],
     "h2rbox/h2rbox-le90_r50_fpn_adamw-1x_dota": [NMS],
     "h2rbox_v2/h2rbox_v2-le90_r50_fpn-1x_dota": [NMS],
     "kfiou/rotated-retinanet-hbox-le90_r50_fpn_kfiou_1x_dota": [MAX_IOU, NMS],
     "kld/rotated-retinanet-rbox-le90_r50_fpn_kld_1x_dota": [MAX_IOU, NMS],
-    "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, ROTATED],
+    "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, ROTATED, MULTICLASS],
     "oriented_reppoints/oriented-reppoints-qbox_r50_fpn_1x_dota": [NMS],
     "psc/rotated-fcos-hbox-le90_r50_fpn_psc-dual_1x_dota": [NMS],
     "r3det/r3det-oc_r50_fpn_1x_dota": [MAX_IOU, NMS],
-    "redet/redet-le90_re50_refpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
-    "roi_trans/roi-trans-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, ROTATED],
+    "redet/redet-le90_re50_refpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
+    "roi_trans/roi-trans-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, ROTATED, MULTICLASS],
     "rotated_atss/rotated-atss-le90_r50_fpn_1x_dota": [NMS, PAIRED],
-    "rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT],
+    "rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
     "rotated_fcos/rotated-fcos-le90_r50_fpn_1x_dota": [NMS, PAIRED],
     "rotated_reppoints/rotated-reppoints-qbox_r50_fpn_1x_dota": [NMS],
     "rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota": [MAX_IOU, NMS],
@@ -39,9 +39,9 @@ MMROTATE = {
     "sasm_reppoints/sasm-reppoints-qbox_r50_fpn_1x_dota": [NMS],
 }
 MMDETECTION = {
-    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
-    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
-    "dcn/cascade-rcnn_r50-dconv-c3-c5_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT],
+    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
+    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
+    "dcn/cascade-rcnn_r50-dconv-c3-c5_fpn_1x_coco": [MAX_IOU, NMS, UPRIGHT, MULTICLASS],
     "retinanet/retinanet_r50_fpn_1x_coco": [MAX_IOU, NMS],
     "rtmdet/rtmdet_tiny_8xb32-300e_coco": ["DynamicSoftLabelAssigner.assign", NMS],
     "yolox/yolox_tiny_8xb8-300e_coco": ["SimOTAAssigner.assign", NMS],

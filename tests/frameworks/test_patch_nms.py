@@ -77,3 +77,28 @@ def test_ultralytics_predicts_the_same(ultralytics, device, rng, model):
     expected, found = stock_and_patched(predict, NMS)
     assert len(expected[0]) > 3
     assert_close(found, expected)
+
+
+@pytest.mark.parametrize(("kind", "fmt"), [("nms", "xyxy"), ("nms_rotated", "obb"), ("nms_quadri", "quad")])
+def test_mmdetection_returns_its_stock_detections(mmdet, device, rng, kind, fmt):
+    from mmdet.models.layers import multiclass_nms
+
+    scores, factors = (torch.as_tensor(rng.random(size, np.float32) ** 3, device=device) for size in ((200, 5), 200))
+    cases = [
+        (False, 0.05, {}, {}), (True, 0.05, {"split_thr": 50}, {"max_num": 30, "return_inds": True}),
+        (True, 0.3, {"class_agnostic": True}, {"score_factors": factors}), (False, 1.0, {}, {"return_inds": True}),
+    ]  # fmt: skip
+    for per_class, least, config, options in cases:
+        boxes = torch.as_tensor(head(rng, 200, 4, fmt, 1, per_class, 20)[0][0], device=device) + 100 * (fmt != "obb")
+        given = boxes.flatten(1), scores, least, {"type": kind, "iou_threshold": 0.4, **config}
+        options |= {"box_dim": boxes.shape[-1]}
+        results = stock_and_patched(lambda a=given, b=options: multiclass_nms(*a, **b), ["multiclass_nms"])
+        assert_close(*results, rtol=0, atol=0)
+
+
+def test_mmdetection_keeps_soft_nms(mmdet, rng):
+    from mmdet.models.layers import multiclass_nms
+
+    boxes, scores = (torch.as_tensor(part[0]) for part in head(rng, 20, 3, "xyxy"))
+    config = {"type": "soft_nms", "iou_threshold": 0.5}
+    assert_close(*stock_and_patched(lambda: multiclass_nms(boxes, scores, 0.1, config), ["batched_nms"]))

@@ -1,4 +1,4 @@
-"""MMDetection: the assigners that store a matrix of truths × predictions. MMRotate uses the same ones."""
+"""MMDetection: the assigners that store a matrix of truths × predictions, and NMS. MMRotate uses the same ones."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 import boxwise
-from boxwise.integrations import detr
+from boxwise.integrations import detr, mmdet_nms
 from boxwise.integrations.calls import Call, Samples, check_classes, methods_of
 from boxwise.integrations.replacing import Replacement
 
@@ -339,4 +339,5 @@ REPLACEMENTS = (
     Replacement(f"{_ASSIGNERS}.sim_ota_assigner", "SimOTAAssigner.assign", SimOta),
     Replacement(f"{_ASSIGNERS}.dynamic_soft_label_assigner", "DynamicSoftLabelAssigner.assign", DynamicSoftLabel),
     Replacement(f"{_ASSIGNERS}.hungarian_assigner", "HungarianAssigner.assign", Hungarian),
+    Replacement("mmdet.models.layers.bbox_nms", "multiclass_nms", mmdet_nms.Suppression),
 )
