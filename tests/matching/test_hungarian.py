@@ -106,6 +106,7 @@ def test_other_precisions_and_inputs_that_need_a_gradient(tensors, rng, dtype):
         ({"scores": np.ones(3)}, r"scores must have shape \(3, C\)"),
         ({"classes": [0]}, r"classes must have shape \(2,\)"),
         ({"valid": [1, 0]}, "valid must be bool"),
+        ({"mode": "intersection"}, "mode must be"),
         ({"weights": (1, 2)}, "weights must be 3 numbers"),
         ({"l1_weights": (1,) * 5}, "l1_weights must be 4 numbers"),
     ],

@@ -25,7 +25,7 @@ from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.dispatch import kernel
 
 _FORMS = {"linear": False, "log": True}
-_LOSS_MODES = {name: code for name, code in MODES.items() if name != "intersection"}
+LOSS_MODES = {name: code for name, code in MODES.items() if name != "intersection"}
 _REDUCTIONS = dict.fromkeys(("mean", "sum", "none"))
 _SOLIDS = Boxes(implied=lambda given: "box3d")
 
@@ -107,7 +107,7 @@ def iou_loss(
     """
     logarithmic, least = choice("form", form, _FORMS), positive("eps", eps)
     choice("reduction", reduction, _REDUCTIONS)
-    choice("mode", mode, _LOSS_MODES)
+    choice("mode", mode, LOSS_MODES)
     how = pairing(fmt, pred=pred, target=target)
     overlap_of = _plan_overlap(pred, target, how, mode, True, ("pred", "target"))
     xp, dtype = namespace(pred), result_dtype(pred, target)

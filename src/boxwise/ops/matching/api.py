@@ -19,8 +19,8 @@ from boxwise.core.arrays import (
 from boxwise.core.checks import choice, flag, real, several
 from boxwise.core.formats import WIDTHS, Formats
 from boxwise.core.roles import Boxes, Data
-from boxwise.geometry.overlap import MODES
 from boxwise.geometry.shapes import pairing
+from boxwise.ops.iou.api import LOSS_MODES
 from boxwise.ops.matching.formula import NO_LIMIT
 from boxwise.ops.matching.formula_costs import CLASS_COSTS
 from boxwise.runtime.declare import Plan, operator
@@ -93,7 +93,7 @@ def assign_hungarian(
         valid: (..., M) booleans that mark the real truths of a padded batch.
         logits: Whether `scores` are logits: of a sigmoid for `focal`, and of a softmax for `softmax`.
         weights: The factors of the class cost, of the L1 distance between the boxes' numbers, and of 1 − overlap.
-        mode: The overlap, as in `iou`.
+        mode: The overlap, as in `iou_loss`.
         class_cost: `focal` is the focal loss of the truth's class as a positive, less that as a negative (Deformable
             DETR and later). `softmax` is minus its probability (the first DETR).
         alpha: The weight of the positive in `focal`.
@@ -122,7 +122,7 @@ def assign_hungarian(
     width, padding = WIDTHS[box_fmt], (0.0,) * (max(WIDTHS) - WIDTHS[box_fmt])
     per_number = (1,) * width if l1_weights is None else l1_weights
     options = (
-        box_fmt, shape_code, wide, choice("mode", mode, MODES),
+        box_fmt, shape_code, wide, choice("mode", mode, LOSS_MODES),
         choice("class_cost", class_cost, CLASS_COSTS), flag("logits", logits),
         _factors("weights", weights, 3, "for the class, L1 and overlap costs"),
         _factors("l1_weights", per_number, width, "one for each number of a box") + padding,
