@@ -257,6 +257,32 @@ def test_the_loss_of_rt_detr_has_its_stock_terms_and_gradients(device, options, 
     assert b"boxwise" not in pickle.dumps(loss)
 
 
+@pytest.mark.parametrize("edited", [False, True], ids=["subclass", "edited"])
+@pytest.mark.parametrize("statistic", ["overlap", "score"])
+def test_a_class_loss_that_takes_a_statistic_of_its_layer_keeps_its_value(monkeypatch, statistic, edited):
+    from ultralytics.models.utils.loss import DETRLoss
+    from ultralytics.utils.loss import VarifocalLoss
+
+    stock = VarifocalLoss.forward
+
+    def forward(self, logits, overlaps, labels):
+        mean = overlaps[labels > 0].mean() if statistic == "overlap" else logits.detach().sigmoid().mean()
+        return stock(self, logits, overlaps, labels) * (1 - mean / 2)
+
+    kind = VarifocalLoss if edited else type("Own", (VarifocalLoss,), {})
+    monkeypatch.setattr(kind, "forward", forward)
+    loss, (boxes, scores, batch) = DETRLoss(6), detr_input("cpu", [7, 9])
+    loss.vfl, by_layer = kind(), torch.linspace(0.4, 1, len(boxes)).view(-1, 1, 1, 1)
+    given = boxes * by_layer, scores - 10 * by_layer, batch
+    if edited:
+        expected = loss(*given)
+        boxwise.patch("ultralytics")
+        with pytest.warns(RuntimeWarning, match=rf"leaves .*{LOSS} as it is"):
+            assert_close(loss(*given), expected)
+    else:
+        assert_close(*stock_and_patched(lambda: loss(*given), [MATCHER]))
+
+
 def test_a_diverged_rt_detr_has_a_nan_loss_and_a_wrong_class_raises():
     from ultralytics.models.utils.loss import DETRLoss
 

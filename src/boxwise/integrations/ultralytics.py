@@ -30,6 +30,7 @@ _QUALITY_EPS = 1e-9  # of `assign_task_aligned`
 _OVERLAP_EPS = 1e-7  # which Ultralytics adds to areas
 _LEAST_SIDE = 0.05  # in cells; from here on, that is lost in rounding
 _CLASSES = 5  # of a matcher's sample
+_GROWTH = 0.0, 0.0, 0.3, 0.3  # of the boxes in the first layer of a loss's sample
 
 
 def _check_classes(classes: Tensor, scores: Tensor) -> None:
@@ -241,17 +242,19 @@ class DetrLoss(Call):
     match_indices: Sequence[tuple[Tensor, Tensor]] | None = None
 
     def case(self) -> Hashable | None:
-        own, matcher = self.loss, self.loss.matcher
-        rules = methods_of(own, sys.modules[_DETR_LOSS].DETRLoss)
+        own, matcher, module = self.loss, self.loss.matcher, sys.modules[_DETR_LOSS]
+        rules = methods_of(own, module.DETRLoss)
         own_matcher = type(matcher) is not sys.modules[_MATCHER].HungarianMatcher or "forward" in vars(matcher)
         layered = own.aux_loss and not own.use_uni_match and len(self.pred_bboxes) > 1
         divided_by_matches = own.fl is not None and any(self.batch["gt_groups"])
-        if own_matcher or not (rules and layered and divided_by_matches):
+        stock_terms = {type(own.fl), type(own.vfl)} <= {module.FocalLoss, module.VarifocalLoss, type(None)}
+        if own_matcher or not (rules and stock_terms and layered and divided_by_matches):
             return None
         costs = tuple(_cost_options(matcher).values()) if self.match_indices is None else None
         return rules, type(matcher).forward, own.fl.__class__, own.vfl.__class__, costs
 
     def sample(self, samples: Samples) -> Self:
+        """The first layer is unlike the rest, so that a term which takes a statistic of its layer shows."""
         counts, queries, classes = detr.SAMPLE_COUNTS, detr.SAMPLE_QUERIES, self.loss.nc
         shape, total = (3, len(counts), queries), sum(counts)
         batch = {"cls": samples.integers(classes, total), "bboxes": detr.sample_boxes(samples, total)}
@@ -259,9 +262,10 @@ class DetrLoss(Call):
             (samples.put(samples.rng.permutation(queries)[:count]).cpu(), samples.integers(total, count).cpu())
             for count in (4, 0, 9)
         ]
+        first = samples.put(np.reshape([1.0, 0, 0], (-1, 1, 1, 1)))
         return type(self)(
-            copy.deepcopy(self.loss), detr.sample_boxes(samples, *shape, leaf=True),
-            samples.uniform(-4, 4, *shape, classes, leaf=True), batch | {"gt_groups": counts}, self.postfix,
+            copy.deepcopy(self.loss), detr.sample_boxes(samples, *shape, leaf=True) + first * samples.put(_GROWTH),
+            samples.uniform(-4, 4, *shape, classes, leaf=True) - 2 * first, batch | {"gt_groups": counts}, self.postfix,
             None if self.match_indices is None else given,
         )  # fmt: skip
 
