@@ -1,5 +1,6 @@
 """The frameworks' own ways from a head's output to detections, stock and patched."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import boxwise
 from examples.yolo_obb_postprocess import made_up_output
 from tests.integrations.helpers import stock_and_patched
 from tests.multiclass.heads import head
@@ -56,6 +58,22 @@ def test_ultralytics_keeps_end_to_end_output_and_its_own_errors(ultralytics):
         non_max_suppression(made_up_output([1], 2, 20), 1.5)
 
 
+@pytest.mark.parametrize("edit", ["greedy", "exact IoU"])
+def test_an_edit_to_ultralytics_rotated_nms_stays(ultralytics, rng, monkeypatch, edit):
+    from ultralytics.utils import nms
+
+    def greedy(boxes, scores, threshold, iou_func):
+        return boxwise.nms(boxes, scores, threshold, mode="probiou", fmt="obb")
+
+    if edit == "greedy":
+        monkeypatch.setattr(nms.TorchNMS, "fast_nms", greedy)
+    else:
+        monkeypatch.setattr(nms, "batch_probiou", lambda a, b: boxwise.iou(a, b, fmt="obb"))
+    boxwise.patch("ultralytics")
+    with pytest.warns(RuntimeWarning, match="non_max_suppression as it is.*other results"):
+        nms.non_max_suppression(raw_output(rng, "cpu", 1), nc=4, rotated=True)
+
+
 @pytest.mark.parametrize("model", ["yolo11n-obb", "yolo11n-seg", "yolo11n-pose"])
 def test_ultralytics_predicts_the_same(ultralytics, device, rng, model):
     torch.manual_seed(0)
@@ -102,3 +120,13 @@ def test_mmdetection_keeps_soft_nms(mmdet, rng):
     boxes, scores = (torch.as_tensor(part[0]) for part in head(rng, 20, 3, "xyxy"))
     config = {"type": "soft_nms", "iou_threshold": 0.5}
     assert_close(*stock_and_patched(lambda: multiclass_nms(boxes, scores, 0.1, config), ["batched_nms"]))
+
+
+def test_an_edit_to_mmdetections_nms_stays(mmdet, rng, monkeypatch):
+    from mmdet.models.layers import bbox_nms
+
+    monkeypatch.setattr(bbox_nms, "batched_nms", functools.partial(bbox_nms.batched_nms, class_agnostic=True))
+    boxes, scores = (torch.as_tensor(part[0]) for part in head(rng, 20, 3, "xyxy"))
+    boxwise.patch("mmdet")
+    with pytest.warns(RuntimeWarning, match="multiclass_nms as it is.*other results"):
+        bbox_nms.multiclass_nms(boxes, scores, 0.1, {"iou_threshold": 0.5})

@@ -164,3 +164,8 @@ def test_too_many_scores_are_refused():
     boxes, scores = np.broadcast_to(np.float32(1), (1, 2**20, 4)), np.broadcast_to(np.float32(1), (1, 2**20, 2**11))
     with pytest.raises(ValueError, match="scores must hold at most 1,073,741,824"):
         boxwise.multiclass_nms(boxes, scores)
+
+
+def test_more_padding_than_memory_is_refused():
+    with pytest.raises(MemoryError, match=f"max_keep={2**40} would take 36.0 TiB"):
+        boxwise.multiclass_nms(np.ones((1, 1, 4), "f4"), np.ones((1, 1, 1), "f4"), max_keep=2**40)

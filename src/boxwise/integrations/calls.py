@@ -38,10 +38,15 @@ class Samples:
 
 
 def sample_crowds(samples: Samples, images: int, class_count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return `obb` boxes that crowd round a dozen objects, in chains of overlaps, and their scores for each class."""
+    """Return `obb` boxes that crowd round a dozen objects, and their scores for each class.
+
+    The first three are a chain of high scores: each has an overlap above 0.6 with the next, and the ends have less.
+    """
     objects = samples.rng.uniform([40, 40, 30, 15, -1], [300, 300, 50, 30, 1], (12, 5))
     boxes = np.tile(objects, (6, 1)) + samples.rng.uniform(-1, 1, (images, 72, 5)) * [6, 4, 2, 2, 0.1]
-    return boxes, samples.rng.uniform(0, 1, (images, 72, class_count)) ** 2
+    scores = samples.rng.uniform(0, 0.98, (images, 72, class_count)) ** 2
+    boxes[:, :3], scores[:, :3, 0] = [[x, 400, 40, 20, 0] for x in (100, 108, 116)], [0.99, 0.98, 0.97]
+    return boxes, scores
 
 
 @dataclasses.dataclass

@@ -20,11 +20,12 @@ from boxwise.core.arrays import (
     working_dtype,
 )
 from boxwise.core.checks import choice, flag, real, whole
+from boxwise.core.formats import WIDTHS
+from boxwise.core.memory import LARGE, require
 from boxwise.core.results import Detections
 from boxwise.core.roles import Boxes, Data, Setting
 from boxwise.geometry.shapes import pairing
 from boxwise.ops.multiclass.formula import METHODS, logit
-from boxwise.ops.nms.api import padded_length
 from boxwise.ops.nms.formula import MODES
 from boxwise.runtime.declare import Plan, operator
 from boxwise.runtime.dispatch import kernel
@@ -90,6 +91,7 @@ def multiclass_nms(
     box_type = stored_dtype(boxes)
     score_type = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
     as_given, lead, eager = (boxes_as, scores_as) == (box_type, score_type), boxes.ndim - 1, not is_compiling()
+    slot_bytes = WIDTHS[code] * boxes.dtype.itemsize + scores.dtype.itemsize + 16
     suppress = kernel("multiclass.multiclass_nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, top_k: int | None, classes: Any) -> Detections[Array]:
@@ -99,9 +101,12 @@ def multiclass_nms(
         if eager and sizes[1] * sizes[2] > _MAX_SCORES:
             raise ValueError(f"scores must hold at most {_MAX_SCORES:,} scores an image, got shape {sizes}")
         most = _MAX_SCORES if top_k is None else min(whole("top_k", top_k), _MAX_SCORES)
+        length = whole("max_keep", max_keep)
+        if eager and (slots := (sizes[0] or 1) * length) > LARGE:
+            require(f"The detections for max_keep={length}", slots * slot_bytes, boxes)
         found = suppress(
             of_boxes(boxes), of_scores(scores), None if classes is None else _listed(classes),
-            *limits, most, padded_length(max_keep, boxes), *options,
+            *limits, most, length, *options,
         )  # fmt: skip
         if as_given:
             return Detections(*found)

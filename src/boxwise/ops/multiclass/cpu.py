@@ -6,7 +6,7 @@ from boxwise.core.arrays import working_dtype
 from boxwise.core.threads import parallel
 from boxwise.ops.dynamic_assign.formula import probability
 from boxwise.ops.multiclass.cpu_fast import fast_nms
-from boxwise.ops.multiclass.cpu_filter import candidates_of
+from boxwise.ops.multiclass.cpu_filter import Candidates, candidates_of
 from boxwise.ops.multiclass.formula import FAST
 from boxwise.ops.nms.cpu import nms
 from boxwise.runtime.numba.compiler import compiled
@@ -35,6 +35,20 @@ def _flags(classes: list[int], class_count: int) -> np.ndarray:
     return wanted
 
 
+def _boxes_of(candidates: Candidates, boxes: np.ndarray, dtype: str) -> np.ndarray:
+    return np.asarray(boxes[candidates[: boxes.ndim - 1]], dtype, "C")
+
+
+def _best(candidates: Candidates, boxes: np.ndarray, dtype: str, top_k: int) -> tuple[Candidates, np.ndarray]:
+    """Candidates among which are the best `top_k` with finite boxes, and their boxes. Most often no others are read."""
+    if len(candidates.scores) > 2 * top_k > 0:
+        (chosen,) = np.nonzero(candidates.scores >= np.partition(candidates.scores, -top_k)[-top_k])
+        few = Candidates(*(part[chosen] for part in candidates))
+        if np.isfinite(own := _boxes_of(few, boxes, dtype)).all():
+            return few, own
+    return candidates, _boxes_of(candidates, boxes, dtype)
+
+
 def multiclass_nms(
     boxes: np.ndarray, scores: np.ndarray, classes: list[int] | None, fmt: int, shape_code: int, wide: bool,
     threshold: float, min_score: float, top_k: int, max_keep: int,
@@ -49,8 +63,8 @@ def multiclass_nms(
 
     def detect(start: int, stop: int) -> None:
         for image in range(start, stop):
-            points, labels, values = candidates_of(scores[image], wanted, min_score, multi_label)
-            own = np.asarray(boxes[image][points] if boxes.ndim == 3 else boxes[image][points, labels], dtype, "C")
+            candidates = candidates_of(scores[image], wanted, min_score, multi_label)
+            (points, labels, values), own = _best(candidates, boxes[image], dtype, top_k)
             limits = threshold, min_score, top_k, min(max_keep, len(points)), mode
             kept = suppress(own, values, None if class_agnostic else labels, fmt, shape_code, wide, *limits)
             compiled(_write)(kept, own, points, labels, values, logits, *results, image)
