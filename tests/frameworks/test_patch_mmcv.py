@@ -149,3 +149,9 @@ def test_a_masked_convolution_is_a_convolution_at_the_chosen_pixels(ops, device,
     samples, layer = Samples(device, gradients=False), ops.MaskedConv2d(3, 4, kernel, padding=padding).to(device)
     maps, mask = samples.uniform(-1, 1, 1, 3, 6, 9), samples.integers(2, 1, 6, 9)
     torch.testing.assert_close(layer(maps, mask), layer(maps) * mask)
+
+
+def test_info_finds_the_packages_under_the_names_of_their_distributions(command):
+    text = command("info")[1]
+    assert "(mmcv-lite); a patch would replace: _ext, if it is missing" in text
+    assert "(onedl-mmdetection); a patch would replace: models.task_modules.assigners.max_iou_assigner." in text

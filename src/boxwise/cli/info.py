@@ -1,6 +1,7 @@
 """`boxwise info`: versions, threads, which back ends work, which shortcuts are on, and what `patch` replaces."""
 
 import contextlib
+import importlib.machinery
 import importlib.metadata
 import math
 import platform
@@ -23,8 +24,10 @@ _OVERLAP = 0.5**0.5
 def _version(package: str) -> str:
     try:
         return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
+    except importlib.metadata.PackageNotFoundError:  # it may come under another name, as mmcv does from mmcv-lite
+        there = importlib.machinery.PathFinder.find_spec(package)
+        names = importlib.metadata.packages_distributions().get(package, []) if there else []
+        return ", ".join(f"{importlib.metadata.version(name)} ({name})" for name in sorted({*names})) or "not installed"
 
 
 def _processor() -> str:
