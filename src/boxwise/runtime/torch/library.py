@@ -9,6 +9,7 @@ from torch.utils._pytree import _register_namedtuple
 
 from boxwise.core.results import RESULTS
 from boxwise.runtime.dispatch import operator_of, run_on_tensors
+from boxwise.runtime.onnx.exporter import join_export
 from boxwise.runtime.torch.state import is_plain
 
 for _result in RESULTS:  # or `torch.export.save` would refuse a model that returns one
@@ -29,7 +30,13 @@ def register(part: str | None = None, mutates: Sequence[str] = ()) -> Callable[[
             mutates_args=mutates,
             schema=torch.library.infer_schema(fake, mutates_args=mutates),
         )
-        registered.register_fake(fake)
+
+        @registered.register_fake
+        @functools.wraps(fake)
+        def traced(*args: Any, **options: Any) -> Any:
+            join_export(name)
+            return fake(*args, **options)
+
         return registered
 
     return decorate

@@ -1,0 +1,1 @@
+"""Kernels as graphs of standard ONNX operators, for `torch.onnx.export`."""
