@@ -1,6 +1,7 @@
 """Export calls as a user would, and run the file in ONNX Runtime.
 
-An export takes seconds, so each test exports many calls as one model, and tries it on many inputs.
+An export takes seconds, so each test exports many calls as one model, and tries it on many inputs. The time of the
+exporter's optimiser grows with the square of a graph's nodes, so the largest models go without it.
 """
 
 import inspect
@@ -40,10 +41,13 @@ def session_of(model):
 
 
 class Exported:
-    """Named calls as one model. A call's parameters name its inputs, and `axes` names the free axes of each input."""
+    """Named calls as one model. A call's parameters name its inputs, and `axes` names the free axes of each input.
 
-    def __init__(self, calls, example, axes, **options):
-        self.calls, self.names = calls, list(example)
+    Results in float32 must have the very bits of Boxwise's own, but for the calls that are named `inexact`.
+    """
+
+    def __init__(self, calls, example, axes, inexact=(), **options):
+        self.calls, self.names, self.inexact = calls, list(example), inexact
         shapes = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in example)
         arrays = tuple(map(torch.tensor, example.values()))
         model = Model(lambda *arrays: [part for _, part in self.eagerly(*arrays)]).eval()
@@ -57,13 +61,13 @@ class Exported:
             for part in result if isinstance(result, tuple) else [result]:
                 yield name, part
 
-    def check(self, inputs, tolerance=0.0):
+    def check(self, inputs):
         """Hold each result to Boxwise's own, and return them by name. float64 may differ in its last digits."""
         arrays, results = [inputs[name] for name in self.names], {}
         wanted = self.eagerly(*map(torch.tensor, arrays))
         for found, (name, expected) in zip(self.session(*arrays), wanted, strict=True):
             if found.dtype.kind == "f":
-                error = 1e-11 if found.dtype == np.float64 else tolerance
+                error = 1e-11 if found.dtype == np.float64 else 1e-6 * (name in self.inexact)
                 np.testing.assert_allclose(found, expected.numpy(), error, error, err_msg=name, strict=True)
             else:
                 np.testing.assert_array_equal(found, expected.numpy(), name, strict=True)

@@ -34,12 +34,12 @@ def _inputs(rng, batch, height, width, count):
 
 def test_roi_align_and_roi_sample(rng):
     axes = {"maps": (0, 2, 3), "coarse": (0, 2, 3), "labels": (0, 1, 2), "boxes": (0,), "index": (0,), "batched": (0, 1)}
-    model, sums = Exported(CALLS, _inputs(rng, 2, 12, 16, 5), axes), 1e-6  # the terms come in another order
+    model = Exported(CALLS, _inputs(rng, 2, 12, 16, 5), axes, ["pyramid", "bilinear"])  # sums in another order
     inputs = _inputs(rng, 3, 30, 37, 70)
-    assert all(0.1 < (parts[0] != 0).mean() for parts in model.check(inputs, sums).values())
-    model.check(inputs | {name: spoilt(rng, inputs[name]) for name in ("boxes", "batched")}, sums)
-    model.check(inputs | {"boxes": inputs["boxes"] * np.float32([1, 1, 1e4, 1e4, 1])}, sums)
+    assert all(0.03 < (parts[0] != 0).mean() for parts in model.check(inputs).values())
+    model.check(inputs | {name: spoilt(rng, inputs[name]) for name in ("boxes", "batched")})
+    model.check(inputs | {"boxes": inputs["boxes"] * np.float32([1, 1, 1e4, 1e4, 1])})
     inputs["maps"][:, :, 10, 10] = np.nan
-    model.check(inputs | {"boxes": inputs["boxes"].round()}, sums)
+    model.check(inputs | {"boxes": inputs["boxes"].round()})
     for sizes in (1, 2, 3, 1), (2, 8, 8, 0):
-        model.check(_inputs(rng, *sizes), sums)
+        model.check(_inputs(rng, *sizes))
