@@ -17,12 +17,12 @@ from benchmarks.harness import tables
 FAMILIES = (
     "iou", "pairs", "assign", "dynamic_assign", "matching", "nms", "multiclass", "points", "boxes", "proposals",
     "roi", "deform", "flip", "draw", "scenes", "detector", "steps", "small", "threads", "startup", "accuracy", "sweep",
-    "scaling",
+    "scaling", "onnx",
 )  # fmt: skip
-ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "detector": "cuda", "steps": "cuda"}
+ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "onnx": "cpu", "detector": "cuda", "steps": "cuda"}
 PEERS = (
     "torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco",
-    "scipy", "lap", "torch-linear-assignment",
+    "scipy", "lap", "torch-linear-assignment", "onnxruntime",
 )  # fmt: skip
 
 

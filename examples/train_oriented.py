@@ -2,12 +2,14 @@
 
     python examples/train_oriented.py -o detections.png
     python examples/train_oriented.py --device cpu --size 128 --batch 8
+    python examples/train_oriented.py --onnx detector.onnx
 
 Boxes are `obb`: centre, width, height and clockwise radians. Every tensor of a training step has a fixed shape, with
 empty boxes as padding, so the step never waits for the GPU.
 """
 
 import argparse
+import importlib.util
 import math
 import time
 from pathlib import Path
@@ -120,7 +122,7 @@ class Detector(nn.Module):
         """Return the feature map, each anchor's logit and deltas, and the proposals."""
         features = self.fine(images.contiguous(memory_format=torch.channels_last) - 0.5)
         features = features + self.coarse(features)
-        outputs = self.proposer(features).permute(0, 2, 3, 1).reshape(len(images), -1, 7)
+        outputs = self.proposer(features).permute(0, 2, 3, 1).reshape(images.shape[0], -1, 7)
         logits, deltas = outputs[..., 0], outputs[..., 1:]
         proposals = boxwise.propose(
             logits, deltas, self.anchors, (self.size, self.size),
@@ -172,6 +174,8 @@ class Detector(nn.Module):
         )
         return Detections(found.boxes, found.classes)
 
+    forward = detect
+
 
 def train(model: Detector, make_scenes: SceneMaker, batch: int, steps: int, seconds: float = math.inf) -> None:
     """Train for `steps`, or for `seconds` after the first step, which compiles the kernels, if that comes sooner."""
@@ -216,6 +220,17 @@ def save_picture(images: Tensor, found: Detections, path: Path) -> None:
     partial.replace(path)
 
 
+def export(model: Detector, path: Path) -> None:
+    """Write the whole detector as one ONNX file, from a batch of images of any length to its detections."""
+    images = model.anchors.new_zeros(2, 3, model.size, model.size)
+    program = torch.onnx.export(
+        model.eval(), (images,), dynamo=True, dynamic_shapes=[{0: "batch"}], output_names=Detections._fields
+    )
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(program.model_proto.SerializeToString())
+    partial.replace(path)
+
+
 def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", help="cuda if there is one")
@@ -225,14 +240,18 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--size", type=int, default=256, help="a scene's side in pixels (%(default)s)")
     parser.add_argument("--held-out", type=int, default=1024, help="scenes to score on (%(default)s)")
     parser.add_argument("-o", "--output", type=Path, default="detections.png", help="a PNG file (%(default)s)")
+    parser.add_argument("--onnx", type=Path, help="also export the detector to this file; needs boxwise[onnx]")
     options = parser.parse_args(arguments)
     for name in ("steps", "seconds", "batch", "held_out"):
         if not getattr(options, name) > 0:
             parser.error(f"--{name.replace('_', '-')} must be above 0, got {getattr(options, name)}")
     if options.size < 64 or options.size % (2 * STRIDE):
         parser.error(f"--size must be a multiple of {2 * STRIDE} from 64 up, got {options.size}")
-    if options.output.is_dir() or not options.output.parent.is_dir():
-        parser.error(f"--output must name a file in a folder that exists, got {options.output}")
+    for name, path in ("output", options.output), ("onnx", options.onnx):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            parser.error(f"--{name} must name a file in a folder that exists, got {path}")
+    if options.onnx and not importlib.util.find_spec("onnxscript"):
+        parser.error("--onnx needs more packages: pip install 'boxwise[onnx]'")
     return options
 
 
@@ -255,6 +274,9 @@ def main(arguments: list[str] | None = None) -> None:
     )
     save_picture(scenes.images[:3], model.detect(scenes.images[:3]), options.output)
     print(f"wrote {options.output}")
+    if options.onnx:
+        export(model, options.onnx)
+        print(f"wrote {options.onnx}")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def test_tally_counts_duplicates_wrong_classes_and_loose_fits_as_false():
     assert train_oriented.tally(found, scenes).tolist() == [1, 3, 4]
 
 
-def test_detector_learns_a_few_scenes_and_their_mirror_images():
+def test_detector_learns_a_few_scenes_and_their_mirror_images_and_finds_the_same_in_onnx(tmp_path):
     torch.manual_seed(0)
     model, scenes = Detector(96).to(DEVICE), SceneMaker(96, DEVICE, 0)(4)
     mirrored = Scenes(*boxwise.flip(scenes.images, scenes.boxes, fmt="obb"), scenes.labels)
@@ -42,6 +42,15 @@ def test_detector_learns_a_few_scenes_and_their_mirror_images():
     hits, objects, detections = sum(train_oriented.tally(model.eval().detect(s.images), s) for s in (scenes, mirrored))
     assert objects >= 8
     assert hits >= 0.8 * max(objects, detections)
+
+    from tests.onnx.helpers import onnx, session_of  # this skips what is left, if they are missing
+
+    train_oriented.export(model, tmp_path / "detector.onnx")
+    images = torch.cat([scenes.images, mirrored.images]).cpu()
+    boxes, labels = session_of(onnx.load(tmp_path / "detector.onnx"))(images.numpy())
+    expected = model.cpu().detect(images)
+    np.testing.assert_array_equal(labels, expected.labels)
+    np.testing.assert_allclose(boxes, expected.boxes, atol=1e-3)  # the convolutions round in their own way
 
 
 @pytest.mark.parametrize(("limit", "steps"), [(["--steps", "3"], 3), (["--seconds", "1e-12"], 1)])
@@ -64,7 +73,9 @@ def test_picture_shows_each_detection_on_its_image_in_the_colour_of_its_class(tm
     assert (picture[88:90, 128 + 44 : 128 + 84] == (0, 200, 255)).all()
 
 
-@pytest.mark.parametrize("option", [("--size", "100"), ("--steps", "0"), ("--seconds", "nan"), ("--output", ".")])
+@pytest.mark.parametrize(
+    "option", [("--size", "100"), ("--steps", "0"), ("--seconds", "nan"), ("--output", "."), ("--onnx", ".")]
+)
 def test_training_command_refuses_bad_options(option, capsys):
     with pytest.raises(SystemExit):
         train_oriented.main(list(option))

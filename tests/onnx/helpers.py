@@ -52,6 +52,9 @@ class Exported:
         arrays = tuple(map(torch.tensor, example.values()))
         model = Model(lambda *arrays: [part for _, part in self.eagerly(*arrays)]).eval()
         program = torch.onnx.export(model, arrays, dynamo=True, dynamic_shapes=(shapes,), verbose=False, **options)
+        assert (
+            program._capture_strategy == "TorchExportNonStrictStrategy"
+        )  # the exporter hides a failure of its first try
         self.session = session_of(program.model_proto)
 
     def eagerly(self, *arrays):

@@ -33,10 +33,17 @@ def _inputs(rng, batch, height, width, count):
 
 
 def test_roi_align_and_roi_sample(rng):
-    axes = {"maps": (0, 2, 3), "coarse": (0, 2, 3), "labels": (0, 1, 2), "boxes": (0,), "index": (0,), "batched": (0, 1)}
+    axes = {
+        "maps": (0, 2, 3),
+        "coarse": (0, 2, 3),
+        "labels": (0, 1, 2),
+        "boxes": (0,),
+        "index": (0,),
+        "batched": (0, 1),
+    }
     model = Exported(CALLS, _inputs(rng, 2, 12, 16, 5), axes, ["pyramid", "bilinear"])  # sums in another order
     inputs = _inputs(rng, 3, 30, 37, 70)
-    assert all(0.03 < (parts[0] != 0).mean() for parts in model.check(inputs).values())
+    assert all((parts[0] != 0).mean() > 0.03 for parts in model.check(inputs).values())
     model.check(inputs | {name: spoilt(rng, inputs[name]) for name in ("boxes", "batched")})
     model.check(inputs | {"boxes": inputs["boxes"] * np.float32([1, 1, 1e4, 1e4, 1])})
     inputs["maps"][:, :, 10, 10] = np.nan

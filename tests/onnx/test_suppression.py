@@ -20,11 +20,17 @@ NMS = {
 def _candidates(rng, boxes, scores=None, batch=1):
     shape = batch, len(boxes) // batch
     scores = rng.random(shape) if scores is None else np.reshape(scores, shape)
-    return {"boxes": np.float32(boxes).reshape(*shape, 5), "scores": np.float32(scores), "groups": rng.integers(-1, 2, shape)}
+    return {
+        "boxes": np.float32(boxes).reshape(*shape, 5),
+        "scores": np.float32(scores),
+        "groups": rng.integers(-1, 2, shape),
+    }
 
 
 def test_nms_keeps_the_very_boxes(rng):
-    model = Exported(NMS, _candidates(rng, random_boxes(rng, 14), batch=2), dict.fromkeys(("boxes", "scores", "groups"), (0, 1)))
+    model = Exported(
+        NMS, _candidates(rng, random_boxes(rng, 14), batch=2), dict.fromkeys(("boxes", "scores", "groups"), (0, 1))
+    )
 
     def kept(*arguments, **options):
         return model.check(_candidates(rng, *arguments, **options))["rotated"][0].tolist()

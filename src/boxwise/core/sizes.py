@@ -43,7 +43,7 @@ def image_sizes(name: str, sizes: Any, like: Array, batch: int | None, dtype: st
         sizes = as_array(name, sizes)
         refuse_gradient(name, sizes)
     shape = tuple(sizes.shape) if pairs is None else (2,) if pairs[0] is sizes else (len(pairs), 2)
-    if shape != (2,) and shape != (batch, 2):
+    if shape != ((2,) if len(shape) == 1 else (batch, 2)):  # to compare a traced batch with 2 could fix it
         allowed = "(height, width)" if batch is None else f"(height, width) or of shape ({batch}, 2)"
         raise ValueError(f"{name} must be {allowed}, got shape {shape}")
     if pairs is None:

@@ -14,7 +14,7 @@ def multiclass_nms(
     threshold: float, min_score: float, top_k: Number, max_keep: Number,
     multi_label: bool, class_agnostic: bool, logits: bool, mode: int, method: int,
 ) -> tuple[Value, ...]:  # fmt: skip
-    graph, batch, width = boxes.graph, boxes.size(), boxes.static_shape[-1]
+    graph, width = boxes.graph, boxes.static_shape[-1]
 
     def one_image(image: Value) -> tuple[Value, ...]:
         table, own = _widened(scores.take(image)), _widened(boxes.take(image))
@@ -30,11 +30,9 @@ def multiclass_nms(
         parts = (own.take(kept), 0), (values, 0), (labels.take(kept), -1), (points.take(kept), -1)
         return *(padded(part, max_keep, fill) for part, fill in parts), kept.size()
 
-    found, values, labels, points, counts = graph.collect(batch, one_image)
-    return (
-        found.reshape(batch, max_keep, width).to(boxes.dtype), values.reshape(batch, max_keep).to(scores.dtype),
-        labels.reshape(batch, max_keep), points.reshape(batch, max_keep), counts.reshape(batch),
-    )  # fmt: skip
+    slots = [max_keep]
+    found, values, *others = graph.collect(boxes.size(), one_image, [max_keep, width], slots, slots, slots, [])
+    return found.to(boxes.dtype), values.to(scores.dtype), *others
 
 
 def _widened(values: Value) -> Value:

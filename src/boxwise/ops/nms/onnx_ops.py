@@ -2,8 +2,8 @@
 
 Candidates come in blocks, best first, until enough are kept. A block's envelopes are tested against one another and
 against those of the boxes kept so far, and only the pairs that meet have their overlap taken. The rule "a box is kept
-unless a better one that is kept overlaps it" is then applied to the whole block until nothing changes. Each turn settles
-at least the best box that was open, so this ends, and with the greedy result.
+unless a better one that is kept overlaps it" is then applied to the whole block until nothing changes. Each turn
+settles at least the best box that was open, so this ends, and with the greedy result.
 """
 
 import math
@@ -32,15 +32,15 @@ def nms_padded(
     fmt: int, kind: int, wide: bool, threshold: float, min_score: float, top_k: Number, max_keep: Number,
     mode: int = IOU,
 ) -> tuple[Value, Value]:  # fmt: skip
-    row, batch = boxes.columns(), boxes.size()
+    row = boxes.columns()
 
     def one_image(image: Value) -> tuple[Value, Value]:
         own = taken(row, image), scores.take(image), None if groups is None else groups.take(image)
         kept = suppress(*own, fmt, kind, wide, threshold, min_score, top_k, max_keep, mode)
         return padded(kept, max_keep, -1), kept.size()
 
-    indices, counts = boxes.graph.collect(batch, one_image)
-    return indices.reshape(batch, max_keep), counts.reshape(batch)
+    indices, counts = boxes.graph.collect(boxes.size(), one_image, [max_keep], [])
+    return indices, counts
 
 
 def padded(values: Value, length: Number, fill: int) -> Value:
@@ -71,7 +71,8 @@ def suppress(
 
     def one_block(turn: Value, kept: Value) -> tuple[Value, Value]:
         start = turn * _BLOCK
-        block, earlier = graph.range(start, graph.minimum(start + _BLOCK, count)), graph.range(0, start) if fast else kept
+        block = graph.range(start, graph.minimum(start + _BLOCK, count))
+        earlier = graph.range(0, start) if fast else kept
         rivals = graph.concatenate([earlier, block])
         near = meeting(taken(envelopes, rivals), taken(envelopes, block)) & (rivals.unsqueeze(1) < block)
         if groups is not None:

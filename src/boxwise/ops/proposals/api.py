@@ -128,7 +128,7 @@ def _joined(scores: Any, deltas: Any, anchors: Any) -> tuple[Array, Array, Array
     for level in range(len(scores)):
         s, d, a = scores[level].shape, deltas[level].shape, anchors[level].shape
         fits = len(s) == len(a) == 2 and len(d) == 3 and d[0] == s[0] and d[1] == s[1] == a[0]
-        if not fits or (level and (s[0], d[2], a[1]) != (len(scores[0]), deltas[0].shape[2], anchors[0].shape[1])):
+        if not fits or (level and (s[0], d[2], a[1]) != (scores[0].shape[0], deltas[0].shape[2], anchors[0].shape[1])):
             raise ValueError(
                 "scores, deltas and anchors must have shapes (B, N), (B, N, D) and (N, D), with the same B "
                 f"and D on every level, got {tuple(s)}, {tuple(d)} and {tuple(a)} on level {level}"

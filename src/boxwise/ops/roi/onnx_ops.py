@@ -38,7 +38,9 @@ class _Plans:
         scale = graph.value(list(pyramid[::3]), boxes.dtype).take(level)
         bins = (graph.value(each, boxes.dtype) for each in size)
         self.grid = in_onnx(roi.grid_of)(row, scale, *bins, fmt, rule, ratio)
-        self.span = in_onnx(roi.span_of)(self.grid, usable, self.height.to(scale.dtype), self.width.to(scale.dtype), ratio)
+        self.span = in_onnx(roi.span_of)(
+            self.grid, usable, self.height.to(scale.dtype), self.width.to(scale.dtype), ratio
+        )
 
 
 def _levels_by_area(row: Row, fmt: int, pyramid: Sequence[float]) -> Value:
@@ -63,7 +65,7 @@ def _bins(span: Span, grid: Grid, size: list[int]) -> Span:
 def _taps(
     grid: Grid, image: Sequence[Value], i: Value, j: Value, counted: Value, fmt: int, rule: int, like: Value
 ) -> list[tuple[Value, Value]]:
-    """For each of a sample's four pixels, its row of the table and its weight. The first is the only one of `nearest`."""
+    """For each of a sample's four pixels, its row of the table and its weight. `nearest` needs only the first."""
     (first_pixel, height, width), graph, taps = image, i.graph, in_onnx(sampling.taps)
     y, x = in_onnx(roi.position)(grid, i, j, fmt)
     # Where a box has no samples, their position is NaN.
@@ -71,8 +73,9 @@ def _taps(
     column, left, right = taps(graph.where(counted, x, 0.0), width.to(x.dtype), rule, like)
     pixel, used = first_pixel + row.to(INT64) * width + column.to(INT64), counted.to(like.dtype)
     upper, lower = upper * used, lower * used
-    four = (pixel, upper * left), (pixel + 1, upper * right), (pixel + width, lower * left), (pixel + width + 1, lower * right)
-    return [(graph.where(weight > 0.0, place, -1), weight) for place, weight in four]
+    places = pixel, pixel + 1, pixel + width, pixel + width + 1
+    weights = upper * left, upper * right, lower * left, lower * right
+    return [(graph.where(weight > 0.0, place, -1), weight) for place, weight in zip(places, weights, strict=True)]
 
 
 def pool_rois(
@@ -124,7 +127,8 @@ def _averages(table: Value, plans: _Plans, size: list[int], options: list[int]) 
         return (sums * in_onnx(roi.share)(grid, table).unsqueeze(4),)
 
     turns = (count + together - 1) // together
-    return graph.collect(turns, some_boxes)[0].reshape(turns * together, *size, channels).slice(0, count)
+    (bins,) = graph.collect(turns, some_boxes, [together, *size, 1, channels])
+    return bins.reshape(turns * together, *size, channels).slice(0, count)
 
 
 def mask_rois(

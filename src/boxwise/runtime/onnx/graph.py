@@ -220,14 +220,10 @@ class Graph:
         return self.node("Range", self.value(start), self.value(stop), self.value(1))
 
     def repeat(self, times: Number, step: Callable[..., Sequence[Value | None]], *state: Value) -> list[Value]:
-        """A loop, in which `step(turn, *state)` gives whether to go on, or None, and the next state."""
-        return self._loop(times, step, state)
+        """A loop, in which `step(turn, *state)` gives whether to go on, or None, and the next state.
 
-    def collect(self, times: Number, step: Callable[[Value], Sequence[Value]]) -> list[Value]:
-        """Stack what `step(turn)` gives. With no turns the results have no shape, so `reshape` them."""
-        return self._loop(times, lambda turn: (None, *step(turn)), ())
-
-    def _loop(self, times: Number, step: Callable[..., Sequence[Value | None]], state: Sequence[Value]) -> list[Value]:
+        Returns the last state; then, stacked, all else that the steps gave.
+        """
         inputs = [self.value(times), self.value(True), *state]
         turn, going, *carried = (Value(self, _new_value(each.dtype), each.dtype) for each in inputs)
         turn.inner.shape = going.inner.shape = ir.Shape([])
@@ -239,9 +235,21 @@ class Graph:
         body = ir.Graph(given, made, nodes=nodes, name=_new_name())
         return self.outputs("Loop", inputs, [each.dtype for each in results[1:]], body=body)
 
+    def collect(self, times: Number, step: Callable[[Value], Sequence[Value]], *shapes: list[Number]) -> list[Value]:
+        """Stack the results of `step(turn)`, which have these shapes, even if there are no turns."""
+
+        def declared(turn: Value) -> list[Value | None]:
+            results = step(turn)
+            for result, shape in zip(results, shapes, strict=True):
+                result.inner.shape = ir.Shape([None if isinstance(size, Value) else size for size in shape])
+            return [None, *results]
+
+        return [each.reshape(times, *shape) for each, shape in zip(self.repeat(times, declared), shapes, strict=True)]
+
     def _fresh(self, value: Value) -> Value:
         """A copy that nothing else uses, as each result of a graph must be."""
         node = self._scopes[-1][object()] = _new_node("Identity", [value], [value.dtype], {})
+        node.outputs[0].shape = value.inner.shape
         return Value(self, node.outputs[0], value.dtype)
 
 
