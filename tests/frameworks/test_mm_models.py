@@ -88,7 +88,9 @@ def step_and_predict(path, device, replaced, amp=False):
     torch.manual_seed(0)
     with DefaultScope.overwrite_default_scope(config.default_scope), watching() as names:
         boxwise.patch("mmcv", "mmdet")
-        model = revert_sync_batchnorm(MODELS.build(config.model)).to(device).train()
+        model = revert_sync_batchnorm(MODELS.build(config.model))
+        model.init_weights()  # until then, some of DINO's are whatever the memory held
+        model.to(device).train()
         with originals(), torch.no_grad():
             stock = losses_of(model, config)
         with torch.autocast(device, enabled=amp):
