@@ -11,15 +11,13 @@ from boxwise.geometry.overlap import PROBIOU
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.multiclass.formula import FAST
 from boxwise.ops.multiclass.gpu_filter import POINTS, cut, list_candidates
-from boxwise.ops.multiclass.gpu_suppress import LISTS, MATRIX, suppress
-from boxwise.ops.multiclass.gpu_tasks import TASK_WORDS
+from boxwise.ops.multiclass.gpu_scratch import layout_of
+from boxwise.ops.multiclass.gpu_suppress import LISTS, MATRIX, RANKED, suppress
 from boxwise.ops.nms.formula import MEASURES
 from boxwise.runtime.triton.compiler import blocks, compiled
-from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.warp import WORD
 
 _PROGRAMS, _IMAGE_PROGRAMS = 528, 132  # about four, and one, for each multiprocessor
-_WARPS, _RANKED, _REGISTERS = 4, 16, None
 _SPARE = 4096  # candidates beyond `top_k` that are quicker to rank than to cut
 _ALL = (0,)
 
@@ -50,29 +48,25 @@ def multiclass_nms(
     if len(box_steps) == 3:
         box_steps = box_steps[0], box_steps[1], 0, box_steps[2]
     pitch, narrow = min(room, top_k), boxes.dtype is not torch.float64
-    values, places, tasks, table, lists = workspace(
-        boxes, (batch * room, torch.float64 if scores.dtype is torch.float64 else torch.float32),
-        (batch * room, torch.int32), (batch * TASK_WORDS, torch.int64),
-        (batch * (4 + SHAPES[shape_code].FIELDS) * pitch, torch.float32 if narrow and not wide else torch.float64),
-        (batch * (MATRIX + LISTS * pitch), torch.int32),
-    )  # fmt: skip
+    table_words = (4 + SHAPES[shape_code].FIELDS) * pitch * (1 if narrow and not wide else 2)
+    layout = layout_of(room, scores.dtype is torch.float64, table_words, LISTS * pitch + MATRIX)
+    scratch = boxes.new_empty(batch * layout[0], dtype=torch.int32)
     compiled(list_candidates)(
-        batch * blocks(total, POINTS), scores, boxes, values, places, counts, tasks,
-        score_steps, box_steps, _ALL if classes is None else _bits(classes, class_count), total, class_count, room,
+        batch * blocks(total, POINTS), scores, boxes, scratch, counts, layout,
+        score_steps, box_steps, _ALL if classes is None else _bits(classes, class_count), total, class_count,
         min_score, WIDTH=width, PLANES=score_steps[1] == 1, MULTI_LABEL=multi_label, SOME=classes is not None,
     )  # fmt: skip
     if room > top_k + _SPARE:
-        compiled(cut)(batch, values, places, counts, room, top_k, top_k + _SPARE, warps=32)
+        compiled(cut)(batch, scores, scratch, counts, layout, top_k, top_k + _SPARE, warps=32)
 
     # These come late, so that the card filters meanwhile.
     out_boxes, out_scores = boxes.new_empty(batch, max_keep, width), scores.new_empty(batch, max_keep)
     labels, indices = counts.new_empty(batch, max_keep), counts.new_empty(batch, max_keep)
-    programs = min(blocks(_PROGRAMS, batch), _IMAGE_PROGRAMS, blocks(pitch, _RANKED))
+    programs = min(blocks(_PROGRAMS, batch), _IMAGE_PROGRAMS, blocks(pitch, RANKED))
     compiled(suppress, (shape, SHAPES[shape_code]), *MEASURES[mode])(
-        batch * programs, boxes, values, places, tasks, table, lists, out_boxes, out_scores, labels, indices, counts,
-        box_steps, programs, class_count, room, pitch, max_keep, threshold,
-        int(not class_agnostic), int(method == FAST), int(logits), warps=_WARPS,
-        FMT=fmt, WIDTH=width, WIDE=wide, NARROW=narrow, GAUSSIAN=mode == PROBIOU, RANKED=_RANKED, ROWS=WORD * _WARPS,
-        REGISTERS=_REGISTERS,
+        batch * programs, boxes, scratch, out_boxes, out_scores, labels, indices, counts,
+        layout, box_steps, programs, class_count, pitch, max_keep, threshold,
+        int(not class_agnostic), int(method == FAST), int(logits),
+        FMT=fmt, WIDTH=width, WIDE=wide, NARROW=narrow, GAUSSIAN=mode == PROBIOU,
     )  # fmt: skip
     return out_boxes, out_scores, labels, indices, counts

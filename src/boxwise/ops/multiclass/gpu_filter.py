@@ -5,9 +5,10 @@ import triton.language as tl
 from boxwise.geometry.boxes import INFINITY, NAN, is_finite
 from boxwise.ops.multiclass.formula import comes_before
 from boxwise.ops.multiclass.gpu_head import at_least_single, read_box
+from boxwise.ops.multiclass.gpu_scratch import candidates_of, tasks_of
 from boxwise.ops.multiclass.gpu_tasks import clear_tasks
 from boxwise.runtime.primitives import cast
-from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Ints, Pointer
+from boxwise.runtime.triton.compiler import Block, Float, Int32, Ints, Pointer
 
 POINTS, _CLASSES = 128, 16
 _CUT = 8192  # candidates that `cut` reads at a time
@@ -30,16 +31,17 @@ def _reserve(counter: Pointer, counts: Block) -> Block:
 
 
 def list_candidates(
-    scores: Pointer, boxes: Pointer, values: Pointer, places: Pointer, counts: Pointer, tasks: Pointer,
-    score_steps: Ints, box_steps: Ints, wanted: Ints, total: Int32, class_count: Int32, room: Int, min_score: Float,
+    scores: Pointer, boxes: Pointer, scratch: Pointer, counts: Pointer, layout: Ints,
+    score_steps: Ints, box_steps: Ints, wanted: Ints, total: Int32, class_count: Int32, min_score: Float,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, MULTI_LABEL: tl.constexpr, SOME: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program has some points. With PLANES a class's scores lie side by side, and else a point's do."""
     programs = tl.cdiv(total, POINTS)
     image, first = (tl.program_id(0) // programs).to(tl.int64), tl.program_id(0) % programs * POINTS
     if first == 0:
-        clear_tasks(tasks, image)
-    scores, values, places = scores + image * score_steps[0], values + image * room, places + image * room
+        clear_tasks(tasks_of(scratch, layout, image))
+    values, places = candidates_of(scratch, layout, image, scores)
+    scores += image * score_steps[0]
     own = boxes + image * box_steps[0], box_steps[1], box_steps[2], box_steps[3]
     point = first + tl.arange(0, POINTS)
     least = cast(min_score, tl.zeros((), values.dtype.element_ty))
@@ -70,10 +72,11 @@ def list_candidates(
         tl.store(places + end, point * class_count + chosen, listed)
 
 
-def cut(values: Pointer, places: Pointer, counts: Pointer, room: Int, top_k: Int32, most: Int32) -> None:
+def cut(scores: Pointer, scratch: Pointer, counts: Pointer, layout: Ints, top_k: Int32, most: Int32) -> None:
     """Leave the best of an image's candidates, between `top_k` and `most` of them, by quickselect."""
     image = tl.program_id(0).to(tl.int64)
-    values, places, total = values + image * room, places + image * room, tl.load(counts + image).to(tl.int32)
+    values, places = candidates_of(scratch, layout, image, scores)
+    total = tl.load(counts + image).to(tl.int32)
     if total > most:
         score, place = tl.load(values), tl.load(places)
         high, high_place, low, low_place = cast(INFINITY, score), place * 0 - 1, -cast(INFINITY, score), place * 0

@@ -15,10 +15,11 @@ from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.ops.dynamic_assign.formula import probability
 from boxwise.ops.multiclass.formula import comes_before
 from boxwise.ops.multiclass.gpu_head import Boxes, read_box
-from boxwise.ops.multiclass.gpu_tasks import OVER, OWN, TASK_WORDS, call_off, finish, may_start, take
+from boxwise.ops.multiclass.gpu_scratch import candidates_of, table_and_lists, tasks_of
+from boxwise.ops.multiclass.gpu_tasks import OVER, OWN, call_off, finish, may_start, take
 from boxwise.ops.nms.formula import probiou_envelope
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Ints, Pointer
-from boxwise.runtime.triton.primitives import count_bits, lowest_bit
+from boxwise.runtime.triton.primitives import count_bits, lowest_bit, zero_for
 from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope, put_figure
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
@@ -26,7 +27,10 @@ CHUNK = 512
 MATRIX = CHUNK // WORD * CHUNK
 LISTS = 4
 """So many int32 go with each column of the table."""
+RANKED = 32
+"""The candidates that one task ranks."""
 
+_ROWS = 128  # ranks that one task compares, one to a thread
 _COUNTED = 256  # candidates that a rank's count takes in at a time
 _TESTED = 8  # envelopes that a thread holds at once
 _KEPT, _BLOCKING = OWN, OWN + 1
@@ -42,7 +46,7 @@ Results = Any
 
 def _rank(
     boxes: Boxes, listed: Listed, ranked: Ranked, first: Int32, total: Int32, threshold: Float, by_class: Int32,
-    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, GAUSSIAN: tl.constexpr, RANKED: tl.constexpr,
+    FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, GAUSSIAN: tl.constexpr,
 ) -> None:  # fmt: skip
     values, places, class_count = listed
     table, pitch, slots, groups, struck, _, _ = ranked
@@ -87,16 +91,16 @@ def _near(ranked: Ranked, envelope: Extent, group: Block, base: Int32, end: Int3
 
 def _compare(
     ranked: Ranked, start: Int32, first: Int32, count: Int32, blocking: Int32, share: Int32, shares: Int32,
-    threshold: Float, NARROW: tl.constexpr, ROWS: tl.constexpr,
+    threshold: Float, NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
     """Compare the ranks from `first` with a share of the words: those of the chunk at `start`, then the blocking."""
     table, pitch, _, groups, struck, blockers, matrix = ranked
-    rank = first + tl.arange(0, ROWS)
+    rank = first + tl.arange(0, _ROWS)
     real = rank < count
     envelope, figure = envelope_at(table, pitch, rank, real), figure_at(table, pitch, tl.minimum(rank, count - 1))
     group, alive = tl.load(groups + rank, real, 0), real & (shape.size(figure) > 0.0)
-    like = tl.zeros((ROWS,), tl.float32 if NARROW else tl.float64)
-    own_words = tl.cdiv(tl.minimum(first + ROWS, count) - start, WORD)
+    like = tl.zeros((_ROWS,), tl.float32 if NARROW else tl.float64)
+    own_words = tl.cdiv(tl.minimum(first + _ROWS, count) - start, WORD)
     for word in range(share, own_words + tl.cdiv(blocking, WORD), shares):
         earlier = word >= own_words
         base, end = (
@@ -105,7 +109,7 @@ def _compare(
         )
         bits = _near(ranked, envelope, group, base, end, earlier)
         better = tl.minimum(tl.maximum(tl.where(earlier, end, rank) - base, 0), WORD).to(tl.int64)
-        bits, hits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0), tl.zeros((ROWS,), tl.int32)
+        bits, hits = tl.where(alive, bits & ((1 << better) - 1).to(tl.int32), 0), tl.zeros((_ROWS,), tl.int32)
         for _round in range(tl.max(count_bits(bits))):
             at = base + tl.maximum(lowest_bit(bits), 0)
             other = tl.where(earlier, tl.load(blockers + at, earlier, 0), at)
@@ -173,22 +177,20 @@ def _pad(results: Results, count: Int, WIDTH: tl.constexpr) -> None:
 
 
 def suppress(
-    boxes: Pointer, values: Pointer, places: Pointer, tasks: Pointer, table: Pointer, lists: Pointer,
+    boxes: Pointer, scratch: Pointer,
     out_boxes: Pointer, out_scores: Pointer, out_classes: Pointer, out_indices: Pointer, counts: Pointer,
-    box_steps: Ints, programs: Int32, class_count: Int32, room: Int, pitch: Int, max_keep: Int, threshold: Float,
+    layout: Ints, box_steps: Ints, programs: Int32, class_count: Int32, pitch: Int, max_keep: Int, threshold: Float,
     by_class: Int32, fast: Int32, logits: Int32,
     FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, NARROW: tl.constexpr, GAUSSIAN: tl.constexpr,
-    RANKED: tl.constexpr, ROWS: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     """So many `programs` share an image. Its count is that of its candidates, until the work is called off."""
     image = (tl.program_id(0) % (tl.num_programs(0) // programs)).to(tl.int64)
-    tasks, lists, first_slot = tasks + image * TASK_WORDS, lists + image * (MATRIX + LISTS * pitch), image * max_keep
+    tasks, first_slot = tasks_of(scratch, layout, image), image * max_keep
+    values, places = candidates_of(scratch, layout, image, out_scores)
+    table, lists = table_and_lists(scratch, layout, image, tl.zeros((), tl.float64) if WIDE else zero_for(boxes))
     own = boxes + image * box_steps[0], box_steps[1], box_steps[2], box_steps[3]
-    listed = values + image * room, places + image * room, class_count
-    ranked = (
-        table + image * (4 + shape.FIELDS) * pitch, pitch,
-        lists, lists + pitch, lists + 2 * pitch, lists + 3 * pitch, lists + LISTS * pitch,
-    )  # fmt: skip
+    listed = values, places, class_count
+    ranked = table, pitch, lists, lists + pitch, lists + 2 * pitch, lists + 3 * pitch, lists + LISTS * pitch
     results = (
         out_boxes + first_slot * WIDTH, out_scores + first_slot, out_classes + first_slot, out_indices + first_slot,
         max_keep,
@@ -197,20 +199,20 @@ def suppress(
     task, count, end = take(tasks), tl.minimum(total, pitch).to(tl.int32), tl.cdiv(total, RANKED).to(tl.int64)
     while task < end:
         first = task.to(tl.int32) * RANKED
-        _rank(own, listed, ranked, first, total, threshold, by_class, FMT, WIDTH, WIDE, GAUSSIAN, RANKED)
+        _rank(own, listed, ranked, first, total, threshold, by_class, FMT, WIDTH, WIDE, GAUSSIAN)
         finish(tasks)
         task = take(tasks)
     start = tl.zeros((), tl.int32)
     while (task < OVER) & (start < tl.maximum(count, 1)):
         size, earlier = tl.minimum(count - start, CHUNK), end
-        strips = tl.cdiv(size, ROWS)
+        strips = tl.cdiv(size, _ROWS)
         shares = tl.minimum(tl.cdiv(programs, tl.maximum(strips, 1)), tl.cdiv(start + size, WORD))
         end += strips * shares
         while task < end:
             if may_start(tasks, earlier):
                 part, blocking = (task - earlier).to(tl.int32), tl.load(tasks + _BLOCKING).to(tl.int32)
-                strip = start + part // shares * ROWS
-                _compare(ranked, start, strip, count, blocking, part % shares, shares, threshold, NARROW, ROWS)
+                strip = start + part // shares * _ROWS
+                _compare(ranked, start, strip, count, blocking, part % shares, shares, threshold, NARROW)
                 finish(tasks)
             task = take(tasks)
         if task == end:

@@ -18,10 +18,10 @@ OVER = 1 << 60
 _TAKEN, _DONE = 0, 16
 
 
-def clear_tasks(tasks: Pointer, image: Int) -> None:
+def clear_tasks(tasks: Pointer) -> None:
     """Call this in an earlier launch."""
     word = tl.arange(0, 64)
-    tl.store(tasks + image * TASK_WORDS + word, 0, word < TASK_WORDS)
+    tl.store(tasks + word, 0, word < TASK_WORDS)
 
 
 def take(tasks: Pointer) -> Block:
