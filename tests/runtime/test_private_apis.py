@@ -207,11 +207,13 @@ def test_the_direct_launch_passes_on_what_tritons_own_python_would():
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_public_launch_gives_the_same_results(cuda, name, monkeypatch, given_up):
+    from boxwise.ops.deform import gpu as deform
     from boxwise.runtime.triton import compiler, launch
 
     expected = CALLS[name](inputs(cuda.put))
     monkeypatch.setattr(launch, "_direct", lambda loaded: loaded.moved)
     monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda, Tensor=torch.Tensor))
+    monkeypatch.setattr(deform, "_launcher", deform._launcher.__wrapped__)  # it would keep the direct launch
     compiler.compiled.cache_clear()
     try:
         for _ in range(2):
