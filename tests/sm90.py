@@ -8,14 +8,18 @@ compiles the first specialisation of each kernel variant, or every one, and prin
 """
 
 import importlib
+import itertools
 import os
 import pickle
 import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
+
+import boxwise
 
 
 def _name(thing):
@@ -65,25 +69,30 @@ def _resources(kernel):
     return re.search(r"REG:\d+ STACK:\d+", report).group()
 
 
-def main(folder, *flags):
+def _compile(launch, with_sass):
     from triton.backends.compiler import GPUTarget
 
     from boxwise.runtime.triton.compiler import Kernel
 
-    done = set()
-    for variant, kinds, constants, warps in _recorded(folder):
-        if variant in done and "--every" not in flags:
-            continue
-        done.add(variant)
-        function, substitutes = variant
-        kernel = Kernel(_named(*function), tuple((_named(*old), _named(*new)) for old, new in substitutes))
-        label = " ".join([".".join(function), *(new[1] or new[0].rpartition(".")[2] for _, new in substitutes)])
-        print(label, kinds[0], dict(constants), end=" ", flush=True)
+    (function, substitutes), kinds, constants, warps = launch
+    kernel = Kernel(_named(*function), tuple((_named(*old), _named(*new)) for old, new in substitutes))
+    names = [".".join(function), *(new[1] or new[0].rpartition(".")[2] for _, new in substitutes)]
+    label = f"{' '.join(names)} {kinds[0]} {dict(constants)}"
+    try:
         binary = kernel.compile(kinds, dict(constants), warps, True, GPUTarget("cuda", 90, 32))
-        print(_resources(binary))
-        if "--sass" in flags:
-            print(binary.asm["sass"])
-    print(f"{len(done)} kernels compile for sm_90")
+    except Exception as error:  # Triton's own errors do not all pickle
+        raise RuntimeError(f"{label} does not compile") from error
+    return f"{label} {_resources(binary)}" + (f"\n{binary.asm['sass']}" if with_sass else "")
+
+
+def main(folder, *flags):
+    launches = _recorded(folder)
+    if "--every" not in flags:
+        launches = [next(same) for _, same in itertools.groupby(launches, lambda launch: launch[0])]
+    with ProcessPoolExecutor(min(boxwise.get_num_threads(), 8)) as pool:
+        for line in pool.map(_compile, launches, itertools.repeat("--sass" in flags)):
+            print(line, flush=True)
+    print(f"{len(launches)} kernels compile for sm_90")
 
 
 if __name__ == "__main__":
