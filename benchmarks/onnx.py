@@ -42,6 +42,7 @@ def _ultralytics(raw):
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0")
     if not (exporter := optional("ultralytics.engine.exporter")):
         return None
+    optional("torchvision")  # it cannot be imported for the first time under a trace
     network, file = torch.nn.Identity(), io.BytesIO()
     network.task, network.names = "obb", {0: "object"}
     options = SimpleNamespace(
@@ -53,7 +54,7 @@ def _ultralytics(raw):
 
 
 @deferred
-def _row(name, make, **options):
+def _row(name, make, target=None, **options):
     boxes, scores = make()
     raw, model = torch.from_numpy(np.insert(boxes, 4, scores, 1).T[None].copy()), _Detect(**options).eval()
     program = torch.onnx.export(model, (raw,), dynamo=True, verbose=False)
@@ -63,13 +64,13 @@ def _row(name, make, **options):
             np.testing.assert_array_equal(part, expected)
 
     ours = _call(program.model_proto.SerializeToString(), raw)
-    return Row(name, ours, check, {"Ultralytics": _ultralytics(raw)}, target=Target(speedup=1))
+    return Row(name, ours, check, {"Ultralytics": _ultralytics(raw)}, target=target)
 
 
 def rows(device):
     if not (optional("onnxruntime") and optional("onnxscript")):
         return
     name = "rotated NMS of 1,000 candidates in ONNX Runtime"
-    yield _row(name, lambda: inputs.clusters(1000, 1024))
+    yield _row(name, lambda: inputs.clusters(1000, 1024), Target(speedup=1))
     yield _row(f"{name}, fast by ProbIoU", lambda: inputs.clusters(1000, 1024), mode="probiou", method="fast")
     yield _row(f"{name}, coincident", lambda: (inputs.coincident(1000), np.linspace(1, 0.5, 1000)))

@@ -86,3 +86,18 @@ def test_multiclass_nms_and_propose(rng):
     assert not model.check(head | {"scores": 0 * head["scores"]})["rotated"][-1].any()
     for batch, count in (1, 1), (2, 0):
         model.check(_head(rng, batch, count))
+
+
+def test_a_count_that_the_data_decides_flows_on(rng):
+    def crops(images, boxes, scores):
+        boxes = boxwise.clip(boxes, images.shape[2:])
+        kept = boxes[boxwise.nms(boxes, scores, 0.3, min_score=0.5)]
+        return kept, boxwise.roi_sample(images > 0.5, kept, None, 2, interpolation="nearest")
+
+    def scene(height, width, count):
+        images, scores = rng.random((1, 2, height, width), np.float32), rng.random(count, np.float32)
+        return {"images": images, "boxes": random_boxes(rng, count, "xyxy"), "scores": scores}
+
+    model = Exported({"crops": crops}, scene(20, 30, 9), {"images": (2, 3), "boxes": (0,), "scores": (0,)})
+    assert 1 < len(model.check(scene(50, 40, 99))["crops"][1]) < 50
+    assert len(model.check(scene(50, 40, 9) | {"scores": np.zeros(9, np.float32)})["crops"][1]) == 0

@@ -16,7 +16,7 @@ from boxwise.runtime.onnx.compiler import in_onnx
 from boxwise.runtime.onnx.graph import FLOAT32, INT64, Number, Value
 from boxwise.spatial.onnx import for_shape, meeting, read_figures, taken
 
-_BLOCK = 256
+_BLOCK = 128  # a larger block tests more pairs in vain where boxes crowd, and a smaller one takes more turns
 
 
 def nms(
