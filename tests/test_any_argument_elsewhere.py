@@ -157,5 +157,6 @@ def test_labels_and_scenes_name_a_wrong_argument(tmp_path, monkeypatch):
         named(labels.write, table, "out", "dota"),
         named(scenes.tile, "a__1.0__0___0.png", table, "tiles", size=4, overlap=0),
         named(scenes.merge, table),
+        named(scenes.detect, np.zeros((2, 3)), lambda tiles: [([], [], [])] * len(tiles), size=4, overlap=0),
     ]
     assert not "\n".join(error for call in calls for error in unclear_errors(*call, aliases=["scale"]))

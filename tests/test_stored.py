@@ -77,7 +77,10 @@ def test_every_public_class_has_an_example():
 def test_old_pickles_work(name):
     new = {type(example): example for example in examples()}
     for old in pickle.loads((FOLDER / name).read_bytes()):
-        np.testing.assert_equal(behaviour(old), behaviour(new[type(old)]), type(old).__name__)
+        expected = behaviour(new[type(old)])
+        if isinstance(old, scenes.Evaluation) and name == "0.1.0.pickle":  # it holds no boxes to work these out from
+            expected |= {"best_f1": {}, "matches": None}
+        np.testing.assert_equal(behaviour(old), expected, type(old).__name__)
 
 
 def test_old_pickles_of_the_functions_work():

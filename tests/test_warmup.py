@@ -32,6 +32,9 @@ def test_the_demo_and_the_commands_need_no_further_kernel(tmp_path):
     Image.new("RGB", (300, 200)).save(tmp_path / "images/a.png")
     Image.fromarray(np.arange(60_000, dtype=np.uint16).reshape(200, 300)).save(tmp_path / "deep/a.png")
     lines = ["info", "demo", "demo images/a.png few/a.txt", "draw deep/a.png few/a.txt -o deep.png"]
+    pieces = "a__1__0___0 1 9 9 128 9 128 20 9 21\na__1__90___0 1 0 9 99 9 99 20 0 20\n"
+    (tmp_path / "Task1_ship.txt").write_text(pieces)
+    lines += ["merge Task1_ship.txt joined --size 128"]
     for name, count in ("few", 5), ("many", 33_000):
         places = np.column_stack(np.divmod(np.arange(count), 190)) * (1.5, 1)
         corners = np.tile(places, 4) + np.array([0, 0, 1, 0, 1.1, 0.5, 0, 0.5])
@@ -43,7 +46,8 @@ def test_the_demo_and_the_commands_need_no_further_kernel(tmp_path):
             f"tile images {name} {name}-tiles --size 128 --overlap 16",
             f"tile images {name} {name}-set --size 128 --overlap 16 --to yolo-obb",
             f"merge {name}-found {name}-merged",
-            f"eval {name} {name}-merged --protocol dota",
+            f"merge {name}-tiles {name}-back --size 128",
+            f"eval {name} {name}-merged --protocol dota --overlap probiou --confusion 0.5",
             f"eval {name} {name}-merged --protocol coco --plot {name}-curves.png",
         ]
         for to, target in ("yolo", name + "-yolo"), ("yolo-obb", name + "-obb"), ("coco", name + ".json"):

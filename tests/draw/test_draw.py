@@ -1,3 +1,5 @@
+import colorsys
+
 import numpy as np
 import pytest
 import torch
@@ -458,3 +460,43 @@ def test_a_label_shows_on_16_bits_as_on_8():
     boxes = [[2, 20, 20, 30], [30, 20, 50, 30]]
     deep, usual = (draw(np.zeros((32, 64, 3), dtype), boxes, **options) for dtype in (np.uint16, np.uint8))
     np.testing.assert_allclose(deep / 257, usual, atol=0.51)
+
+
+def test_classes_pick_the_colours_and_padding_is_left_out(backend):
+    images, boxes = np.zeros((2, 8, 20, 3), np.uint8), np.float32([[[x, 1, x + 4, 5] for x in (0, 5, 10)]] * 2)
+    classes = np.array([[7, 0, 7], [1, -1, 1000]])
+
+    def colors(**options):
+        result = backend.run(lambda x, y, z: draw(x, y, classes=z, **options, **LAST), images, boxes, classes)
+        return [tuple(color) for color in result[:, 1, :15:5].reshape(-1, 3).tolist()]
+
+    hues = [colorsys.hsv_to_rgb(label * (5**0.5 - 1) / 2 % 1, 0.85, label >= 0) for label in classes.ravel()]
+    assert colors() == [tuple(round(255 * level) for level in hue) for hue in hues]
+    assert colors(colors=["red", GREEN, "blue"]) == [GREEN, RED, GREEN, GREEN, (0, 0, 0), GREEN]
+    assert colors(colors="blue") == [BLUE] * 4 + [(0, 0, 0), BLUE]
+
+
+def test_the_colours_of_classes_can_be_traced():
+    given = torch.zeros(3, 9, 9), torch.tensor([[1.0, 1, 5, 5], [3, 3, 8, 8]])
+    traced = torch.compile(draw, backend="eager", fullgraph=True)
+    assert torch.equal(traced(*given, classes=torch.tensor([4, 2])), draw(*given, classes=torch.tensor([4, 2])))
+
+
+def test_the_colours_of_classes_follow_the_pixel_type():
+    def drawn(dtype):
+        return draw(np.zeros((30, 30, 3), dtype), [[2, 20, 9, 29]], classes=[3], labels=["a"])
+
+    np.testing.assert_allclose(drawn(np.float32)[20:] * 255, drawn(np.uint8)[20:], atol=1e-4)
+    np.testing.assert_array_equal(drawn(np.uint16)[20:], drawn(np.uint8)[20:].astype(int) * 257)
+    with pytest.raises(ValueError, match=r"classes must have shape \(1,\)"):
+        draw(np.zeros((4, 4)), [[0, 0, 1, 1]], classes=[0, 1])
+
+
+def test_a_label_that_a_later_one_would_cover_is_left_out():
+    def drawn(*labels, index=(0, 0, 0)):
+        boxes = [[left, 60, left + 9, 69] for left in (40, 62, 84)]
+        return draw(np.zeros((2, 70, 130, 3), np.uint8), boxes, index, labels=labels)
+
+    np.testing.assert_array_equal(drawn("plane", "plane", "plane"), drawn("plane", None, "plane"))
+    assert (drawn("plane", "plane", "plane") != drawn(None, None, "plane")).any()
+    assert (drawn("plane", "plane", None, index=(0, 1, 0)) != drawn(None, "plane", None, index=(0, 1, 0))).any()

@@ -91,7 +91,7 @@ def test_shuffled_coco_files_equal_pycocotools(scores, rng):
 )
 def test_the_keys_of_the_json_are_as_promised(scores, protocol, metrics):
     report = scores("truth", "results", "--protocol", protocol)
-    assert list(report) == ["protocol", "description", "map", "metrics", "classes", "notes"]
+    assert list(report) == ["protocol", "description", "map", "metrics", "classes", "notes", "best_f1"]
     assert list(report["metrics"]) == metrics.split()
     assert list(report["classes"]["ship"]) == [*metrics.split(), "truths", "ignored", "detections"]
 
@@ -168,6 +168,18 @@ def test_table_names_the_protocol_and_shows_names_as_they_are(command, monkeypat
     assert all([name, "1", "0", "0", "0.0000"] in rows for name in names)
 
 
+def test_the_best_f1_and_the_confusion_are_printed(command, scores):
+    save({"results/Task1_ship.txt": f"a 0.87659 {HERE}\nb 0.3 {HERE}\n"})
+    output = command("truth", "results", "--confusion", 0.2, "--overlap", "probiou")[1]
+    rows = [line.split() for line in output.splitlines()]
+    assert "ProbIoU > 0.5" in output
+    for row in ["ship", "0.8765", "1.0000", "1.0000", "1.0000"], ["ship", "ship", "1"], ["(none)", "ship", "1"]:
+        assert row in rows
+    document = scores("truth", "results", "--confusion", 0.2)
+    assert document["best_f1"] == {"ship": {"score": 0.87659, "f1": 1, "precision": 1, "recall": 1}}
+    assert document["confusion"] == [[1, 0], [1, 0]]
+
+
 def test_plot_follows_the_curve(command):
     def height_of_curve():
         assert command("truth", "results", "--plot", "pr.png")[0] == 0
@@ -184,7 +196,7 @@ def test_plot_follows_the_curve(command):
 
 @pytest.mark.parametrize("count", [0, 40])
 def test_plot_of_no_classes_and_of_many(command, count):
-    save({"truth/a.txt": "".join(f"{HERE} {'船x' * 50}{k}\n" for k in range(count))})
+    save({"truth/a.txt": "".join(f"{HERE} $^$_{'船x' * 50}{k}\n" for k in range(count))})
     assert command("truth", "results", "--plot", "pr.png")[0] == 0
     assert Image.open("pr.png").format == "PNG"
 

@@ -1,6 +1,5 @@
 """`boxwise draw`: labels or detections on their image."""
 
-import colorsys
 import math
 from pathlib import Path
 from typing import Annotated
@@ -22,24 +21,8 @@ from boxwise.labels.locating import file_for_image
 from boxwise.labels.output import check_output
 from boxwise.labels.spelling import as_word, base_name
 from boxwise.labels.wording import counted, some
+from boxwise.ops.draw.colors import class_colors
 from boxwise.scenes.pairing import fitted
-
-_GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
-
-
-def _class_colors(count: int) -> np.ndarray:
-    colors = [colorsys.hsv_to_rgb(at * _GOLDEN % 1, 0.85, 1) for at in range(count)]
-    return np.rint(255 * np.array(colors).reshape(-1, 3)).astype(np.uint8)
-
-
-def _legible(captions: list[str], quads: np.ndarray, width: int, image_width: int) -> list[str]:
-    """Blank each caption that a later one would cover. The plates are estimated, a little generously."""
-    corners, height = quads.reshape(-1, 4, 2), 12 + 2 * width
-    x, y = corners[np.arange(len(corners)), corners[..., 1].argmin(1)].T
-    length = 0.5 * height * (np.array([len(caption) for caption in captions]) + 1)
-    plates = [x.clip(max=image_width - length).clip(0), (y - height).clip(0), length, np.full(len(x), height)]
-    kept = set(boxwise.nms(np.stack(plates, 1), np.arange(len(x), dtype=np.float64), 0, fmt="xywh").tolist())
-    return [caption if at in kept else "" for at, caption in enumerate(captions)]
 
 
 def _of_image(labels: Labels, image: Path, source: Path) -> Labels:
@@ -89,21 +72,16 @@ def draw(
             say_notes([f"Left out {counted(hidden, 'detection')} scoring under {min_score:g}."])
         objects = objects.select(order)
 
-    colors, captions = _class_colors(len(objects.classes)), [objects.classes[at] for at in objects.class_index]
+    captions = [objects.classes[at] for at in objects.class_index]
     if objects.scores is not None:
         captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
     width = width or max(1, round(max(size) / 1000))
     with showing("Drawing"):
         pixels = read_image(image, picks)
-        boxwise.draw(
-            pixels,
-            objects.quads,
-            colors=colors[objects.class_index],
-            width=width,
-            labels=_legible(captions, objects.quads, width, size[1]) if text else None,
-            out=pixels,
-        )
+        texts = captions if text else None
+        boxwise.draw(pixels, objects.quads, classes=objects.class_index, width=width, labels=texts, out=pixels)
         write_image(output, Image.fromarray(pixels))
+    colors = class_colors(np.arange(len(objects.classes))).astype(np.uint8)
     for at, count in zip(*np.unique(objects.class_index, return_counts=True), strict=True):
         say(f"{count:>8,}  #{colors[at].tobytes().hex()}  {objects.classes[at]}")
     say(f"Wrote {counted(len(objects), 'box')} to {output}")

@@ -11,8 +11,9 @@ import numpy as np
 import typer
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
+from boxwise.cli.eval_plot import draw_curves
 from boxwise.cli.messages import say, say_notes, showing
 from boxwise.cli.sources import FirstId, Format, From, Images, ImageSize, NamesFile, SplitName, load, parse_size
 from boxwise.labels import FileError, Labels
@@ -25,10 +26,10 @@ from boxwise.labels.output import check_output
 from boxwise.labels.spelling import base_name
 from boxwise.labels.wording import counted, some
 from boxwise.scenes import Evaluation, evaluate
-from boxwise.scenes.evaluation import protocol_of
-from boxwise.scenes.evaluation_plot import draw_curves
+from boxwise.scenes.evaluation import OVERLAPS, protocol_of
 
 Protocol = enum.StrEnum("Protocol", ["dota", "coco"])
+Overlap = enum.StrEnum("Overlap", list(OVERLAPS))  # type: ignore[misc]
 
 _COUNTS = ("truths", "ignored", "detections")
 _IGNORED = {"dota": "Difficult", "coco": "Crowds"}
@@ -49,6 +50,12 @@ def eval(
     max_detections: Annotated[
         int | None, typer.Option(help="For coco, how many of a class count in an image; 100 by default.")
     ] = None,
+    overlap: Annotated[
+        Overlap, typer.Option(help="How boxes are compared. Ultralytics scores rotated ones by probiou.")
+    ] = Overlap["iou"],
+    confusion: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Also count which classes are taken for which, at this score.")
+    ] = None,
     names: NamesFile = None,
     images: Images = None,
     image_size: ImageSize = None,
@@ -61,6 +68,8 @@ def eval(
     split: SplitName = None,
 ) -> None:
     """Score detections against labels: average precision for each class, by DOTA's protocol or COCO's."""
+    if confusion is not None and math.isnan(confusion):
+        raise typer.BadParameter("must be a number, got nan", param_hint="--confusion")
     if plot is not None:
         image_format(plot)
         check_output(plot, [truth, results])
@@ -74,7 +83,7 @@ def eval(
         raise FileError(plot, "is named like a labelled image, which the plot could overwrite")
     name = protocol.value if protocol else TABLE[str(labels.format)].protocol
     try:
-        title = str(protocol_of(name, iou, max_detections))
+        title = str(protocol_of(name, iou, max_detections, overlap.value))
     except ValueError as error:
         message = str(error).replace("iou_threshold", "--iou").replace("max_detections", "--max-detections")
         raise typer.BadParameter(message.replace("be None", "be left out")) from None
@@ -91,17 +100,22 @@ def eval(
             say_notes([f"Left out of the {side}, for lack of a box: {some(skipped)}."])
     try:
         with showing(f"Scoring {len(found):,} detections"):
-            result = evaluate(labels, found, name, iou_threshold=iou, max_detections=max_detections)
+            result = evaluate(
+                labels, found, name, iou_threshold=iou, max_detections=max_detections, overlap=overlap.value,
+                confusion_at=confusion,
+            )  # fmt: skip
     except ValueError as error:
         raise FileError(results, str(error)) from None
 
     if as_json:
         print(json.dumps(_document(result, title), indent=1))
     else:
-        _print_report(result, title, len(labels.images))
+        _print_report(result, title, len(labels.images), OVERLAPS[overlap])
     say_notes(result.notes)
     if plot is not None:
-        write_image(plot, draw_curves(result, title if name == "dota" else "COCO, precision at IoU 0.5"))
+        write_image(
+            plot, draw_curves(result, title if name == "dota" else f"COCO, precision at {OVERLAPS[overlap]} 0.5")
+        )
 
 
 def _with_backgrounds(truth: Labels, found: Labels, folder: ImageFolder) -> Labels:
@@ -115,7 +129,7 @@ def _with_backgrounds(truth: Labels, found: Labels, folder: ImageFolder) -> Labe
 
 def _document(result: Evaluation, title: str) -> dict[str, Any]:
     def known(scores: dict[str, float]) -> dict[str, float | None]:
-        return {key: None if math.isnan(value) else value for key, value in scores.items()}
+        return {key: value if math.isfinite(value) else None for key, value in scores.items()}
 
     return {
         "protocol": result.protocol,
@@ -124,6 +138,8 @@ def _document(result: Evaluation, title: str) -> dict[str, Any]:
         "metrics": known(result.metrics),
         "classes": {name: known(scores) for name, scores in result.classes.items()},
         "notes": result.notes,
+        "best_f1": {name: known(scores) for name, scores in result.best_f1.items()},
+        **({} if result.confusion is None else {"confusion": result.confusion.tolist()}),
     }
 
 
@@ -131,24 +147,52 @@ def _figure(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.4f}"
 
 
-def _print_report(result: Evaluation, title: str, images: int) -> None:
+def _table(first: str, *others: str) -> Table:
+    return Table(first, *(Column(heading, justify="right") for heading in others), box=box.SIMPLE)
+
+
+def _print_table(table: Table) -> None:
+    # The terminal's own width could cut digits off.
+    console = Console(width=10_000, color_system=None, markup=False, highlight=False, emoji=False)
+    with console.capture() as drawn:
+        console.print(table)
+    for line in drawn.get().splitlines():
+        say(line.rstrip())
+
+
+def _print_best_f1(result: Evaluation, overlap: str) -> None:
+    table = _table("Class", "Keep from score", "F1", "Precision", "Recall")
+    for name, best in result.best_f1.items():
+        score = float(np.floor(round(best["score"] * 1e4, 6))) / 1e4  # rounded up, it would drop its own detection
+        table.add_row(name, *map(_figure, (score, best["f1"], best["precision"], best["recall"])))
+    say(f"Best F1{f', at {overlap} 0.5' * (result.protocol == 'coco')}:")
+    _print_table(table)
+
+
+def _print_confusion(result: Evaluation, counts: np.ndarray) -> None:
+    """A list of the cells that are not 0, since a matrix of 80 classes fits no terminal."""
+    names, table = [*result.classes, "(none)"], _table("Truth", "Detected as", "Count")
+    for row, column in np.argwhere(counts):
+        table.add_row(names[row], names[column], f"{counts[row, column]:,}")
+    say("Confusion:")
+    _print_table(table)
+
+
+def _print_report(result: Evaluation, title: str, images: int, overlap: str) -> None:
     keys = [key for key in result.metrics if key in _HEADINGS]
-    table = Table("Class", box=box.SIMPLE)
-    for heading in "Truths", _IGNORED[result.protocol], "Detections", *(_HEADINGS[key] for key in keys):
-        table.add_column(heading, justify="right")
+    table = _table("Class", "Truths", _IGNORED[result.protocol], "Detections", *(_HEADINGS[key] for key in keys))
     totals = {key: sum(scores[key] for scores in result.classes.values()) for key in _COUNTS}
     rows = [(name, scores) for name, scores in result.classes.items() if any(scores[key] for key in _COUNTS)]
     for name, scores in *rows, ("all", totals | result.metrics):
         table.add_row(name, *(f"{scores[key]:,}" for key in _COUNTS), *(_figure(scores[key]) for key in keys))
     table.rows[max(len(rows) - 1, 0)].end_section = True
 
-    # The terminal's own width could cut digits off.
-    console = Console(width=10_000, color_system=None, markup=False, highlight=False, emoji=False)
-    with console.capture() as drawn:
-        console.print(table)
     say(f"Protocol: {title}")
-    for line in drawn.get().splitlines():
-        say(line.rstrip())
+    _print_table(table)
+    if result.best_f1:
+        _print_best_f1(result, overlap)
+    if result.confusion is not None:
+        _print_confusion(result, result.confusion)
     if result.protocol == "coco":
         for kind in "ap", "ar":
             parts = {key[2:].replace("_", " "): value for key, value in result.metrics.items() if key.startswith(kind)}

@@ -44,6 +44,10 @@ def merge(
     results: Annotated[Path, typer.Argument(help="Detections in tiles, in any format.")],
     out: Annotated[Path, typer.Argument(help="A folder, or a .json or .geojson file.")],
     iou: Annotated[float, typer.Option(help="Of two boxes of a class that overlap more, the better stays.")] = 0.1,
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**9, help="The side of the tiles. Whole objects then beat what a border cuts."),
+    ] = None,
     middle: Annotated[
         Middle | None,
         typer.Option(help="The middle field of tile names: DOTA_devkit's rate or mmrotate's window size."),
@@ -68,13 +72,13 @@ def merge(
     say(f"Read {describe(tiles, 'tile')} as {tiles.format} from {results}")
     try:
         with showing("Merging"):
-            merged = merging.merge(tiles, iou, middle=middle and middle.value)
+            merged = merging.merge(tiles, iou, size=size, middle=middle and middle.value)
     except ValueError as error:
         by_id = tiles.format == "coco-results" and names is None
         raise FileError(
             results, f"{error}" + "; --names with the tiles' annotations gives names to ids" * by_id
         ) from None
-    say(f"Suppressed {len(tiles) - len(merged):,} at IoU > {iou:g}")
+    say(f"Suppressed {len(tiles) - len(merged):,} at IoU > {iou:g}" + " or as pieces" * (size is not None))
     target = to.value if to else _BY_SUFFIX.get(out.suffix.lower(), "dota")
     if scenes is None and images is not None and all(map(ImageFolder(images).find, merged.images)):
         scenes = images

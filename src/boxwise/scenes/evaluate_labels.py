@@ -1,6 +1,7 @@
 """Score the results of one set of files against the labels of another."""
 
 import collections
+import dataclasses
 import reprlib
 
 import numpy as np
@@ -19,6 +20,8 @@ def evaluate(
     *,
     iou_threshold: float | None = None,
     max_detections: int | None = None,
+    overlap: str = "iou",
+    confusion_at: float | None = None,
 ) -> Evaluation:
     """Score the detections of one table against the labels of another. Images and classes match by name or by id.
 
@@ -28,6 +31,8 @@ def evaluate(
         protocol: `dota` or `coco`.
         iou_threshold: For `dota`, the IoU that a match must exceed; 0.5 by default.
         max_detections: For `coco`, how many detections of a class count in an image; 100 by default.
+        overlap: `iou`, or `probiou`, which Ultralytics scores rotated boxes by.
+        confusion_at: Also make a confusion matrix, of the detections that score at least this.
 
     Returns:
         An `Evaluation`, with the scores of each class and their mean.
@@ -41,7 +46,7 @@ def evaluate(
         >>> scenes.evaluate(labels.Labels(**ship), labels.Labels(**ship, scores=[0.9]), "dota").map
         1.0
     """
-    rules = protocol_of(protocol, iou_threshold, max_detections)
+    rules = protocol_of(protocol, iou_threshold, max_detections, overlap)
     for name, labels in ("truth", truth), ("results", results):
         if not isinstance(labels, Labels):
             raise TypeError(f"{name} must be Labels, as boxwise.labels.read returns, got {type(labels).__name__}")
@@ -76,7 +81,11 @@ def evaluate(
     if coco:
         rows = _image_ranks(truth)[results.image_index].argsort(kind="stable")
         columns = [column.take(rows, axis=0) for column in columns]
-    return score(rules, truths, Detections(columns[0], fmt, *columns[1:]), _distinct(results.classes), notes)
+    found = Detections(columns[0], fmt, *columns[1:])
+    result, matches = score(rules, truths, found, _distinct(results.classes), notes, confusion_at)
+    if coco:
+        matches[rows] = matches.copy()
+    return dataclasses.replace(result, matches=matches)
 
 
 def _numbered_alike(truth: Labels, results: Labels) -> bool:

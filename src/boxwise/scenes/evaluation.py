@@ -14,6 +14,7 @@ from boxwise.core.checks import choice, real, whole
 from boxwise.core.formats import NAMES, OBB, XYWH
 from boxwise.core.loading import load
 from boxwise.geometry.shapes import common_shape
+from boxwise.scenes.outcomes import UNCOUNTED, WRONG, best_f1, confusion_matrix
 
 RECALLS = np.linspace(0, 1, 101)
 _VOC07_RECALLS = np.arange(11) * 0.1  # three lie just above their tenth, as in DOTA_devkit
@@ -22,6 +23,7 @@ _AREAS = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
 _LANE_THRESHOLDS = np.tile(_THRESHOLDS, len(_AREAS))
 _SIZES = {"small": 1, "medium": 2, "large": 3}
 _LISTED = 5
+OVERLAPS = {"iou": "IoU", "probiou": "ProbIoU"}
 
 
 class Truths(NamedTuple):
@@ -72,12 +74,24 @@ class Evaluation:
     """For each class with truths, the best precision at a recall of at least 0, 0.01, ... 1; for COCO at IoU 0.5."""
     notes: list[str]
     """A sentence for each kind of input that did not count, or may not count as it was meant to."""
+    best_f1: dict[Any, dict[str, float]] = dataclasses.field(default_factory=dict, repr=False)
+    """For each class with truths, the least `score` to keep for the best `f1`, with its `precision` and `recall`."""
+    matches: Any = dataclasses.field(default=None, repr=False)
+    """For each detection the row of its truth, -1 if it is wrong, or -2 if it does not count. `evaluate` gives one
+    array, and `Evaluator` a dict with one for each image."""
+    confusion: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    """If asked for, counts by true class and by detected class, both in the order of `classes` and then background."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A stored result may lack the later fields."""
+        self.__dict__.update({"best_f1": {}} | state)
 
 
 class _Tally(NamedTuple):
     scores: dict[str, np.ndarray]
     curves: np.ndarray
     notes: list[str]
+    matches: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,14 +99,18 @@ class Dota:
     """DOTA's Task 1: a detection has one chance, at the truth that it overlaps most."""
 
     iou_threshold: float = 0.5
+    overlap: str = "iou"
     name = "dota"
 
     def __str__(self) -> str:
-        return f"DOTA Task 1, 11-point AP (VOC07) at IoU > {self.iou_threshold:g}"
+        return f"DOTA Task 1, 11-point AP (VOC07) at {OVERLAPS[self.overlap]} > {self.iou_threshold:g}"
 
-    def tally(self, truths: Truths, found: Detections, count: int) -> _Tally:
-        best = _kernels().best_truths(*_pairing(truths, found, count), self.iou_threshold)
-        order, edges = _ranking(found, count)
+    @property
+    def least_overlap(self) -> float:
+        return math.nextafter(self.iou_threshold, math.inf)
+
+    def tally(self, truths: Truths, found: Detections, count: int, order: np.ndarray, edges: np.ndarray) -> _Tally:
+        best = _kernels().best_truths(*_pairing(self, truths, found, count), self.iou_threshold)
         best = best[order]
         matches = np.flatnonzero(best >= 0)
         first = np.full(len(truths.boxes), len(best))
@@ -114,7 +132,9 @@ class Dota:
             scores["ap_all_points"][k] = precisions.sum() / positives[k]
             scores["recall"][k] = len(right) / positives[k]
             curves[k] = precisions[np.searchsorted(recalls, RECALLS)]
-        return _Tally(scores, curves, [])
+        outcomes = np.empty_like(best)
+        outcomes[order] = np.where(hits[:-1], best, np.where(counted, WRONG, UNCOUNTED))
+        return _Tally(scores, curves, [], outcomes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,13 +142,15 @@ class Coco:
     """COCO's boxes: a detection takes the best truth that is still free, at ten thresholds in four ranges of area."""
 
     max_detections: int = 100
+    overlap: str = "iou"
     name = "coco"
+    least_overlap = 0.5
 
     def __str__(self) -> str:
-        return f"COCO, 101-point AP at IoU 0.50:0.95, up to {self.max_detections:,} detections of a class in an image"
+        limit = f"up to {self.max_detections:,} detections of a class in an image"
+        return f"COCO, 101-point AP at {OVERLAPS[self.overlap]} 0.50:0.95, {limit}"
 
-    def tally(self, truths: Truths, found: Detections, count: int) -> _Tally:
-        order, edges = _ranking(found, count)
+    def tally(self, truths: Truths, found: Detections, count: int, order: np.ndarray, edges: np.ndarray) -> _Tally:
         turns, image_edges = _gathered(order, found.images, found.images.max(initial=0) + 1)
         ranks = np.empty_like(turns)
         ranks[turns] = _places_in_runs((found.images * count + found.classes)[turns])
@@ -142,8 +164,8 @@ class Coco:
         given = ~np.isnan(truths.areas)
         areas = truths.areas if given.all() else np.where(given, truths.areas, _areas(truths))
         counted = _lanes(areas) * ~truths.ignore
-        hits, matched = _kernels().greedy_matches(
-            *_pairing(truths, found, count), turns, image_edges, counted, truths.ignore, _LANE_THRESHOLDS
+        hits, matched, partners = _kernels().greedy_matches(
+            *_pairing(self, truths, found, count), turns, image_edges, counted, truths.ignore, _LANE_THRESHOLDS
         )
         misses = _lanes(_areas(found)) * allowed & ~matched
         count_lanes = _kernels().count_lanes
@@ -167,29 +189,38 @@ class Coco:
             **{f"ar{limit}": values[:, 0] for limit, values in ar.items()},
             **{f"ar_{size}": ar[self.max_detections][:, k] for size, k in _SIZES.items()},
         }
-        return _Tally(scores, precisions[:, 0].copy(), notes)
+        outcomes = np.where(hits & 1, partners, np.where(misses & 1, WRONG, UNCOUNTED))
+        return _Tally(scores, precisions[:, 0].copy(), notes, outcomes)
 
 
 Protocol = Dota | Coco
 
 
-def protocol_of(name: str, iou_threshold: float | None, max_detections: int | None) -> Protocol:
+def protocol_of(name: str, iou_threshold: float | None, max_detections: int | None, overlap: str) -> Protocol:
     """Check a protocol's name and options. Each option belongs to one protocol."""
+    choice("overlap", overlap, OVERLAPS)
     if choice("protocol", name, {"dota": True, "coco": False}):
         if max_detections is not None:
             raise ValueError(f"max_detections must be None for 'dota', which has no limit, got {max_detections!r}")
-        return Dota() if iou_threshold is None else Dota(real("iou_threshold", iou_threshold, 0, 1))
+        return Dota(
+            Dota.iou_threshold if iou_threshold is None else real("iou_threshold", iou_threshold, 0, 1), overlap
+        )
     if iou_threshold is not None:
         raise ValueError(f"iou_threshold must be None for 'coco', which has ten of its own, got {iou_threshold!r}")
-    return Coco() if max_detections is None else Coco(whole("max_detections", max_detections, 1))
+    return Coco(Coco.max_detections if max_detections is None else whole("max_detections", max_detections, 1), overlap)
 
 
 def score(
-    protocol: Protocol, truths: Truths, found: Detections, names: Sequence[Any], notes: Sequence[str] = ()
-) -> Evaluation:
-    """Score the detections. `names` has a key for each class; `notes` says what the caller has left out."""
-    count = len(names)
-    tally = protocol.tally(truths, found, count)
+    protocol: Protocol, truths: Truths, found: Detections, names: Sequence[Any], notes: Sequence[str],
+    confusion_at: float | None,
+) -> tuple[Evaluation, np.ndarray]:  # fmt: skip
+    """Score the detections. `names` has a key for each class; `notes` says what the caller has left out.
+
+    The matches come apart, for the caller to put in its user's order.
+    """
+    count, least = len(names), None if confusion_at is None else real("confusion_at", confusion_at)
+    order, edges = _ranking(found, count)
+    tally = protocol.tally(truths, found, count, order, edges)
     positives, ignored, detections = (
         np.bincount(classes, minlength=count)
         for classes in (truths.classes[~truths.ignore], truths.classes[truths.ignore], found.classes)
@@ -202,10 +233,39 @@ def score(
     if len(unscored := np.flatnonzero(~scored & (detections > 0))):
         listed = ", ".join(str(names[k]) for k in unscored[:_LISTED]) + ", ..." * (len(unscored) > _LISTED)
         tally.notes.append(f"Detections left out, of classes with no truth ({listed}): {detections[unscored].sum():,}.")
-    notes = [*notes, *tally.notes]
-    return Evaluation(
-        protocol=protocol.name, map=metrics["ap"], metrics=metrics, classes=classes, curves=curves, notes=notes
+    ranked = {k: order[edges[k] : edges[k + 1]] for k in np.flatnonzero(scored).tolist()}
+    result = Evaluation(
+        protocol=protocol.name,
+        map=metrics["ap"],
+        metrics=metrics,
+        classes=classes,
+        curves=curves,
+        notes=[*notes, *tally.notes],
+        best_f1={names[k]: best_f1(tally.matches[own], found.scores[own], positives[k]) for k, own in ranked.items()},
+        confusion=None if least is None else _confusion(protocol, truths, found, tally.matches, count, least),
     )
+    return result, tally.matches
+
+
+def _confusion(
+    protocol: Protocol, truths: Truths, found: Detections, matches: np.ndarray, count: int, least: float
+) -> np.ndarray:
+    """The right detections keep their truths. The wrong ones then choose among the rest, whatever their class."""
+    shown = np.flatnonzero((found.scores >= least) & (matches != UNCOUNTED))
+    matches = matches[shown]
+    free = ~truths.ignore
+    free[matches[matches >= 0]] = False
+    wrong, free = shown[matches == WRONG], np.flatnonzero(free)
+    spare = Truths(truths.boxes[free], truths.fmt, truths.images[free], 0 * free, truths.ignore[free], np.empty(0))
+    strays = Detections(found.boxes[wrong], found.fmt, found.images[wrong], 0 * wrong, found.scores[wrong])
+    turns, edges = _gathered(_ranking(strays, 1)[0], strays.images, strays.images.max(initial=0) + 1)
+    rules = np.ones_like(free), spare.ignore, np.array([protocol.least_overlap])
+    *_, partners = _kernels().greedy_matches(*_pairing(protocol, spare, strays, 1), turns, edges, *rules)
+    partners = np.append(free, WRONG)[partners]
+    is_own_class = np.append(truths.classes, -1)[partners] == found.classes[wrong]  # DOTA gives no second choice
+    matches[matches == WRONG] = np.where(is_own_class, WRONG, partners)
+    real_rows = np.append(np.cumsum(~truths.ignore) - 1, WRONG)
+    return confusion_matrix(found.classes[shown], truths.classes[~truths.ignore], real_rows[matches], count)
 
 
 def _mean(values: np.ndarray) -> float:
@@ -213,10 +273,11 @@ def _mean(values: np.ndarray) -> float:
     return float(known.mean()) if len(known) else math.nan
 
 
-def _pairing(truths: Truths, found: Detections, count: int) -> tuple[Any, ...]:
+def _pairing(protocol: Protocol, truths: Truths, found: Detections, count: int) -> tuple[Any, ...]:
     """The arguments that the matching kernels share."""
     groups, truth_groups = found.images * count + found.classes, truths.images * count + truths.classes
-    return found.boxes, groups, truths.boxes, truth_groups, found.fmt, truths.fmt, common_shape(found.fmt, truths.fmt)
+    formats = found.fmt, truths.fmt, common_shape(found.fmt, truths.fmt)
+    return found.boxes, groups, truths.boxes, truth_groups, *formats, protocol.overlap == "probiou"
 
 
 def _gathered(rows: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,11 +3,14 @@
 COCO's protocol matches forty times over: a lane is one range of areas at one IoU threshold, and is one bit of a word.
 """
 
+import math
+
 import numpy as np
 
 from boxwise.core.threads import MAX_WORK, in_order, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.overlap import IOF, IOU, quotient, ratio
+from boxwise.geometry.probiou import probiou
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES, UPRIGHT
 from boxwise.runtime.numba.compiler import compiled
@@ -32,12 +35,25 @@ def _index(
     return tree, homes, int(np.diff(tree.edges).max())
 
 
-def _near(tree: Tree, home: int, figure: Figure, found: np.ndarray) -> tuple[int, int]:
-    return search(tree, shape.envelope(figure), home, found) if shape.size(figure) > 0.0 else (0, 0)
+def _probiou_reach(threshold: float) -> float:
+    """How far beyond a box's envelope, in its sides, the centre of one can lie whose ProbIoU reaches `threshold`.
+
+    At a Bhattacharyya distance B, the centres are within 2√B (σ₁ + σ₂) on each axis, and σ₂ is below 2 exp(2B) σ₁.
+    """
+    coefficient = max(threshold * (2 - threshold), 1e-30)
+    return math.sqrt(max(-math.log(coefficient), 1e-6)) * (1 + 2 / coefficient**2)
+
+
+def _near(tree: Tree, home: int, figure: Figure, reach: float, found: np.ndarray) -> tuple[int, int]:
+    """A `reach` above 0 stands for ProbIoU, by which boxes match that need not meet."""
+    left, top, right, bottom = shape.envelope(figure)
+    across, down = (reach * (right - left), reach * (bottom - top)) if reach > 0.0 else (0.0, 0.0)
+    around = left - across, top - down, right + across, bottom + down
+    return search(tree, around, home, found) if shape.size(figure) > 0.0 else (0, 0)
 
 
 def _best(
-    start: int, stop: int, tree: Tree, homes: np.ndarray, boxes: np.ndarray, fmt: int, threshold: float,
+    start: int, stop: int, tree: Tree, homes: np.ndarray, boxes: np.ndarray, fmt: int, threshold: float, reach: float,
     found: np.ndarray, values: np.ndarray, out: np.ndarray,
 ) -> int:  # fmt: skip
     tile, work = new_tile(threshold), 0
@@ -47,8 +63,12 @@ def _best(
         winner, top = -1, threshold
         if homes[i] >= 0:
             figure = read_figure(boxes, 0, i, fmt, threshold)
-            count, cost = _near(tree, homes[i], figure, found)
-            found_ratios(figure, tree.table, found, count, tile, values)
+            count, cost = _near(tree, homes[i], figure, reach, found)
+            if reach > 0.0:
+                for k in range(count):
+                    values[k] = probiou(figure, figure_at(tree.table, found[k]))
+            else:
+                found_ratios(figure, tree.table, found, count, tile, values)
             work += cost
             for k in range(count):
                 if values[k] > top or (values[k] == top and tree.indices[found[k]] < winner):
@@ -59,15 +79,16 @@ def _best(
 
 def best_truths(
     boxes: np.ndarray, groups: np.ndarray, truths: np.ndarray, truth_groups: np.ndarray,
-    fmt: int, truth_fmt: int, shape_code: int, threshold: float,
+    fmt: int, truth_fmt: int, shape_code: int, by_probiou: bool, threshold: float,
 ) -> np.ndarray:  # fmt: skip
     """For (N, D) float64 boxes, the first truth of highest IoU in their group, or -1 if none is above `threshold`."""
     tree, homes, largest = _index(truths, truth_groups, groups, truth_fmt, shape_code)
     kernel, out = compiled(_best, (shape, SHAPES[shape_code])), np.empty(len(boxes), np.int64)
+    reach = _probiou_reach(threshold) if by_probiou else 0.0
 
     def match(start: int, stop: int) -> None:
         scratch = np.empty(largest, np.int64), np.empty(largest + LANES)
-        in_order(kernel, start, stop, _BOX_NS, tree, homes, boxes[None], fmt, threshold, *scratch, out)
+        in_order(kernel, start, stop, _BOX_NS, tree, homes, boxes[None], fmt, threshold, reach, *scratch, out)
 
     parallel(match, len(boxes), _BOX_NS)
     return out
@@ -83,9 +104,12 @@ def _rounded_as_coco(a: Figure, b: Figure, mode: int) -> float:
 
 def _claim(
     lanes: np.int64, count: int, found: np.ndarray, values: np.ndarray, offers: np.ndarray, indices: np.ndarray,
-    taken: np.ndarray, crowds: np.ndarray,
+    taken: np.ndarray, crowds: np.ndarray, partner: np.ndarray,
 ) -> int:  # fmt: skip
-    """In each of `lanes`, take the last truth of highest IoU that is on offer there. Returns the lanes so served."""
+    """In each of `lanes`, take the last truth of highest IoU that is on offer there. Returns the lanes so served.
+
+    The truth that is taken in the first lane goes into `partner`.
+    """
     served = 0
     while True:
         best, top, last = -1, 0.0, -1
@@ -94,6 +118,8 @@ def _claim(
                 best, top, last = k, values[k], indices[found[k]]
         if best < 0:
             return served
+        if offers[best] & lanes & ~served & 1:
+            partner[0] = last
         if not crowds[found[best]]:
             taken[found[best]] |= offers[best] & lanes & ~served
         served |= offers[best] & lanes
@@ -101,8 +127,9 @@ def _claim(
 
 def _greedy(
     start: int, stop: int, tree: Tree, homes: np.ndarray, boxes: np.ndarray, fmt: int, order: np.ndarray,
-    counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, taken: np.ndarray,
+    counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray, upright: bool, reach: float, taken: np.ndarray,
     found: np.ndarray, values: np.ndarray, offers: np.ndarray, hits: np.ndarray, matched: np.ndarray,
+    partners: np.ndarray,
 ) -> int:  # fmt: skip
     """An item is a position in `order`. `counted`, `crowds` and `taken` are by place."""
     work = 0
@@ -113,43 +140,49 @@ def _greedy(
         if homes[i] < 0:
             continue
         figure = read_figure(boxes, 0, i, fmt, thresholds[0])
-        count, cost = _near(tree, homes[i], figure, found)
+        count, cost = _near(tree, homes[i], figure, reach, found)
         work += cost + count * len(thresholds)
         for k in range(count):
             place, reached = found[k], 0
             truth, mode = figure_at(tree.table, place), IOF if crowds[place] else IOU
-            values[k] = _rounded_as_coco(figure, truth, mode) if upright else ratio(figure, truth, mode)
+            if reach > 0.0 and mode == IOU:
+                values[k] = probiou(figure, truth)
+            else:
+                values[k] = _rounded_as_coco(figure, truth, mode) if upright else ratio(figure, truth, mode)
             for lane in range(len(thresholds)):
                 reached |= int(values[k] >= thresholds[lane]) << lane
             offers[k], offers[count + k] = reached & ~taken[place] & counted[place], reached & ~taken[place]
         for turn in range(2):  # a truth that does not count is matched only where none that does is to be had
             hits[i] = matched[i]
             offered = offers[turn * count :]
-            matched[i] |= _claim(~matched[i], count, found, values, offered, tree.indices, taken, crowds)
+            matched[i] |= _claim(~matched[i], count, found, values, offered, tree.indices, taken, crowds, partners[i:])
     return stop
 
 
 def greedy_matches(
     boxes: np.ndarray, groups: np.ndarray, truths: np.ndarray, truth_groups: np.ndarray,
-    fmt: int, truth_fmt: int, shape_code: int,
+    fmt: int, truth_fmt: int, shape_code: int, by_probiou: bool,
     order: np.ndarray, edges: np.ndarray, counted: np.ndarray, crowds: np.ndarray, thresholds: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     """Let the boxes choose truths in `order`, which `edges` divides into images. `thresholds` has one for each lane.
 
-    Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth.
+    Returns, for each box, the lanes in which it found a truth that is `counted` there, and any truth; and its truth
+    in the first lane, or -1.
     """
     tree, homes, largest = _index(truths, truth_groups, groups, truth_fmt, shape_code)
     kernel = compiled(_greedy, (shape, SHAPES[shape_code]))
     hits, matched, count = np.zeros(len(boxes), np.int64), np.zeros(len(boxes), np.int64), len(truths)
-    rules = counted[tree.indices], crowds[tree.indices], thresholds, shape_code == UPRIGHT, np.zeros(count, np.int64)
+    partners, taken = np.full(len(boxes), -1), np.zeros(count, np.int64)
+    reach = _probiou_reach(float(thresholds.min())) if by_probiou else 0.0
+    rules = counted[tree.indices], crowds[tree.indices], thresholds, shape_code == UPRIGHT, reach, taken
 
     def match(start: int, stop: int) -> None:
         scratch = np.empty(largest, np.int64), np.empty(largest), np.empty(2 * largest, np.int64)
-        given = tree, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched
+        given = tree, homes, boxes[None], fmt, order, *rules, *scratch, hits, matched, partners
         in_order(kernel, int(edges[start]), int(edges[stop]), _BOX_NS, *given)
 
     parallel(match, len(edges) - 1, 200 * len(order) / len(edges))
-    return hits, matched
+    return hits, matched, partners
 
 
 def _count_bits(words: np.ndarray, classes: np.ndarray, out: np.ndarray) -> None:

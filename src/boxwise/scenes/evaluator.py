@@ -1,21 +1,18 @@
 """Collect detections and truths batch by batch, and score them."""
 
 import copy
+import dataclasses
 import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boxwise.core.arrays import Array, as_array, as_indices, cast, is_tensor
+from boxwise.core.arrays import Array
 from boxwise.core.checks import choice
-from boxwise.core.foreign.corners import as_rows, has_corners
-from boxwise.core.foreign.tv_tensors import take_bounding_boxes
-from boxwise.core.formats import CODES, NAMES, WIDTHS, XYXY, Formats, format_of, split_formats
-from boxwise.core.roles import Boxes
+from boxwise.core.formats import CODES, WIDTHS, XYXY, Formats, split_formats
+from boxwise.scenes.columns import PADDING, host_array, host_boxes, host_classes, host_column
 from boxwise.scenes.evaluation import Detections, Evaluation, Truths, protocol_of, score
-
-_PADDING = -1
 
 
 class _Image(NamedTuple):
@@ -40,6 +37,7 @@ class Evaluator:
         protocol: `dota` or `coco`.
         iou_threshold: For `dota`, the IoU that a match must exceed; 0.5 by default.
         max_detections: For `coco`, how many detections of a class count in an image; 100 by default.
+        overlap: `iou`, or `probiou`, which Ultralytics scores rotated boxes by.
         fmt: The format of the boxes, or a pair for the detections and the truths. None tells by their width.
 
     Example:
@@ -56,9 +54,10 @@ class Evaluator:
         *,
         iou_threshold: float | None = None,
         max_detections: int | None = None,
+        overlap: str = "iou",
         fmt: Formats = None,
     ) -> None:
-        self._protocol = protocol_of(protocol, iou_threshold, max_detections)
+        self._protocol = protocol_of(protocol, iou_threshold, max_detections, overlap)
         self._formats = split_formats(fmt)
         for name in self._formats:
             if name is not None:
@@ -143,8 +142,11 @@ class Evaluator:
             whole._repeats += part._repeats
         return whole
 
-    def compute(self) -> Evaluation:
+    def compute(self, *, confusion_at: float | None = None) -> Evaluation:
         """Score all that was added. Equal scores rank by image id and then by row, whatever the order of batches.
+
+        Args:
+            confusion_at: Also make a confusion matrix, of the detections that score at least this.
 
         Returns:
             An `Evaluation`, with the scores of each class and their mean.
@@ -157,7 +159,8 @@ class Evaluator:
             1.0
         """
         fmt, truth_fmt = (XYXY if name is None else CODES[name] for name in self._formats)
-        records = [self._images[key] for key in sorted(self._images, key=lambda key: (type(key) is str, key))]
+        ids = sorted(self._images, key=lambda key: (type(key) is str, key))
+        records = [self._images[key] for key in ids]
         whole = _Image(*(np.concatenate([np.empty(0, t), *parts]) for t, *parts in zip(_TYPES, *records, strict=True)))
         names = np.union1d(whole.classes, whole.truth_classes)
 
@@ -171,7 +174,10 @@ class Evaluator:
         boxes = whole.boxes.reshape(-1, WIDTHS[fmt])
         found = Detections(boxes, fmt, images("classes"), names.searchsorted(whole.classes), whole.scores)
         notes = [f"Repeats of an image left out: {self._repeats:,}."] if self._repeats else []
-        return score(self._protocol, truths, found, names.tolist(), notes)
+        result, matches = score(self._protocol, truths, found, names.tolist(), notes, confusion_at)
+        matches = np.where(matches < 0, matches, matches - truths.images.searchsorted(range(len(ids)))[found.images])
+        edges = found.images.searchsorted(range(len(ids) + 1)).tolist()
+        return dataclasses.replace(result, matches={key: matches[edges[k] : edges[k + 1]] for k, key in enumerate(ids)})
 
     def __repr__(self) -> str:
         return f"<Evaluator of {len(self._images):,} images: {self._protocol}; fmt={self._formats}>"
@@ -206,18 +212,10 @@ def _checked_id(image: Any) -> int | str:
     return str(image) if isinstance(image, str) else int(image)
 
 
-def _on_host(name: str, value: Any) -> np.ndarray:
-    array = as_array(name, value)
-    if not is_tensor(array):
-        return array
-    array = array.detach().cpu()
-    return (cast(array, "float64") if array.is_floating_point() else array).numpy()
-
-
 def _unbatched(name: str, value: Any, count: int) -> Any:
     if value is None and name in ("ignore", "areas"):
         return [None] * count
-    parts = value if isinstance(value, (list, tuple)) else _on_host(name, value)
+    parts = value if isinstance(value, (list, tuple)) else host_array(name, value)
     if getattr(parts, "ndim", 1) == 0 or len(parts) != count:
         came = f"shape {parts.shape}" if isinstance(parts, np.ndarray) else len(parts)
         raise ValueError(f"{name} must have an entry for each of the {count} images, got {came}")
@@ -226,49 +224,15 @@ def _unbatched(name: str, value: Any, count: int) -> Any:
 
 def _read(given: _Image, formats: tuple[str | None, str | None]) -> tuple[_Image, tuple[str | None, str | None]]:
     """Return checked copies, the boxes flattened, and the formats, which the first boxes fix if no name has."""
-    boxes, fmt = _boxes("boxes", given.boxes, formats[0])
-    truths, truth_fmt = _boxes("truths", given.truths, formats[1])
+    boxes, fmt = host_boxes("boxes", given.boxes, formats[0])
+    truths, truth_fmt = host_boxes("truths", given.truths, formats[1])
     count, truth_count = len(boxes), len(truths)
-    classes = _classes("classes", given.classes, count)
-    truth_classes = _classes("truth_classes", given.truth_classes, truth_count)
-    scores = _column("scores", given.scores, count)
-    ignore = np.zeros(truth_count, bool) if given.ignore is None else _column("ignore", given.ignore, truth_count)
-    areas = np.full(truth_count, np.nan) if given.areas is None else _column("areas", given.areas, truth_count)
-    real, true = classes != _PADDING, truth_classes != _PADDING
+    classes = host_classes("classes", given.classes, count)
+    truth_classes = host_classes("truth_classes", given.truth_classes, truth_count)
+    scores = host_column("scores", given.scores, count)
+    ignore = np.zeros(truth_count, bool) if given.ignore is None else host_column("ignore", given.ignore, truth_count)
+    areas = np.full(truth_count, np.nan) if given.areas is None else host_column("areas", given.areas, truth_count)
+    real, true = classes != PADDING, truth_classes != PADDING
     parts = boxes[real], scores[real], classes[real], truths[true], truth_classes[true], ignore[true], areas[true]
     record = _Image(*(part.astype(dtype, copy=False).ravel() for part, dtype in zip(parts, _TYPES, strict=True)))
     return record, (fmt, truth_fmt)
-
-
-def _with_own_format(boxes: Array, fmt: str | None) -> tuple[Array, str | None]:
-    """Turn a `BoundingBoxes` into a plain tensor and its format."""
-    given = {"boxes": boxes, "fmt": fmt}
-    take_bounding_boxes({"boxes": Boxes()}, given)
-    return given["boxes"], given["fmt"]
-
-
-def _boxes(name: str, value: Any, fmt: str | None) -> tuple[np.ndarray, str | None]:
-    if is_tensor(value):
-        value, fmt = _with_own_format(value, fmt)
-    boxes = _on_host(name, value)
-    if boxes.ndim == 3 and has_corners(boxes) and fmt in (None, "quad"):
-        boxes = as_rows(name, boxes)
-    if boxes.ndim in (1, 2) and len(boxes) == 0:
-        return boxes, fmt
-    if boxes.ndim != 2:
-        raise ValueError(f"{name} must have shape (N, D) for each image, got {boxes.shape}")
-    return boxes, NAMES[format_of(name, boxes, fmt)]
-
-
-def _column(name: str, value: Any, count: int) -> np.ndarray:
-    column = _on_host(name, value)
-    if column.shape != (count,):
-        raise ValueError(f"{name} must have shape ({count},), one for each box of the image, got {column.shape}")
-    return column
-
-
-def _classes(name: str, value: Any, count: int) -> np.ndarray:
-    classes = as_indices(name, _column(name, value, count))
-    if count and classes.min() < _PADDING:
-        raise ValueError(f"{name} must be at least 0, or {_PADDING} for padding, got {classes.min()}")
-    return classes

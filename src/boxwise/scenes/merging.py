@@ -5,17 +5,21 @@ import dataclasses
 import numpy as np
 
 from boxwise import area, nms
-from boxwise.core.checks import choice, real
-from boxwise.labels.fields import Names
+from boxwise.core.checks import choice, real, whole
+from boxwise.labels.fields import MAX_COORDINATE, Names
 from boxwise.labels.spelling import base_name
 from boxwise.labels.table import CUT, Labels
-from boxwise.scenes.patches import parse_patch
+from boxwise.scenes.patches import Patch, parse_patch, stated_size
+from boxwise.scenes.pieces import is_cut, mend
 
 MIDDLES = ("rate", "size")
 
+_STRAY = 1.1
+"""A box that begins so many sides from the corner of its tile shows that the tiles are larger."""
 
-def _in_scenes(tiles: Labels, middle: str | None) -> Labels:
-    patches, scenes = [parse_patch(base_name(name), middle) for name in tiles.images], Names()
+
+def _in_scenes(tiles: Labels, patches: list[Patch]) -> Labels:
+    scenes = Names()
     first: dict[str, str] = {}
     for name in tiles.images:
         if (other := first.setdefault(base_name(name), name)) != name:
@@ -36,6 +40,25 @@ def _in_scenes(tiles: Labels, middle: str | None) -> Labels:
     )
 
 
+def _borders(tiles: Labels, patches: list[Patch], size: int, middle: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return each tile as an `xyxy` box in its scene, and which of its four sides the scene goes on beyond."""
+    sides = np.array([stated_size(base_name(name), middle) or size for name in tiles.images])[:, None]
+    if (strays := (tiles.quads.reshape(-1, 4, 2).min(1) > _STRAY * sides[tiles.image_index]).any(1)).any():
+        at = tiles.image_index[strays.argmax()]
+        raise ValueError(f"{tiles.images[at]!r} has a box far beyond {sides[at, 0]} pixels; is that the tiles' size?")
+    places = np.array([patch[1:] for patch in patches], np.float64).reshape(-1, 3)
+    scales, origins, owners = places[:, :1], places[:, 1:], Names().codes([patch.scene for patch in patches])
+    ends, extents = (origins + sides) / scales, np.zeros((len(patches), 2))
+    np.maximum.at(extents, owners, ends * (origins > 0))  # only the first tile of a row or column may be padded
+    return np.hstack([origins / scales, ends]), np.hstack([origins > 0, ends + 1 / scales < extents[owners]])
+
+
+def _priorities(labels: Labels, cut: np.ndarray | None = None) -> np.ndarray:
+    """Return the scores, or if some boxes are `cut`, numbers that put those last."""
+    scores = (labels.difficulty != CUT).astype(np.float64) if labels.scores is None else labels.scores
+    return scores if cut is None else -np.lexsort((-scores, cut)).argsort().astype(np.float64)
+
+
 def _without_repeats(labels: Labels, kept: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """A box without area overlaps nothing, so suppression has left its copies."""
     flat = np.flatnonzero(area(labels.quads[kept]) == 0)
@@ -43,13 +66,15 @@ def _without_repeats(labels: Labels, kept: np.ndarray, groups: np.ndarray) -> np
     return np.delete(kept, np.delete(flat, np.unique(keys, axis=0, return_index=True)[1]))
 
 
-def merge(tiles: Labels, iou_threshold: float = 0.1, *, middle: str | None = None) -> Labels:
+def merge(tiles: Labels, iou_threshold: float = 0.1, *, size: int | None = None, middle: str | None = None) -> Labels:
     """Move detections from tiles into their scenes, and keep the best of those that overlap within a scene and class.
 
     Args:
         tiles: Detections or labels in images that are named `<scene>__<middle>__<left>___<top>`. Of labels without
             scores, one that is not flagged as cut is the best.
         iou_threshold: Of two boxes that overlap by more, as polygons, the better stays.
+        size: The side of the tiles, in pixels. With it, a box that a tile's inner border cuts gives way to the whole
+            object, whatever their scores; and the pieces of an object that no tile shows whole are joined.
         middle: "rate" as in DOTA_devkit and `tile`, or "size" as in mmrotate. None tells by the value, and raises
             `ValueError` for a name that could be either.
 
@@ -70,8 +95,17 @@ def merge(tiles: Labels, iou_threshold: float = 0.1, *, middle: str | None = Non
         raise TypeError(f"tiles must be a Labels, got {type(tiles).__name__}")
     choice("middle", middle, dict.fromkeys([*MIDDLES, None]))
     iou_threshold = real("iou_threshold", iou_threshold, 0, 1)
-    labels = _in_scenes(tiles, middle)
-    scores = (labels.difficulty != CUT).astype(np.float64) if labels.scores is None else labels.scores
+    if size is not None and whole("size", size, 1) > MAX_COORDINATE:
+        raise ValueError(f"size must be at most {MAX_COORDINATE:g}, got {size}")
+    patches = [parse_patch(base_name(name), middle) for name in tiles.images]
+    labels, cut = _in_scenes(tiles, patches), None
+    if size is not None:
+        real_rows = np.isfinite(labels.quads).all(1) & ~np.isnan(_priorities(labels))
+        tiles, labels = tiles.select(real_rows), labels.select(real_rows)
+        windows, inner = (each[tiles.image_index] for each in _borders(tiles, patches, int(size), middle))
+        cut = is_cut(labels.quads, windows, inner)
+        labels, needed = mend(labels, cut, windows)
+        labels, cut = labels.select(needed), cut[needed]
     groups = labels.image_index * len(labels.classes) + labels.class_index
-    kept = _without_repeats(labels, nms(labels.quads, scores, iou_threshold, groups=groups), groups)
-    return labels.select(kept[np.argsort(labels.image_index[kept], kind="stable")])
+    kept = _without_repeats(labels, nms(labels.quads, _priorities(labels, cut), iou_threshold, groups=groups), groups)
+    return labels.select(kept[np.lexsort((-_priorities(labels)[kept], labels.image_index[kept]))])

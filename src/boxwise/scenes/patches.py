@@ -3,8 +3,14 @@
 import itertools
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from boxwise.labels.files import FileError
+from boxwise.labels.rasters import Raster
+
+MAX_TILES = 1_000_000
+"""For one scene."""
 MAX_SCALE = 8
 MIN_SCALE = 0.001
 MIN_WINDOW = 64
@@ -46,6 +52,12 @@ def parse_patch(name: str, middle: str | None) -> Patch:
     return Patch(scene, value if middle == "rate" else 1.0, int(left), int(top))
 
 
+def stated_size(name: str, middle: str | None) -> int | None:
+    """Return the window size in a name that `parse_patch` takes, or None if it has a rate."""
+    value = float(_NAME.findall(name)[0][1])
+    return int(value) if middle == "size" or (middle is None and value > MAX_SCALE) else None
+
+
 def scaled(length: int, scale: float) -> int:
     """Return the whole pixels that a side has after scaling."""
     return max(1, math.floor(length * scale + 1e-6))
@@ -64,3 +76,11 @@ def count_starts(length: int, size: int, overlap: int) -> int:
 def lay_patches(scene: str, height: int, width: int, scale: float, size: int, overlap: int) -> list[Patch]:
     lefts, tops = (starts(scaled(length, scale), size, overlap) for length in (width, height))
     return [Patch(scene, scale, left, top) for left, top in itertools.product(lefts, tops)]
+
+
+def lay_scene(raster: Raster, name: str, scales: Sequence[float], size: int, overlap: int) -> list[Patch]:
+    sides = raster.height, raster.width
+    count = sum(math.prod(count_starts(scaled(side, scale), size, overlap) for side in sides) for scale in scales)
+    if count > MAX_TILES:
+        raise FileError(raster.path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
+    return [patch for scale in scales for patch in lay_patches(name, *sides, scale, size, overlap)]

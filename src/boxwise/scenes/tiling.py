@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
-import math
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -16,7 +15,7 @@ from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
 from boxwise.labels.files import FileError
 from boxwise.labels.numbering import classes_like, only_classes
 from boxwise.labels.output import check_folder, one_result, write_new
-from boxwise.labels.rasters import Raster, open_raster
+from boxwise.labels.rasters import open_raster
 from boxwise.labels.reading import ClassNames
 from boxwise.labels.spelling import as_file_word, respell
 from boxwise.labels.table import CUT, Labels, rows_by
@@ -24,13 +23,10 @@ from boxwise.labels.wording import counted
 from boxwise.labels.writing import file_texts, prepare
 from boxwise.scenes.cutting import cut_objects
 from boxwise.scenes.pairing import fitted, pair
-from boxwise.scenes.patches import Patch, count_starts, lay_patches, scaled
+from boxwise.scenes.patches import Patch, lay_scene
 from boxwise.scenes.pixels import Pixels, is_ordinary, pixel_notes
-from boxwise.scenes.tile_options import TileOptions
+from boxwise.scenes.tile_options import TileOptions, check_executor
 from boxwise.scenes.tile_set import DATA_YAML, TileSet
-
-MAX_TILES = 1_000_000
-"""For one scene."""
 
 
 class Tiles(NamedTuple):
@@ -61,18 +57,10 @@ class _Scene(NamedTuple):
     """How many are flagged as cut in every tile that shows them."""
 
 
-def _lay(raster: Raster, name: str, options: TileOptions) -> list[Patch]:
-    sides, spacing = (raster.height, raster.width), (options.size, options.overlap)
-    count = sum(math.prod(count_starts(scaled(side, scale), *spacing) for side in sides) for scale in options.scales)
-    if count > MAX_TILES:
-        raise FileError(raster.path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
-    return [patch for scale in options.scales for patch in lay_patches(name, *sides, scale, *spacing)]
-
-
 def _plan(path: Path, name: str, objects: Labels, options: TileOptions, for_yolo: bool) -> _Scene:
     raster = open_raster(path.absolute())  # an executor's workers have their own working folder
     objects = fitted(objects, path, (raster.height, raster.width), options.scale_labels)
-    patches = _lay(raster, name, options)
+    patches = lay_scene(raster, name, options.scales, options.size, options.overlap)
     pixels = Pixels.planned(raster, options.bands, options.stretch, options.image_format, for_yolo)
     cut, shown = cut_objects(objects, patches, raster.height, raster.width, options.size, options.min_visible)
     seen, whole = len(np.unique(shown)), len(np.unique(shown[cut.difficulty != CUT]))
@@ -255,8 +243,7 @@ def tile(
     """
     if labels is not None and not isinstance(labels, Labels):
         raise TypeError(f"labels must be a Labels, as boxwise.labels.read returns, or None; got {labels!r}")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures executor or None, got {executor!r}")
+    check_executor(executor)
     check_progress(progress)
     options = TileOptions(
         size=size, overlap=overlap, scales=scales, min_visible=min_visible, skip_empty=skip_empty, to=to, split=split,

@@ -22,7 +22,7 @@ from boxwise.labels.files import FileError
 from boxwise.labels.rasters.geo import Georeference, auxiliary
 from boxwise.labels.rasters.header import Header
 from boxwise.labels.rasters.pillow import decoding
-from boxwise.labels.rasters.raster import GREY, RGB, Band, Profile, Raster, Window, check_pixels
+from boxwise.labels.rasters.raster import GREY, RGB, Band, Profile, Raster, Window, check_pixels, empty_pixels
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ class GdalRaster(Raster):
         self._with_file(self._describe)
         strip_bytes = header.strip_rows * self.width * self.profile.pixel_bytes
         self._is_held = header.driver == "PNG" or header.orientation in _TURNS or strip_bytes > _STRIPS_BYTES
+        self.is_windowed = not self._is_held
         check_pixels(path, self.extent.area if self._is_held else math.prod(self._block))
 
     def _with_file(self, work: Callable[[Any], T]) -> T:
@@ -122,7 +123,7 @@ class GdalRaster(Raster):
 
     def _empty(self, window: Window) -> np.ndarray:
         with decoding(self.path):
-            return np.empty((*window.shape, len(self.profile.bands)), self.profile.dtype)
+            return empty_pixels((*window.shape, len(self.profile.bands)), self.profile.dtype)
 
     def _whole(self) -> np.ndarray:
         down, across, swapped = _TURNS.get(self._header.orientation, (1, 1, False))

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import math
+import mmap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +16,8 @@ from boxwise.labels.rasters.header import Header
 
 MAX_PIXELS = 1 << 31
 """Of an image that is held in memory whole: about 46,000 × 46,000."""
+_MAPPED_BYTES = range(8 << 20, 32 << 20)
+"""glibc maps larger arrays by itself."""
 
 GREY, RGB = ("gray",), ("red", "green", "blue")
 COVERAGE = ("alpha", "mask")
@@ -82,6 +86,13 @@ class Profile:
         return finite if self.nodata is None else finite & (levels != self.dtype.type(self.nodata))
 
 
+def empty_pixels(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, but a large array gets its own pages: on the heap, the holes that they leave grow with the scene."""
+    if (size := int(math.prod(shape)) * dtype.itemsize) not in _MAPPED_BYTES:
+        return np.empty(shape, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+
+
 def check_pixels(path: Path, count: int) -> None:
     if count > MAX_PIXELS:
         raise FileError(path, f"exceeds the limit of {MAX_PIXELS:,} pixels for an image that is held in memory whole")
@@ -94,6 +105,8 @@ class Raster(abc.ABC):
     """
 
     profile: Profile
+    is_windowed = False
+    """Whether a window costs only its own part of a file, so that other processes can read theirs."""
 
     def __init__(self, path: Path, header: Header) -> None:
         self.path, self._header = path, header

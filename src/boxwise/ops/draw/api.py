@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from boxwise.core.formats import format_of
 from boxwise.core.images import as_batch, as_planes, boxes_an_image, check_out, in_plane_order, is_channels_last
 from boxwise.core.roles import Boxes, Data, Images, Out, Setting
 from boxwise.ops.draw.captions import label_texts, write_labels
-from boxwise.ops.draw.colors import color_table
+from boxwise.ops.draw.colors import class_table, color_table
 from boxwise.ops.draw.formula import NORMALIZED, PIXELS
 from boxwise.ops.draw.formula_pixels import BFLOAT16, FLOAT, FLOAT16, INTEGER, white_of
 from boxwise.runtime.declare import Plan, operator
@@ -54,13 +55,13 @@ _PIXELS = {f"{sign}int{bits}": _integers(f"{sign}int{bits}") for sign in ("u", "
 
 
 @operator(
-    images=Images(), boxes=Boxes(), index=Data(optional=True), colors=Setting(), labels=Setting(), out=Out(),
-    returns=[Images()],
+    images=Images(), boxes=Boxes(), index=Data(optional=True), classes=Data(optional=True), colors=Setting(),
+    labels=Setting(), out=Out(), returns=[Images()],
 )  # fmt: skip
 def draw(
-    images: Kind, boxes: Array, index: Array | None = None, *, colors: Any = None, width: int = 1, fill: float = 0.0,
-    labels: Any = None, layout: str | None = None, normalized: bool = False, out: Array | None = None,
-    fmt: str | None = None,
+    images: Kind, boxes: Array, index: Array | None = None, *, classes: Array | None = None, colors: Any = None,
+    width: int = 1, fill: float = 0.0, labels: Any = None, layout: str | None = None, normalized: bool = False,
+    out: Array | None = None, fmt: str | None = None,
 ) -> Plan[Kind]:  # fmt: skip
     """Draw the outlines of boxes on images. Later boxes lie on top, and there is no gradient.
 
@@ -69,11 +70,13 @@ def draw(
         boxes: (N, D) boxes with an `index`, (B, N, D) boxes, or the (N, D) boxes of one image. A box with a negative
             side or a number that is not finite is left out.
         index: (N,) integers, the image of each box. -1 skips a box.
-        colors: One colour, or one per box. A colour is a name, or grey, RGB or RGBA numbers from 0 to 255, which
-            float images get divided by 255. On 16-bit images, numbers run to the type's limit, and names are scaled.
+        classes: One integer per box, which picks its colour. Class -1 marks padding, which is left out.
+        colors: One colour, or one per box; with `classes`, one per class.
+            A colour is a name, or grey, RGB or RGBA numbers from 0 to 255, which float images get divided by 255.
+            On 16-bit images, numbers run to the type's limit, and names are scaled.
         width: The width of the outline in pixels. It lies inside the box.
         fill: The opacity of the interior, from 0 to 1.
-        labels: One text per box. Only these make the call wait for a GPU.
+        labels: One text per box. One that a later one would cover is left out. Only these make the call wait for a GPU.
         layout: `channels_first` or `channels_last`. None means first for tensors, and last for all else.
         normalized: Whether the image spans 0 to 1 along both axes.
         out: An array that receives the result. It may be `images`.
@@ -95,16 +98,25 @@ def draw(
     options = [code, NORMALIZED if flag("normalized", normalized) else PIXELS, pixel_type]
     prepare_boxes, prepare_index = dense_as(boxes, working_dtype(boxes)), indices_as("index", index)
     paint, white = plan_painting(images, boxes, channels_last, numbers, options), white_of(high)
+    prepare_classes = indices_as("classes", classes)
 
-    def run(images: Array, boxes: Array, index: Array, colors: Any, labels: Any, out: Array) -> Array:
+    def run(images: Array, boxes: Array, index: Array, classes: Array, colors: Any, labels: Any, out: Array) -> Array:
         batch, channels = check_canvas(images, channels_last)
         count = boxes_an_image(boxes, index, batch)
-        table, palette = color_table(colors, boxes, channels, white)
+        boxes, classes = prepare_boxes(boxes), prepare_classes(classes)
+        if classes is None:
+            table, palette = color_table(colors, boxes, channels, white)
+        else:
+            if classes.shape != boxes.shape[:-1]:
+                wanted, came = tuple(boxes.shape[:-1]), tuple(classes.shape)
+                raise ValueError(f"classes must have shape {wanted}, one for each box, got {came}")
+            table, palette = class_table(colors, classes.reshape(-1), boxes, channels, white)
+            boxes = namespace(boxes).where(classes[..., None] < 0, math.nan, boxes)
         texts = None if labels is None else label_texts(labels, boxes)
         if out is not None:
             check_out("out", out, images)
         period = count if index is None and table is None else _NO_PERIOD
-        return paint(images, out, prepare_boxes(boxes), prepare_index(index), table, count, period, palette, texts)
+        return paint(images, out, boxes, prepare_index(index), table, count, period, palette, texts)
 
     return run
 

@@ -1,6 +1,8 @@
 """Text labels. Pillow sets each on an opaque plate on the host, so that every device gets the same pixels."""
 
+import collections
 import functools
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +18,7 @@ from boxwise.ops.draw.formula_pixels import Color, luma, pixel_value_of, stored,
 
 _MAX_CHARACTERS = 256
 _MARGIN = 2
+_CELL = 64
 
 
 def label_texts(labels: Any, boxes: Array) -> list[str]:
@@ -71,11 +74,31 @@ def _ramp(color: Color, channels: int, low: float, high: float, pixel_type: int,
     )
 
 
+class _Plates:
+    """The plates that are set so far, by the cells of a grid that they touch."""
+
+    def __init__(self) -> None:
+        self._cells: dict[tuple[int, ...], list[tuple[int, ...]]] = collections.defaultdict(list)
+
+    def claim(self, image: int, left: int, top: int, right: int, bottom: int) -> bool:
+        """Add a plate, unless it would overlap another."""
+        spans = (range(low // _CELL, (high - 1) // _CELL + 1) for low, high in ((left, right), (top, bottom)))
+        cells = [self._cells[key] for key in itertools.product([image], *spans)]
+        if any(x0 < right and left < x1 and y0 < bottom and top < y1 for cell in cells for x0, y0, x1, y1 in cell):
+            return False
+        for cell in cells:
+            cell.append((left, top, right, bottom))
+        return True
+
+
 def write_labels(
     planes: Array, texts: list[str], boxes: Array, index: Array | None, colors: Array | None,
     count: int, period: int, palette: list[float], numbers: list[float], options: list[int],
 ) -> None:  # fmt: skip
-    """Put each text above the top corner of its box, on (B, C, H, W) images. The arguments are those of `paint`."""
+    """Put each text above the top corner of its box, on (B, C, H, W) images. The arguments are those of `paint`.
+
+    Later texts go first, and one that finds its place taken is left out.
+    """
     batch, channels, height, width = planes.shape
     (line_width, _, low, high), (fmt, units, pixel_type) = numbers, options
     size, white = int(min(max(10 + 2 * line_width, 12), 64)), white_of(high)
@@ -84,17 +107,21 @@ def write_labels(
     rows = np.zeros((len(boxes), 8))
     rows[:, : boxes.shape[1]] = boxes.tolist()
     owners = explicit_index(boxes, index, count).tolist()
-    for k, (text, row, image) in enumerate(zip(texts, rows.tolist(), owners, strict=True)):
+    plates = _Plates()
+    for k, (text, row, image) in reversed(list(enumerate(zip(texts, rows.tolist(), owners, strict=True)))):
         if not (text and 0 <= image < batch and all(map(math.isfinite, row))):
             continue
         quad, (left, top, right, bottom) = outline_of(row, float(height), float(width), fmt, units)
         if left >= right or top >= bottom:
             continue
-        color = rgba([min(level, white) if level > 0 else 0.0 for level in table[k % period % len(table)]], white)
-        plate = _ramp(color, channels, low, high, pixel_type, units)[:, _coverage(text, size)[:height, :width]]
+        letters = _coverage(text, size)[:height, :width]
         _, x = min(zip(quad[1::2], quad[::2], strict=True))
-        left = int(min(max(math.ceil(x), left), right - 1, width - plate.shape[2]))
-        top = max(int(top) - plate.shape[1], 0)
+        left = int(min(max(math.ceil(x), left), right - 1, width - letters.shape[1]))
+        top = max(int(top) - letters.shape[0], 0)
+        if not plates.claim(image, left, top, left + letters.shape[1], top + letters.shape[0]):
+            continue
+        color = rgba([min(level, white) if level > 0 else 0.0 for level in table[k % period % len(table)]], white)
+        plate = _ramp(color, channels, low, high, pixel_type, units)[:, letters]
         if is_tensor(planes):
             plate = beside(planes, plate, dtype_name(planes))
         planes[image, :, top : top + plate.shape[1], left : left + plate.shape[2]] = plate

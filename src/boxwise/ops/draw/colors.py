@@ -11,10 +11,12 @@ from boxwise.core.arrays import (
     as_array,
     as_arrays,
     beside,
+    cast,
     dense,
     detached,
     dtype_name,
     is_tensor,
+    namespace,
     on_host,
 )
 from boxwise.core.loading import load
@@ -25,6 +27,8 @@ _DISTINCT = (
     (255, 140, 0), (64, 110, 255), (0, 255, 200), (170, 90, 255), (190, 255, 40),
 )  # fmt: skip
 _COLUMNS = (1, 3, 4)
+_GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this part of the colour wheel keep any number of hues apart
+_SATURATION = 0.85
 
 
 @functools.cache
@@ -73,11 +77,35 @@ def _one(color: Any, white: float) -> tuple[float, ...]:
     return rgba([float(level) for level in _checked(detached(levels), white).reshape(-1).tolist()], white)
 
 
-def color_table(colors: Any, boxes: Array, channels: int, white: float) -> tuple[Array | None, list[float]]:
+def class_colors(classes: Array) -> Array:
+    """Return the (N, 3) float64 levels, from 0 to 255, of (N,) integer classes."""
+    sixths = cast(classes, "float64") * _GOLDEN % 1 * 6
+    fades = [(2 - abs((sixths + shift) % 6 - 2)).clip(0, 1) for shift in (5, 3, 1)]
+    return (255 * (1 - _SATURATION * namespace(classes).stack(fades, -1))).round()
+
+
+def class_table(
+    colors: Any, classes: Array, boxes: Array, channels: int, white: float
+) -> tuple[Array | None, list[float]]:
+    """`color_table` for boxes that have (N,) `classes`, and `colors` that are None or those of the classes."""
+    if colors is None:
+        levels = class_colors(classes)
+        return cast(levels, "uint8") if white == 255 else (levels * (white / 255)).clip(0, white), [white] * 4
+    count = len(colors) if isinstance(colors, (list, tuple)) or getattr(colors, "ndim", 0) > 0 else 1
+    if count == 0:
+        raise ValueError("colors must hold at least one colour for the classes, got none")
+    table, palette = color_table(colors, boxes, channels, white, (count,))
+    return None if table is None else table[classes % len(table)], palette
+
+
+def color_table(
+    colors: Any, boxes: Array, channels: int, white: float, lead: tuple[int, ...] | None = None
+) -> tuple[Array | None, list[float]]:
     """Return (L, 1, 3 or 4) colours beside `boxes`, to be used in turn; or else None and a few RGBA rows as a list.
 
     Colours are options rather than data, so lists and NumPy arrays serve with tensors too. Names and
-    defaults are scaled to `white`, the brightest level of the image, and numbers stay as they are.
+    defaults are scaled to `white`, the brightest level of the image, and numbers stay as they are. `lead` is the
+    shape of what the colours are for, if not for the boxes.
     """
     if colors is None:
         return None, list(untraced(_looked_up, None, white)[channels != 1])
@@ -85,8 +113,8 @@ def color_table(colors: Any, boxes: Array, channels: int, white: float) -> tuple
     if isinstance(colors, str) or (listed and len(colors) and _is_number(colors[0])):
         return None, list(_one(colors, white))
     if isinstance(colors, np.ndarray) and colors.dtype.kind in "OU":
-        return color_table(colors.tolist(), boxes, channels, white)
-    lead = tuple(boxes.shape[:-1])
+        return color_table(colors.tolist(), boxes, channels, white, lead)
+    lead = tuple(boxes.shape[:-1]) if lead is None else lead
     if listed:
         nested = len(lead) == 2 and len(colors) == lead[0] and all(_lists_colors(row, lead[1]) for row in colors)
         rows = [_one(color, white) for color in ([color for row in colors for color in row] if nested else colors)]
