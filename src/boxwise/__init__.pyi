@@ -19,5 +19,7 @@ from .ops.points.api import locate_points as locate_points, min_area_box as min_
 from .ops.points.api import points_in_boxes as points_in_boxes
 from .ops.proposals.api import propose as propose
 from .ops.roi.api import roi_align as roi_align, roi_sample as roi_sample
+from .ops.warp.api import letterbox as letterbox, mosaic as mosaic, random_affine as random_affine
+from .ops.warp.api import transform as transform, warp as warp
 
 __version__: str

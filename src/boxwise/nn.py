@@ -8,11 +8,11 @@ from torch import Tensor
 
 from boxwise import iou_loss, random_flip, roi_align, roi_sample
 from boxwise.core.checks import real
+from boxwise.core.draws import NoDraw
 from boxwise.core.formats import Formats
 from boxwise.core.loading import load
 from boxwise.core.results import Crops, RandomlyFlipped
 from boxwise.ops import families
-from boxwise.ops.flip.api_which import NoDraw
 
 __all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
 

@@ -89,15 +89,33 @@ def explicit_index(boxes: Array, index: Array | None, count: int) -> Array:
     return namespace(boxes).arange(len(boxes), device=boxes.device) // count
 
 
-def check_out(name: str, out: Any, like: Array) -> None:
-    """Check that `out` is an array that can be written, of the kind, device, shape and element type of `like`."""
-    tensor = is_tensor(like)
+def image_of_each(boxes: Array, index: Array | None) -> Array:
+    """Return the index of (N, D) or (B, N, D) boxes, making one of their shape if there is none."""
+    if index is not None:
+        return index
+    xp, shape = namespace(boxes), boxes.shape[:-1]
+    zeros = xp.zeros(shape, dtype=xp.int64, device=boxes.device)
+    return zeros if len(shape) == 1 else zeros + xp.arange(shape[0], device=boxes.device)[:, None]
+
+
+def store(out: Array, result: Array) -> Array:
+    """Copy `result` into `out`, and return that."""
+    if isinstance(out, np.ndarray):
+        np.copyto(out, result, casting="unsafe")
+        return out
+    return out.copy_(result)
+
+
+def check_out(name: str, out: Any, like: Array, shape: Any = None, dtype: str | None = None) -> None:
+    """Check that `out` can be written, and has the kind and device of `like`, and by default its shape and type."""
+    tensor, shape = is_tensor(like), like.shape if shape is None else shape
     if not (is_tensor(out) if tensor else isinstance(out, np.ndarray)):
         raise TypeError(f"{name} must be {'a tensor' if tensor else 'a NumPy array'}, got {type(out).__name__}")
-    if out.shape != like.shape:
-        raise ValueError(f"{name} must have shape {tuple(like.shape)}, got {tuple(out.shape)}")
-    if out.dtype != like.dtype:
-        raise TypeError(f"{name} must have type {dtype_name(like)}, got {str(out.dtype).removeprefix('torch.')}")
+    if out.shape != shape:
+        raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(out.shape)}")
+    if out.dtype != (like.dtype if dtype is None else getattr(namespace(like), dtype)):
+        came = str(out.dtype).removeprefix("torch.")
+        raise TypeError(f"{name} must have type {dtype or dtype_name(like)}, got {came}")
     if tensor and out.device != like.device:
         raise ValueError(f"{name} must be on {like.device}, got {out.device}")
     if not tensor and not out.flags.writeable:

@@ -81,4 +81,42 @@ class RandomlyFlipped(NamedTuple, Generic[Kind]):
     which: Kind
 
 
-RESULTS = Pairs, Assignment, Alignment, Kept, Rescored, Detections, Proposals, Crops, Flipped, RandomlyFlipped
+class Warped(NamedTuple, Generic[Kind]):
+    """What `warp` returns. Without boxes, the last two are None."""
+
+    images: Kind
+    boxes: Kind
+    visible: Kind
+
+
+class Letterboxed(NamedTuple, Generic[Kind]):
+    """What `letterbox` returns."""
+
+    images: Kind
+    boxes: Kind
+    matrices: Kind
+
+
+class RandomlyWarped(NamedTuple, Generic[Kind]):
+    """What `random_affine` returns."""
+
+    images: Kind
+    boxes: Kind
+    visible: Kind
+    matrices: Kind
+
+
+class Mosaics(NamedTuple, Generic[Kind]):
+    """What `mosaic` returns. `index` has the mosaic of each box."""
+
+    images: Kind
+    boxes: Kind
+    index: Kind  # type: ignore[assignment]
+    visible: Kind
+    matrices: Kind
+
+
+RESULTS = (
+    Pairs, Assignment, Alignment, Kept, Rescored, Detections, Proposals, Crops, Flipped, RandomlyFlipped,
+    Warped, Letterboxed, RandomlyWarped, Mosaics,
+)  # fmt: skip

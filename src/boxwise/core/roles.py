@@ -38,7 +38,7 @@ class Data(Role):
 class Images(Data):
     """Images or feature maps."""
 
-    colored: bool = True
+    colored: bool | Callable[[Arguments], bool] = True
     """Whether the values matter as colours, so that a picture with a palette must be converted first."""
     batched: bool = False
     """Whether one picture needs a batch axis and a channel axis."""
@@ -56,6 +56,8 @@ class Boxes(Data):
     """Gives the format instead, where it depends on more than the option."""
     quads: bool = True
     """Whether these may be shaped (..., 4, 2). Deltas, whose width varies, must not."""
+    canvas: str | None = None
+    """The argument that gives the size of the image on which these lie, where a call changes that."""
 
     def format_in(self, given: Arguments) -> str | None:
         return self.implied(given) if self.implied else split_formats(given[self.option])[self.place]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_compiling, is_tensor, namespace
+from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, is_compiling, is_tensor, namespace, on_host
 from boxwise.core.checks import is_symbolic, real, refuse_gradient
 
 _UNUSED = [0.0, 0.0]
@@ -55,6 +55,20 @@ def image_sizes(name: str, sizes: Any, like: Array, batch: int | None, dtype: st
         pairs = sizes.reshape(-1, 2).tolist()
     sides = [[1.0 * _side(name, height), 1.0 * _side(name, width)] for height, width in pairs]
     return (None, sides[0]) if len(shape) == 1 else (beside(like, sides, dtype).reshape(-1, 2), _UNUSED)
+
+
+def check_within(sizes: Any, limits: tuple[int, int]) -> None:
+    """Sizes on a GPU cannot be checked without waiting for it, so the kernels clamp them too."""
+    pairs = listed_sizes(sizes)
+    if pairs is None:
+        given = as_array("sizes", sizes)
+        pairs = given.reshape(-1, 2).tolist() if on_host(given) else []
+    for height, width in pairs:
+        if height > limits[0] or width > limits[1] or height % 1 or width % 1:
+            raise ValueError(
+                f"sizes must be whole numbers within the images' (height, width) of "
+                f"({limits[0]}, {limits[1]}), got ({height}, {width})"
+            )
 
 
 def traceable(sizes: Array, size: list[float], like: Array, batch: int, dtype: str) -> tuple[Array, list[float]]:

@@ -73,7 +73,7 @@ def _frozen(option: Any) -> Any:
         items = tuple(option)
         kinds = tuple(map(type, items))
         return (kind, kinds, items) if _SCALARS.issuperset(kinds) else (kind, *map(_frozen, items))
-    if kind is str or option is None or isinstance(option, np.number):
+    if kind is str or option is None or isinstance(option, (np.number, np.dtype, type)) or kind.__name__ == "dtype":
         return kind, option
     raise TypeError
 

@@ -4,6 +4,8 @@ import functools
 import sys
 from typing import Any
 
+import numpy as np
+
 from boxwise.core.foreign import Restore, Roles, each, is_a, unchanged
 from boxwise.core.formats import CODES, WIDTHS, split_formats
 from boxwise.core.roles import Arguments, Boxes, Images, Out, Role
@@ -74,8 +76,10 @@ def take_bounding_boxes(roles: Roles, given: Arguments) -> Restore:
         theirs = next((name for name in _FORMATS if _FORMATS[name] == ours), None)
         if theirs is None or part.ndim != 2 or part.shape[1] != WIDTHS[CODES[str(ours)]]:
             return part  # a `BoundingBoxes` cannot hold these
+        size = given[role.canvas] if role.canvas else None
+        canvas = like.canvas_size if size is None else tuple(np.broadcast_to(size, 2).tolist())
         if theirs == "CXCYWHR" and like.format.name == "XYWHR" and role.option == of_boxes[first].option:
-            return tv_tensors.wrap(reformat(part, tv_tensors.BoundingBoxFormat.CXCYWHR, like.format), like=like)
-        return tv_tensors.wrap(part, like=like, format=tv_tensors.BoundingBoxFormat[theirs])
+            part, theirs = reformat(part, tv_tensors.BoundingBoxFormat.CXCYWHR, like.format), "XYWHR"
+        return tv_tensors.wrap(part, like=like, format=tv_tensors.BoundingBoxFormat[theirs], canvas_size=canvas)
 
     return restore

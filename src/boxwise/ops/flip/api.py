@@ -21,11 +21,11 @@ from boxwise.core.arrays import (
 )
 from boxwise.core.checks import choice, flag, real
 from boxwise.core.formats import BOX3D, format_of
-from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last
+from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last, store
 from boxwise.core.results import Flipped, RandomlyFlipped
 from boxwise.core.roles import Boxes, Data, Images, Out, Setting
-from boxwise.core.sizes import image_sizes, listed_sizes, traceable
-from boxwise.ops.flip.api_images import plan_images, store
+from boxwise.core.sizes import check_within, image_sizes, listed_sizes, traceable
+from boxwise.ops.flip.api_images import plan_images
 from boxwise.ops.flip.api_which import ANY_BATCH, as_which, batch_size, draw_which
 from boxwise.ops.flip.formula import DIRECTIONS
 from boxwise.runtime.declare import Plan, operator
@@ -149,7 +149,7 @@ def _plan_flip(
                 images_out = from_batch(flip_batch(pixels, None, which, *moving), images)
             _, _, height, width = in_plane_order(pixels.shape, channels_last, 1)
             if sizes is not None:
-                _check_within(sizes, (height, width))
+                check_within(sizes, (height, width))
             elif boxes is not None and not normalized:
                 extent = traceable(None, [1.0 * height, 1.0 * width], like, batch, "float64")
         if boxes is not None:
@@ -202,20 +202,6 @@ def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
                 raise ValueError(f"{name} must be None, since its input is None")
             check_out(name, target, given)
     return out[0], out[1]
-
-
-def _check_within(sizes: Any, limits: tuple[int, int]) -> None:
-    """Sizes on a GPU cannot be checked without waiting for it, so the kernels clamp them too."""
-    pairs = listed_sizes(sizes)
-    if pairs is None:
-        given = as_array("sizes", sizes)
-        pairs = given.reshape(-1, 2).tolist() if on_host(given) else []
-    for height, width in pairs:
-        if height > limits[0] or width > limits[1] or height % 1 or width % 1:
-            raise ValueError(
-                f"sizes must be whole numbers within the images' (height, width) of "
-                f"({limits[0]}, {limits[1]}), got ({height}, {width})"
-            )
 
 
 def _true_sizes(sizes: Any, like: Array, batch: int) -> tuple[Array, list[float]]:

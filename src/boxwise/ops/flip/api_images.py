@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.arrays import Array, dtype_name, is_compiling, is_tensor, namespace
-from boxwise.core.images import as_planes, from_planes
+from boxwise.core.images import as_planes, from_planes, store
 from boxwise.core.strides import is_interleaved
 from boxwise.runtime.declare import Plan
 from boxwise.runtime.dispatch import kernel
@@ -23,14 +23,6 @@ def _in_other_layout(batch: Array, channels_last: bool) -> Array:
 
 def _tracked(tensor: Array) -> bool:
     return tensor.requires_grad and namespace(tensor).is_grad_enabled()
-
-
-def store(out: Array, result: Array) -> Array:
-    """Copy `result` into `out`, and return that."""
-    if isinstance(out, np.ndarray):
-        np.copyto(out, result, casting="unsafe")
-        return out
-    return out.copy_(result)
 
 
 def plan_images(batch: Array, channels_last: bool, direction: int) -> Plan[Array]:

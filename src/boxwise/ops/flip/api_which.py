@@ -1,19 +1,15 @@
 """How many images there are, and which of them flip."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from boxwise.core.arrays import Array, as_array, as_arrays, beside, dense, dtype_name, is_tensor, namespace, on_host
+from boxwise.core.draws import NoDraw, uniform
 from boxwise.core.sizes import listed_sizes
 
 ANY_BATCH = 2**62
 """An index may name any image, when no argument says how many there are."""
-
-
-class NoDraw:
-    """As a generator, this flips nothing and takes no random number."""
 
 
 def batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: Any) -> int:
@@ -59,16 +55,4 @@ def as_which(which: Any, like: Array, batch: int) -> Array:
 def draw_which(like: Array, batch: int, p: float, generator: Any) -> Array:
     if type(generator) is NoDraw:
         return namespace(like).zeros(batch, dtype=namespace(like).bool, device=like.device)
-    if type(like) is np.ndarray:
-        if generator is None:  # seeding a new generator would take longer than a small flip
-            return np.frombuffer(os.urandom(4 * batch), np.uint32) < p * 2.0**32
-        if not isinstance(generator, np.random.Generator):
-            raise TypeError(f"generator must be a numpy.random.Generator for NumPy arrays, got {generator!r}")
-        return generator.random(batch) < p
-    torch = namespace(like)
-    if generator is None:
-        return torch.rand(batch, dtype=torch.float32, device=like.device) < p
-    if not isinstance(generator, torch.Generator):
-        raise TypeError(f"generator must be a torch.Generator for tensors, got {generator!r}")
-    which = torch.rand(batch, generator=generator, dtype=torch.float32, device=generator.device) < p
-    return which.to(like.device, non_blocking=which.is_cpu)
+    return uniform(like, (batch,), generator) < p

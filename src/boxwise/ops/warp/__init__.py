@@ -1,0 +1,1 @@
+"""Affine and perspective warps of images and boxes."""

@@ -1,0 +1,197 @@
+"""The images of a warp: their sizes, the type and colours of the result, and the array that receives it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxwise.core.arrays import HALVES, Array, as_array, cast, detached, dtype_name, is_compiling, is_tensor, namespace
+from boxwise.core.checks import choice, flag, positive, real, several, whole
+from boxwise.core.images import as_batch, as_planes, check_out, from_planes, is_channels_last, store
+from boxwise.core.memory import LARGE, require
+from boxwise.core.sizes import check_within, image_sizes
+from boxwise.core.strides import is_interleaved
+from boxwise.geometry.sampling import MAX_SIDE, NEAREST_ZERO
+from boxwise.ops.warp.pixel_types import limits
+from boxwise.runtime.declare import Plan
+from boxwise.runtime.devices import runs_on_gpu
+from boxwise.runtime.dispatch import kernel
+
+_FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+_LARGEST = 1e30  # of a mean or a gain, so that float32 holds it
+
+
+class Style(NamedTuple):
+    """The options for pixels, as they were given."""
+
+    interpolation: str
+    antialias: bool
+    fill: Any
+    mean: Any
+    std: Any
+    dtype: Any
+    layout: str | None
+
+
+class Batch(NamedTuple):
+    """The images of one call."""
+
+    planes: list[Array]
+    """One (B, C, H, W) array, or B arrays of one image each."""
+    length: int
+    sizes: Array
+    """The true size of each image, or None if that is `size`."""
+    size: list[int]
+    output: list[int]
+
+
+def _sides(name: str, value: Any) -> list[int]:
+    if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+        sides = [whole(name, side, 1) for side in several(name, value, 2, "(height, width)")]
+    else:
+        sides = [whole(name, value, 1)] * 2
+    if sides[0] > MAX_SIDE or sides[1] > MAX_SIDE:
+        raise ValueError(f"{name} must have at most {MAX_SIDE} pixels a side, got {value!r}")
+    return sides
+
+
+def plan_batch(images: Any, layout: str | None, sized: bool) -> Plan[Batch]:
+    """Plan a function of the images, their `sizes`, and the `output_size`, which may be None unless it is `sized`."""
+    listed = isinstance(images, list)
+    channels_last = is_channels_last(images[0] if listed else images, layout)
+    for place, image in enumerate(images if listed else ()):
+        if image.ndim != images[0].ndim or image.ndim > 3 or image.dtype != images[0].dtype:
+            came = f"{dtype_name(image)} of shape {tuple(image.shape)} at place {place}"
+            raise ValueError(f"a list of images must hold single images of one type and rank, got {came}")
+
+    def run(images: Any, sizes: Any, output_size: Any) -> Batch:
+        given = images if listed else [images]
+        planes = [as_planes(as_batch("images", each, channels_last, unbatched=True), channels_last) for each in given]
+        length, channels, height, width = planes[0].shape
+        if listed:
+            if sizes is not None:
+                raise ValueError("sizes must be None for a list of images, which have their own")
+            if any(each.shape[1] != channels for each in planes):
+                came = sorted({each.shape[1] for each in planes})
+                raise ValueError(f"images must all have one count of channels, got {came}")
+            length, sizes = len(planes), [(each.shape[2], each.shape[3]) for each in planes]
+            height, width = max([pair[0] for pair in sizes]), max([pair[1] for pair in sizes])
+        if height > MAX_SIDE or width > MAX_SIDE:
+            raise ValueError(f"images must have at most {MAX_SIDE} pixels a side, got {height} × {width}")
+        size = [height, width]
+        output = _sides("output_size", output_size) if sized or output_size is not None else size
+        if sizes is not None:
+            each, common = image_sizes("sizes", sizes, planes[0], length, "float64")
+            check_within(sizes, (height, width))
+            sizes, size = each, size if each is not None else [int(common[0]), int(common[1])]
+        return Batch(planes, length, sizes, size, output)
+
+    return run
+
+
+def _numbers(name: str, value: Any) -> list[Any]:
+    """One for all channels, or one for each."""
+    values = list(value) if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) == 1 else [value]
+    if not values:
+        raise ValueError(f"{name} must be a number, or one for each channel, got {value!r}")
+    return values
+
+
+def _fills(fill: Any, source: str) -> list[float]:
+    given = _numbers("fill", fill)
+    if "float" in source:
+        return [math.nan if isinstance(each, (float, np.floating)) and each != each else real("fill", each) for each in given]
+    low, high = limits(source)
+    fills = [real("fill", each, low, high) for each in given]
+    if any(each % 1 for each in fills):
+        raise ValueError(f"fill must be whole numbers for images of {source}, got {fill!r}")
+    return fills
+
+
+def _for_each(name: str, values: list[float], channels: int) -> list[float]:
+    if len(values) != 1 and len(values) != channels:
+        raise ValueError(f"{name} must be a number, or one for each of {channels} channels, got {len(values)} numbers")
+    return values if len(values) > 1 else values * channels
+
+
+def _result_type(style: Style, source: str, tensor: bool) -> str:
+    scaled = style.mean is not None or style.std is not None
+    if style.dtype is None:
+        return "float32" if scaled and source not in _FLOATS else source
+    name = style.dtype.__name__ if isinstance(style.dtype, type) else str(style.dtype).removeprefix("torch.")
+    allowed = [each for each in _FLOATS if tensor or each != "bfloat16"] + ([] if scaled else [source])
+    return choice("dtype", name, {each: each for each in allowed})
+
+
+def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+    """A new array of the kind and device of `like`."""
+    if type(like) is np.ndarray:
+        return np.empty(shape, dtype)
+    return like.new_empty(shape, dtype=getattr(namespace(like), dtype))
+
+
+def _is_dense(planes: Array) -> bool:
+    if type(planes) is np.ndarray:
+        return planes.flags.c_contiguous or from_planes(planes, True).flags.c_contiguous
+    return planes.is_contiguous() or from_planes(planes, True).is_contiguous()
+
+
+def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Array]:
+    """Plan a function of a batch, its matrices and `out`. Each output has `group` sources, and the rule `bilinear`."""
+    given = images if isinstance(images, list) else [images]
+    like = given[0]
+    tensor, source, channels_last = is_tensor(like), dtype_name(like), is_channels_last(like, style.layout)
+    if tensor and namespace(like).is_grad_enabled() and any(each.requires_grad for each in given):
+        raise TypeError("images get no gradient from a warp, so they must be detached")
+    rule = choice("interpolation", style.interpolation, {"bilinear": bilinear, "nearest": NEAREST_ZERO})
+    antialias = flag("antialias", style.antialias) and rule != NEAREST_ZERO
+    fills, result = _fills(style.fill, source), _result_type(style, source, tensor)
+    means = [real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", 0 if style.mean is None else style.mean)]
+    gains = [1 / positive("std", each) for each in _numbers("std", 1 if style.std is None else style.std)]
+    has_halves = tensor and runs_on_gpu(like.device)  # Numba has none
+    read, written = ("float32" if name in HALVES and not has_halves else name for name in (source, result))
+    itemsize, rank = _FLOATS.get(written, like.itemsize), like.ndim
+    batched, versioned = isinstance(images, list) or rank == 4, tensor and not is_compiling()
+    warp_into = kernel("warp.images.warp_images_into", *given, differentiable=False)
+
+    def as_given(planes: Array) -> Array:
+        """A view of (B, C, h, w) with the axes of the images that came."""
+        view = planes[:, 0] if rank == 2 else from_planes(planes, channels_last)
+        return view if batched else view[0]
+
+    def new(first: Array, count: int, channels: int, height: int, width: int) -> Array:
+        if not is_compiling() and count * channels * height * width > LARGE:
+            require(f"{count} images of {height} × {width}", count * channels * height * width * itemsize, first)
+        if is_interleaved(first, channels_last):
+            return as_planes(empty(first, (count, height, width, channels), written), True)
+        return empty(first, (count, channels, height, width), written)
+
+    def as_target(out: Any, first: Array, count: int, channels: int, height: int, width: int) -> Array:
+        """The planes of `out`, if the kernel can write to them."""
+        shape = (height, width) if rank == 2 else (height, width, channels) if channels_last else (channels, height, width)
+        check_out("out", out, first, (count, *shape) if batched else shape, result)
+        array = as_array("out", out)
+        planes = as_planes((array if batched else array[None]), channels_last) if rank > 2 else array[..., None, :, :]
+        planes = planes if planes.ndim == 4 else planes[None]
+        return planes if written == result and _is_dense(planes) and not (tensor and out.requires_grad) else None
+
+    def run(batch: Batch, matrices: Array, out: Any) -> Array:
+        first = batch.planes[0]
+        channels = first.shape[1]
+        scales = _for_each("std", gains, channels)
+        shifts = [0.0 - mean * gain for mean, gain in zip(_for_each("mean", means, channels), scales, strict=True)]
+        colors = _for_each("fill", fills, channels), scales, shifts
+        shape = batch.length // group, channels, *batch.output
+        target = None if out is None else as_target(out, first, *shape)
+        planes = new(first, *shape) if target is None else target
+        sources = batch.planes if read == source else [cast(each, read) for each in batch.planes]
+        warp_into(planes, sources, detached(matrices), batch.sizes, batch.size, *colors, group, rule, antialias)
+        if target is None:
+            return as_given(cast(planes, result)) if out is None else store(out, as_given(planes))
+        if versioned:
+            namespace(out).autograd.graph.increment_version(out)
+        return out
+
+    return run

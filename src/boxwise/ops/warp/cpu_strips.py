@@ -1,0 +1,157 @@
+"""One sample for each pixel of a strip of a cell.
+
+Only the loop that fetches the taps is scalar. It takes as many bytes as it can with each load, and leaves them on the
+stack, so that the loops that place the samples before it and weigh them after it run in SIMD.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from boxwise.geometry.sampling import NEAREST_ZERO
+from boxwise.ops.warp import formula_pixels as pixels
+from boxwise.ops.warp.formula import Matrix
+from boxwise.ops.warp.formula_pixels import CELL
+from boxwise.runtime.numba.memory import peek
+from boxwise.runtime.numba.primitives import on_stack
+from boxwise.runtime.primitives import Real, cast
+
+Source = Any
+"""The address, the bytes between channels, between rows and between pixels, and the height and width."""
+Strip = Any
+"""The y and x of the top left pixel, and of the sample within a pixel."""
+
+ROWS = 8
+STRIP = ROWS * CELL
+
+_fours = on_stack(4, STRIP)
+
+
+def _sample(inverse: Matrix, strip: Strip, s: int, projective: bool) -> tuple[Real, Real]:
+    top, left, dy, dx = strip
+    y, x = top + cast(np.int32(s // CELL), top), left + cast(np.int32(s % CELL), top)
+    return pixels.source_of(inverse, y + dy, x + dx, projective)
+
+
+def _offset(source: Source, row: Real, column: Real) -> int:
+    return np.int64(np.int32(row)) * np.int32(source[2]) + np.int64(np.int32(column)) * np.int32(source[3])
+
+
+def _weigh(
+    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, inverse: Matrix, strip: Strip,
+    rule: int, inside: bool, projective: bool,
+) -> None:  # fmt: skip
+    _, _, _, _, height, width = source
+    for s in range(STRIP):
+        y, x = _sample(inverse, strip, s, projective)
+        if inside:
+            down, across = pixels.inner_taps(y, height), pixels.inner_taps(x, width)
+            cover[s] += 1.0
+        else:
+            down, across = pixels.edge_taps(y, height, rule), pixels.edge_taps(x, width, rule)
+            cover[s] += pixels.cover_of(down, across)
+        offsets[s] = _offset(source, down[0], across[0])
+        weights[0, s], weights[1, s], weights[2, s], weights[3, s] = pixels.weights_of(down, across)
+
+
+def weigh(
+    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, inverse: Matrix, strip: Strip,
+    rule: int, inside: bool,
+) -> None:  # fmt: skip
+    """Find the first tap of each sample and the weights of all four, and add those to `cover`."""
+    if not inside or rule == NEAREST_ZERO:
+        _weigh(offsets, weights, cover, source, inverse, strip, rule, False, True)
+    elif inverse[6] == 0.0 and inverse[7] == 0.0:
+        _weigh(offsets, weights, cover, source, inverse, strip, rule, True, False)
+    else:
+        _weigh(offsets, weights, cover, source, inverse, strip, rule, True, True)
+
+
+def _neighbours(source: Source) -> tuple[int, int]:
+    """The bytes to the tap below, and to the tap on the right."""
+    _, _, row_step, step, height, width = source
+    return row_step if height > 1.0 else 0, step if width > 1.0 else 0
+
+
+def add(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any) -> None:
+    """Add the samples to the sums of each channel. The source has pixels `like` this one."""
+    _add_any(sums, offsets, weights, source, channels, like)
+
+
+def _add_any(
+    sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any
+) -> None:
+    taps, (below, right) = _fours(like), _neighbours(source)
+    for c in range(channels):
+        plane = source[0] + c * source[1]
+        for s in range(STRIP):
+            at = plane + offsets[s]
+            taps[0, s], taps[1, s] = peek(at, like), peek(at + right, like)
+            taps[2, s], taps[3, s] = peek(at + below, like), peek(at + below + right, like)
+        for s in range(STRIP):
+            total = sums[c, s]
+            for tap in range(4):
+                total = pixels.added(total, weights[tap, s], cast(taps[tap, s], total), False)
+            sums[c, s] = total
+
+
+def _add_byte(total: Real, weight: Real, word: Any, byte: int) -> Real:
+    return pixels.added(total, weight, cast(np.int32(word >> 8 * byte & 255), total), True)
+
+
+def _add_planes(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int) -> None:
+    pairs, below = _fours(np.uint16(0)), _neighbours(source)[0]
+    for c in range(channels):
+        plane = source[0] + c * source[1]
+        for s in range(STRIP):
+            at = plane + offsets[s]
+            pairs[0, s], pairs[1, s] = peek(at, np.uint16(0)), peek(at + below, np.uint16(0))
+        for s in range(STRIP):
+            total = sums[c, s]
+            for tap in range(4):
+                total = _add_byte(total, weights[tap, s], pairs[tap // 2, s], tap % 2)
+            sums[c, s] = total
+
+
+def _add_colors(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source) -> None:
+    """Three channels. The word on the right ends where its pixel does, so that nothing beyond is read."""
+    word = np.uint32(0)
+    words, (below, right) = _fours(word), _neighbours(source)
+    for s in range(STRIP):
+        at = source[0] + offsets[s]
+        words[0, s], words[1, s] = peek(at, word), peek(at + right - 1, word)
+        words[2, s], words[3, s] = peek(at + below, word), peek(at + below + right - 1, word)
+    for s in range(STRIP):
+        for c in range(3):
+            total = sums[c, s]
+            for tap in range(4):
+                total = _add_byte(total, weights[tap, s], words[tap, s], c + tap % 2)
+            sums[c, s] = total
+
+
+def add_bytes(
+    sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any
+) -> None:
+    """`add` for uint8, on little-endian machines as all are that Numba serves."""
+    right = _neighbours(source)[1]
+    if right == 1:
+        _add_planes(sums, offsets, weights, source, channels)
+    elif right >= 3 and channels == 3 and source[1] == 1:
+        _add_colors(sums, offsets, weights, source)
+    else:
+        _add_any(sums, offsets, weights, source, channels, like)
+
+
+def pick(
+    values: np.ndarray, offsets: np.ndarray, source: Source, inverse: Matrix, strip: Strip, channels: int
+) -> None:
+    """Copy the nearest pixel of each sample that lies on the source."""
+    address, channel_step, _, _, height, width = source
+    for s in range(STRIP):
+        y, x = _sample(inverse, strip, s, True)
+        (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)
+        offsets[s] = address + _offset(source, row, column) if on_row & on_column else 0
+    for c in range(channels):
+        for s in range(STRIP):
+            if offsets[s]:
+                values[c, s] = peek(offsets[s] + c * channel_step, values[c, s])
