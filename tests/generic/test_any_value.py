@@ -156,8 +156,8 @@ CROPS = {
 
 @pytest.mark.parametrize("name", CROPS)
 def test_crops_and_their_gradients(backend, rng, fmt, name):
-    if fmt == "quad" or (backend.interpreted and name != "adaptive"):
-        pytest.skip("quads are refused, and the interpreter is slow")
+    if (fmt == "quad" and name not in ("bilinear", "nearest")) or (backend.interpreted and name != "adaptive"):
+        pytest.skip("roi_align refuses quads, and the interpreter is slow")
     count, options = 9 if backend.interpreted else 301, {"layout": "channels_last", "fmt": fmt}
     (good, bad, clean, finite), (index, placed) = scene(rng, count, fmt), spoiled_index(rng, count)
     maps = rng.random((2, 8, 16, 3) if backend.interpreted else (2, 24, 32, 19), np.float32)

@@ -193,7 +193,6 @@ IMAGES, BOX = np.ones((1, 4, 4, 3), "f4"), np.ones((1, 4), "f4")
         ((IMAGES, BOX, [0.0], 2), {}, TypeError, "index"),
         ((IMAGES.repeat(2, 0), BOX, None, 2), {}, ValueError, "index"),
         ((IMAGES, np.ones((1, 5)), None, 2), {}, ValueError, "fmt"),
-        ((IMAGES, np.ones((1, 8)), None, 2), {}, ValueError, "quad"),
         ((IMAGES, torch.ones(1, 4), None, 2), {}, TypeError, "both be tensors"),
         ((IMAGES, BOX, None, 2), {"deterministic": "yes"}, ValueError, "deterministic"),
     ],

@@ -96,12 +96,13 @@ def roi_sample(
 ) -> Plan[Kind | Crops[Kind]]:
     """Crop boxes out of images, with one sample at the centre of each cell. Rotated boxes come out upright.
 
-    Only `images` get a gradient. A box that is not finite, or whose index is out of range, gives zeros, a false mask
-    and no gradient.
+    A quad is sampled by perspective, with its first corner at the crop's top left and its second at the top right.
+    Only `images` get a gradient. A box that is not finite or not convex, or whose index is out of range, gives zeros,
+    a false mask and no gradient.
 
     Args:
         images: (B, C, H, W) images, or (B, H, W, C) in the layout `channels_last`.
-        boxes: (N, D) upright or rotated rectangles; or (B, N, D), with no index.
+        boxes: (N, D) boxes of any format; or (B, N, D), with no index.
         index: (N,) integers, the image of each box. None means one image, or (B, N, D) boxes.
         output_size: The (h, w) of a crop, or one number for both.
         interpolation: `bilinear`, or `nearest`, which alone takes integer and boolean images.
@@ -242,7 +243,7 @@ def _plan_pooling(
     maps = features if listed else [features]
     names = [f"{name}[{level}]" for level in range(len(maps))] if listed else [name]
     code, channels_last = format_of("boxes", boxes, fmt), is_channels_last(maps[0], layout)
-    if code == QUAD:
+    if code == QUAD and grid.rule >= sampling.ALIGNED:
         raise ValueError("boxes must be upright or rotated rectangles, got quads; use convert(boxes, 'quad', 'obb')")
     _check_types(names, maps, grid.rule, channels_last)
     size, rule, ratio, scales, canonical = grid

@@ -28,6 +28,7 @@ from boxwise.ops.roi.cpu_grids import (
 from boxwise.ops.roi.cpu_maps import Shape, map_strides, memory_of, new_maps, reformatted
 from boxwise.ops.roi.cpu_transpose import turn
 from boxwise.ops.roi.formula import Grid, Span
+from boxwise.ops.roi.formula_quads import for_format
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, maximum, minimum, where
@@ -241,7 +242,7 @@ def pool_rois(
     if not (count and shape[1]):
         return out
     items, memory, order = count * -(-rows * columns // _BINS), out.ravel("K"), order_of(plans, maps[0])
-    kernel = compiled(_pick if nearest else _pool)
+    kernel = compiled(_pick if nearest else _pool, *for_format(how[FMT]))
     for level, samples in enumerate(sample_counts(plans, len(maps), rows * columns, how[RATIO])):
         source, own = maps[level], shapes[level]
         source, woven = memory_of(reformatted(source, True) if _repays_interleaving(own, samples) else source)
@@ -271,7 +272,8 @@ def pool_rois_backward(
             items = -(-images * shape[2] // band)
             cost = samples / items * (_SAMPLE_NS + 2 * _CHANNEL_NS * channels)
             target, source = (sums.ravel("K"), shape, along_channels), (stored, gradient.shape, woven)
-            parallel(compiled(_spread), items, cost, band, plans, order_of(plans, sums), level, *target, *source, how)
+            spread = compiled(_spread, *for_format(how[FMT]))
+            parallel(spread, items, cost, band, plans, order_of(plans, sums), level, *target, *source, how)
         results.append(sums if along_channels == interleaved[level] else reformatted(sums, False))
     return results
 
@@ -283,5 +285,5 @@ def mask_rois(
     options = (fmt, sampling.NEAREST_ZERO, 1)
     plans = make_plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
     mask = np.empty((len(boxes), *size), bool)
-    parallel(compiled(_mark), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
+    parallel(compiled(_mark, *for_format(fmt)), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
     return mask

@@ -11,6 +11,7 @@ from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.cpu_channels import VECTOR
 from boxwise.ops.roi.cpu_maps import Shape
 from boxwise.ops.roi.formula import Grid, Span
+from boxwise.ops.roi.formula_quads import for_format
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import cast, floor, wide
 from boxwise.spatial.cpu.boxes import read_row
@@ -85,8 +86,9 @@ def make_plans(
     scales: list[float], canonical: list[float], rows: int, columns: int, options: Options,
 ) -> np.ndarray:  # fmt: skip
     plans = np.empty(len(boxes), _plan_type(boxes.dtype))
+    plan = compiled(_plan, *for_format(options[FMT]))
     parallel(
-        compiled(_plan), len(boxes), _PLAN_NS, boxes[None], _NONE if index is None else index,
+        plan, len(boxes), _PLAN_NS, boxes[None], _NONE if index is None else index,
         _NONE if levels is None else levels, _pyramid(shapes, tuple(scales), tuple(canonical)), plans,
         shapes[0][0], rows, columns, options,
     )  # fmt: skip

@@ -17,6 +17,7 @@ from boxwise.core.formats import OBB, WIDTHS
 from boxwise.core.strides import is_interleaved
 from boxwise.geometry import sampling
 from boxwise.ops.roi import formula as roi
+from boxwise.ops.roi.formula_quads import for_format
 from boxwise.ops.roi.gpu_gather import gather, gathers_quickly
 from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in_bins
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, new_maps
@@ -184,11 +185,12 @@ def _tiling(
     vectors, width, huge = channels // vector, WIDTHS[fmt], channels * (area + cells) >= 2**31
     # Long runs share a box's plan and its cached pixels; short ones spread few or uneven boxes over the card.
     short, long = ((run, blocks(cells, run) * blocks(channels, wide)) for run in (bins, _RUN if ratio else bins))
+    pool = compiled(_pool, *for_format(fmt))
 
     def launch(rois: Rois, maps: Sequence[Tensor], out: Tensor) -> None:
         boxes, index, levels, counts, heights, widths, pyramid = rois
         run, programs = long if counts[0] * cells * channels > _FILLS_THE_CARD else short
-        compiled(_pool)(
+        pool(
             counts[0] * programs, boxes, index, levels, counts, heights, widths, pyramid, tuple(maps), out, vectors,
             rows, columns, run, warps=warps, WIDTH=width, FMT=fmt, RULE=rule, RATIO=ratio, INTERLEAVED=interleaved,
             OUT_INTERLEAVED=out_interleaved, BACKWARD=backward, HUGE=huge, VECTOR=vector, BINS=bins, CHANNELS=block,
@@ -269,5 +271,5 @@ def mask_rois(
     rois = describe(boxes, index, None, [1.0], [1.0, 1.0], len(boxes), images, (height,), (width,))
     mask = boxes.new_empty((boxes.shape[0], *size), dtype=torch.bool)
     programs = boxes.shape[0] * blocks(size[0] * size[1], _RUN)
-    compiled(_mark)(programs, *rois, mask, *size, WIDTH=boxes.shape[1], FMT=fmt)
+    compiled(_mark, *for_format(fmt))(programs, *rois, mask, *size, WIDTH=boxes.shape[1], FMT=fmt)
     return mask

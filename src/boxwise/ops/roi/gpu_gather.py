@@ -14,6 +14,7 @@ from boxwise.geometry.overlap import apart
 from boxwise.geometry.sampling import Taps
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span
+from boxwise.ops.roi.formula_quads import for_format
 from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.runtime.primitives import Real
@@ -255,7 +256,7 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     given, gradient = gradient, in_format(gradient, out_interleaved)
     table = boxes.new_empty(_FIELDS * box_blocks * _BOXES)
     ledger = boxes.new_empty(box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups, dtype=torch.int32)
-    compiled(_tabulate)(
+    compiled(_tabulate, *for_format(fmt))(
         box_blocks, *rois, table, ledger, rows, columns,
         WIDTH=boxes.shape[1], FMT=fmt, RULE=rule, RATIO=ratio, LEVELS=len(maps),
     )  # fmt: skip
@@ -267,7 +268,7 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * groups // _WARPS), _NONE // 2)
     vector = 8 if channels % 8 == 0 else 1
     for programs, allowed, queued in (tiles * groups, budget, False), (slots, _NONE, True):
-        compiled(_gather)(
+        compiled(_gather, *for_format(fmt))(
             programs, table, ledger, partial, gradient, tuple(maps), heights, widths, tuple(starts), box_blocks, tiles,
             channels // vector, rows * columns, columns, allowed, warps=1,
             FMT=fmt, RULE=rule, INTERLEAVED=interleaved, OUT_INTERLEAVED=out_interleaved,

@@ -33,6 +33,7 @@ _PLANNED = 128  # cells a program
 _FIELDS = 11  # of an image's plan: the inverse, the height and the width
 # A cell's note on a source has these bits, then a byte each for the samples down and across, and one for the shear.
 _TOUCHES, _INSIDE, _STEEP = 1, 2, 4
+_RAISED, _RESTORED = 2.0**100, 2.0**49
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 TUNE = {"warps": 8, "PATCH": 0, "REGISTERS": None, "MAGIC": False}
 
@@ -57,6 +58,11 @@ def _plan(
     note = _TOUCHES + tl.where(inside, _INSIDE, 0) + tl.where(steep, _STEEP, 0)
     note += (down.to(tl.int32) << 8) + (along.to(tl.int32) << 16) + (tl.floor(slope + 0.5).to(tl.int32) << 24)
     tl.store(notes + k, tl.where(touches, note, 0), mask)
+
+
+def _divided(a: Int32, b: Int32) -> tuple[Int32, Int32]:
+    quotient = (a.to(tl.uint32) // b.to(tl.uint32)).to(tl.int32)
+    return quotient, a - quotient * b
 
 
 def _shift(lane: Block, note: Int32) -> Block:
@@ -125,6 +131,8 @@ def _blended(
     else:
         down, across = pixels.edge_taps(y, height, RULE), pixels.edge_taps(x, width, RULE)
         cover += pixels.cover_of(down, across)
+    if MAGIC:
+        down = down[0], down[1] * _RAISED, down[2] * _RAISED
     weights, pixel = pixels.weights_of(down, across), _pixel(source, down[0], across[0], STEP, HUGE)
     below, result = tl.where(height > 1.0, row_step, 0), ()  # type: Block, Block
     FINITE: tl.constexpr = start.dtype.element_ty.is_int()
@@ -132,9 +140,9 @@ def _blended(
         total = sums[c]
         for tap in tl.static_range(4):
             at = pixel + (c * (channel_step if STEP == 1 else 1) + tap // 2 * below)
-            value = tl.load(at + STEP, width > 1.0, 0) if tap % 2 else tl.load(at)
+            value = tl.load(at + tap % 2 * STEP)
             if MAGIC:
-                value = (value.to(tl.int32) | 0x4B000000).to(tl.float32, bitcast=True) - 8388608.0
+                value = value.to(tl.int32).to(tl.float32, bitcast=True)
             total = pixels.added(total, weights[tap], value.to(total.dtype), FINITE)
         result += (total,)
     return result, cover
@@ -165,8 +173,9 @@ def _warp(
     """Fill a cell of the channels from `first` on, one for each of `fills`. The steps are those between pixels."""
     REAL: tl.constexpr = plans.dtype.element_ty
     RESULT: tl.constexpr = out.dtype.element_ty
-    output, number = (tl.program_id(0) // cells).to(tl.int64), tl.program_id(0) % cells
-    top, left = number // across * CELL, number % across * CELL
+    output, number = _divided(tl.program_id(0), cells)
+    top, left = _divided(number, across)
+    output, top, left = output.to(tl.int64), top * CELL, left * CELL
     # The sources of one output differ only by a shift, so any that touches the cell tells its shear and its samples.
     notes += output * GROUP * cells + number
     common = tl.load(notes)
@@ -195,10 +204,14 @@ def _warp(
 
     values = ()  # type: Block
     samples = (down * along).to(REAL)
+    edge = (common & _INSIDE == 0) | (RULE == NEAREST_ZERO)
     for c in tl.static_range(len(fills)):
         value = sums[c]
         if not COPY:
-            value = pixels.with_fill(value, cover, samples, fills[c].to(REAL))
+            if MAGIC:
+                value *= _RESTORED
+            if edge:
+                value = pixels.with_fill(value, cover, samples, fills[c].to(REAL))
             value = pixels.normalized(value, divide(1.0, samples), gains[c].to(REAL), biases[c].to(REAL))
             if RESULT.is_int():
                 value = pixels.rounded(value, bounds[0].to(REAL), bounds[1].to(REAL))
@@ -225,7 +238,9 @@ def _span(images: Tensor) -> int:
 def _readable(images: Tensor, step: int, out: Tensor) -> Tensor:
     """`images`, or a copy if their pixels are not `step` apart or if `out` would overwrite them."""
     gap = out.data_ptr() - images.data_ptr()
-    if _pixel_step(images) == step and not -out.nbytes < gap < _span(images) * images.itemsize:
+    if images.shape[3] == 1:  # the tap on the right is always read
+        images = images.expand(-1, -1, -1, 2)
+    elif _pixel_step(images) == step and not -out.nbytes < gap < _span(images) * images.itemsize:
         return images
     return images.clone(memory_format=torch.contiguous_format if step == 1 else torch.channels_last)
 
