@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.harness import tables
 
 FAMILIES = (
-    "iou", "pairs", "assign", "dynamic_assign", "matching", "nms", "multiclass", "points", "boxes", "proposals",
-    "roi", "deform", "flip", "draw", "scenes", "detector", "steps", "small", "threads", "startup", "accuracy", "sweep",
+    "iou", "pairs", "assign", "dynamic_assign", "matching", "nms", "multiclass", "points", "boxes", "proposals", "roi",
+    "deform", "flip", "warp", "draw", "scenes", "detector", "steps", "small", "threads", "startup", "accuracy", "sweep",
     "scaling", "onnx",
 )  # fmt: skip
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "onnx": "cpu", "detector": "cuda", "steps": "cuda"}

@@ -32,6 +32,7 @@ STRIDE = 8
 ANCHORS = [(side * stretch, side / stretch) for side in (20, 36, 64) for stretch in (0.7, 1.0, 1.4)]
 PROPOSAL_CODER = {"coder": "midpoint", "weights": (2, 2, 2, 2, 2, 2), "fmt": "obb"}
 REFINING_CODER = {"coder": "local", "weights": (10, 10, 5, 5, 10), "fmt": "obb"}
+AUGMENTATION = {"degrees": 180, "scale": (0.9, 1.1), "translate": 0.5, "flip": 0.5, "fill": 0.25}
 
 
 class Scenes(NamedTuple):
@@ -177,6 +178,17 @@ class Detector(nn.Module):
     forward = detect
 
 
+def augment(scenes: Scenes) -> Scenes:
+    """Join each scene to the next three, and flip, turn, scale and shift that mosaic. What leaves it becomes padding."""
+    images, boxes, labels = (torch.stack([part.roll(-k, 0) for k in range(4)], 1).flatten(0, 1) for part in scenes)
+    images, boxes, _, visible, _ = boxwise.mosaic(images, boxes, **AUGMENTATION, fmt="obb")
+    shown = (visible > 0.5) & (labels >= 0)
+    boxes, labels = boxwise.normalize_angle(boxes, "le90", fmt="obb") * shown[..., None], labels.where(shown, -1)
+    boxes, labels = boxes.view(len(images), -1, 5), labels.view(len(images), -1)
+    kept = labels.argsort(dim=1, descending=True, stable=True)[:, : 2 * scenes.labels.shape[1]]  # padding goes last
+    return Scenes(images, take(boxes, kept), take(labels, kept))
+
+
 def train(model: Detector, make_scenes: SceneMaker, batch: int, steps: int, seconds: float = math.inf) -> None:
     """Train for `steps`, or for `seconds` after the first step, which compiles the kernels, if that comes sooner."""
     model.train()
@@ -184,8 +196,7 @@ def train(model: Detector, make_scenes: SceneMaker, batch: int, steps: int, seco
     step, progress, started = 0, 0.0, None
     while progress < 1:
         optimizer.param_groups[0]["lr"] = 4e-3 * min((step + 1) / 20, 1) * min(2 * (1 - progress), 1)
-        images, boxes, labels = make_scenes(batch)
-        images, boxes, _ = boxwise.random_flip(images, boxes, fmt="obb")
+        images, boxes, labels = augment(make_scenes(batch))
         losses = model.losses(images, boxes, labels)
         optimizer.zero_grad()
         sum(losses.values()).backward()

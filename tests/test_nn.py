@@ -15,6 +15,9 @@ FUNCTIONS = {
     nn.RoISample: boxwise.roi_sample,
     nn.IoULoss: boxwise.iou_loss,
     nn.RandomFlip: boxwise.random_flip,
+    nn.Letterbox: boxwise.letterbox,
+    nn.RandomAffine: boxwise.random_affine,
+    nn.Mosaic: boxwise.mosaic,
 }
 
 
@@ -82,3 +85,20 @@ def test_random_flip_draws_no_number_in_eval_mode():
     before = torch.get_rng_state(), generator.get_state()
     assert module(images).which.tolist() == module(images, generator=generator).which.tolist() == [False] * 4
     assert_close((torch.get_rng_state(), generator.get_state()), before, rtol=0, atol=0)
+
+
+def test_letterbox():
+    images, boxes = torch.rand(2, 3, 8, 16), torch.rand(2, 3, 5)
+    assert_close(nn.Letterbox(8, std=2, fmt="obb")(images, boxes), boxwise.letterbox(images, 8, boxes, std=2, fmt="obb"))
+
+
+@pytest.mark.parametrize("module", [nn.RandomAffine, nn.Mosaic])
+def test_random_warps_act_only_in_training(module):
+    images, boxes = torch.rand(4, 3, 8, 8), torch.rand(4, 3, 5) * 4
+    options, generator = {"degrees": 30, "scale": (2, 3), "std": 2, "fmt": "obb"}, torch.Generator().manual_seed(0)
+    expected = FUNCTIONS[module](images, boxes, generator=torch.Generator().manual_seed(0), **options)
+    assert_close(module(**options)(images, boxes, generator=generator), expected)
+    before = generator.get_state()
+    found = module(**options).eval()(images, boxes, generator=generator)
+    assert_close((found.images, found.boxes, generator.get_state()), (images / 2, boxes, before), rtol=0, atol=0)
+    assert module is nn.RandomAffine or found.index.tolist() == [[image] * 3 for image in range(4)]

@@ -30,6 +30,7 @@ CODES = {
     "formulas.ink": ("ops.draw.formula_pixels", "INTEGER FLOAT FLOAT16 BFLOAT16"),
     "formulas.matching": ("ops.matching.formula_costs", "CLASS_COSTS"),
     "formulas.multiclass": ("ops.multiclass.formula", "METHODS"),
+    "formulas.warp": ("ops.warp.formula", "LETTERBOX AFFINE MOSAIC"),
     "formulas.overlap": ("geometry.overlap", "MODES"),
     "formulas.roi": (
         "geometry.sampling",

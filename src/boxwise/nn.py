@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwise import iou_loss, random_flip, roi_align, roi_sample
+from boxwise import iou_loss, letterbox, mosaic, random_affine, random_flip, roi_align, roi_sample
 from boxwise.core.checks import real
 from boxwise.core.draws import NoDraw
 from boxwise.core.formats import Formats
 from boxwise.core.loading import load
-from boxwise.core.results import Crops, RandomlyFlipped
+from boxwise.core.images import image_of_each
+from boxwise.core.results import Crops, RandomlyFlipped, Letterboxed, Mosaics, RandomlyWarped
 from boxwise.ops import families
+from boxwise.ops.warp.api import Numbers
 
-__all__ = ["IoULoss", "RandomFlip", "RoIAlign", "RoISample"]
+__all__ = ["IoULoss", "Letterbox", "Mosaic", "RandomAffine", "RandomFlip", "RoIAlign", "RoISample"]
 
 for _family in families():
     load(f"{_family}.torch_ops")
@@ -136,3 +138,88 @@ class RandomFlip(OptionsModule):
     ) -> RandomlyFlipped:  # fmt: skip
         source = generator if self.training else NoDraw()
         return random_flip(images, boxes, index, sizes=sizes, generator=source, **self._options())
+
+
+class Letterbox(OptionsModule):
+    """`boxwise.letterbox` as a module.
+
+    It is built with that function's options, and called with its `images`, `boxes`, `index` and `sizes`.
+
+    Example:
+        >>> from boxwise.nn import Letterbox
+        >>> Letterbox(64)([torch.ones(3, 20, 40), torch.ones(3, 90, 70)]).images.shape
+        torch.Size([2, 3, 64, 64])
+    """
+
+    def __init__(
+        self, output_size: int | Sequence[int], *,
+        interpolation: str = "bilinear", antialias: bool = True, fill: Numbers = 0, mean: Numbers | None = None,
+        std: Numbers | None = None, dtype: Any = None, layout: str | None = None, fmt: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            output_size=output_size,
+            interpolation=interpolation, antialias=antialias, fill=fill, mean=mean, std=std, dtype=dtype, layout=layout,
+            fmt=fmt,
+        )  # fmt: skip
+
+    def forward(
+        self, images: Tensor | Sequence[Tensor], boxes: Tensor | None = None, index: Tensor | None = None, *,
+        sizes: Any = None,
+    ) -> Letterboxed:  # fmt: skip
+        return letterbox(images, boxes=boxes, index=index, sizes=sizes, **self._options())
+
+
+class _RandomWarp(OptionsModule):
+    def __init__(
+        self, output_size: int | Sequence[int] | None = None, *, degrees: Numbers = 0, scale: Sequence[float] = (1, 1),
+        translate: Numbers = 0, shear: Numbers = 0, flip: float = 0,
+        interpolation: str = "bilinear", antialias: bool = True, fill: Numbers = 0, mean: Numbers | None = None,
+        std: Numbers | None = None, dtype: Any = None, layout: str | None = None, fmt: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            output_size=output_size, degrees=degrees, scale=scale, translate=translate, shear=shear, flip=flip,
+            interpolation=interpolation, antialias=antialias, fill=fill, mean=mean, std=std, dtype=dtype, layout=layout,
+            fmt=fmt,
+        )  # fmt: skip
+
+
+class RandomAffine(_RandomWarp):
+    """`boxwise.random_affine` as a module. After `eval()` it draws nothing, and only centres and normalises.
+
+    It is built with that function's options, and called with its `images`, `boxes`, `index`, `sizes` and `generator`.
+
+    Example:
+        >>> from boxwise.nn import RandomAffine
+        >>> turn, image = RandomAffine(degrees=(180, 180)), torch.tensor([[1, 2, 3]])
+        >>> turn(image).images, turn.eval()(image).images
+        (tensor([[3, 2, 1]]), tensor([[1, 2, 3]]))
+    """
+
+    def forward(
+        self, images: Tensor | Sequence[Tensor], boxes: Tensor | None = None, index: Tensor | None = None, *,
+        sizes: Any = None, generator: torch.Generator | None = None,
+    ) -> RandomlyWarped:  # fmt: skip
+        source = generator if self.training else NoDraw()
+        return random_affine(images, boxes, index, sizes=sizes, generator=source, **self._options())
+
+
+class Mosaic(_RandomWarp):
+    """`boxwise.mosaic` as a module. After `eval()` it joins nothing: each image comes out as from `RandomAffine`.
+
+    It is built with that function's options, and called with its `images`, `boxes`, `index`, `sizes` and `generator`.
+
+    Example:
+        >>> from boxwise.nn import Mosaic
+        >>> Mosaic(64, translate=0.25)(torch.ones(8, 3, 48, 48)).images.shape
+        torch.Size([2, 3, 64, 64])
+    """
+
+    def forward(
+        self, images: Tensor | Sequence[Tensor], boxes: Tensor | None = None, index: Tensor | None = None, *,
+        sizes: Any = None, generator: torch.Generator | None = None,
+    ) -> Mosaics:  # fmt: skip
+        if self.training:
+            return mosaic(images, boxes, index, sizes=sizes, generator=generator, **self._options())
+        apart = random_affine(images, boxes, index, sizes=sizes, generator=NoDraw(), **self._options())
+        owners = None if boxes is None else image_of_each(apart.visible[..., None], index)
+        return Mosaics(apart.images, apart.boxes, owners, apart.visible, apart.matrices)

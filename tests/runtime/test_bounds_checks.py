@@ -114,6 +114,15 @@ def test_flips_keep_within_their_images(fenced, rng, pixel_bytes):
             np.testing.assert_array_equal(out, images)
 
 
+def test_warps_keep_within_their_images(fenced, rng):
+    for shape in (1, 1, 3), (1, 40, 1), (40, 1, 3), (37, 45, 3), (37, 45, 4):
+        image = rng.integers(0, 256, shape, np.uint8)
+        for given in fenced(image), fenced(image)[::-1, ::-1], fenced(image.transpose(2, 0, 1)).transpose(1, 2, 0):
+            for call, options in (boxwise.letterbox, {}), (boxwise.random_affine, {"degrees": (170, 170)}):
+                expected = call(given.copy(), output_size=67, **options).images
+                np.testing.assert_array_equal(call(given, output_size=67, out=fenced(0 * expected), **options)[0], expected)
+
+
 @pytest.mark.parametrize("style", [{}, {"width": 3, "fill": 0.5}])
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad"])
 def test_drawing_keeps_within_its_image(fenced, rng, fmt, style):

@@ -37,6 +37,22 @@ def test_letterbox_resizes_and_pads_a_list_or_a_padded_batch(backend, rng):
     np.testing.assert_array_equal(boxwise.letterbox(padded, 32, sizes=sizes, fill=114).images, pixels)
 
 
+def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng):
+    size, rows = ((46, 77), 19) if backend.interpreted else ((301, 470), 128)
+    (image,), side = pictures(rng, size), 32 if backend.interpreted else 200
+    expected = boxwise.letterbox(image, side, fill=(1, 2, 3))
+    exact = reference.warp(image, expected.matrices[0], (side, side), (1, 2, 3), samples=(3, 3))
+    inner = np.s_[(side - rows) // 2 + 1 : (side + rows) // 2 - 1, 1:-1]
+    assert abs(expected.images - exact)[inner].max() < 0.52
+    np.testing.assert_array_equal(backend.run(boxwise.letterbox, image, side, fill=(1, 2, 3), **LAST)[0], expected.images)
+    if not backend.interpreted:
+        planes, options = image.transpose(2, 0, 1), {"fill": (1, 2, 3), "layout": "channels_first"}
+        for given in planes, planes.copy():
+            out = backend.put(np.zeros((3, side, side), np.uint8))
+            boxwise.letterbox(backend.put(given), side, out=out, **options)
+            np.testing.assert_array_equal(backend.get(out).transpose(1, 2, 0), expected.images)
+
+
 def test_random_affine_is_warp_by_its_matrices_and_follows_its_generator(backend, rng):
     images, boxes = np.stack(pictures(rng, (20, 28), (20, 28))), rng.uniform(4, 16, (2, 3, 5)).astype(np.float32)
 

@@ -5,32 +5,26 @@ from typing import Any
 import numpy as np
 
 from boxwise.core.arrays import dtype_name
+from boxwise.core.images import as_planes, from_planes
 from boxwise.core.threads import AWAITED_NS, parallel
+from boxwise.geometry.sampling import NEAREST_ZERO
 from boxwise.ops.warp import cpu_strips as strips
-from boxwise.ops.warp import formula
 from boxwise.ops.warp import formula_pixels as pixels
-from boxwise.ops.warp.cpu import NO_SIZES, read_matrix, read_size
-from boxwise.ops.warp.cpu_strips import ROWS, STRIP, Source
-from boxwise.ops.warp.formula import Matrix
+from boxwise.ops.warp.cpu import NO_SIZES
+from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Place, Sources, Target, plan_of, stored
+from boxwise.ops.warp.cpu_resize import interleaves, resize
+from boxwise.ops.warp.cpu_strips import ROWS, STRIP
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
-from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
+from boxwise.ops.warp.pixel_types import is_separable, limits, only_copies, summed_as
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.memory import address_of, copy_bytes, poke
 from boxwise.runtime.numba.primitives import on_stack
-from boxwise.runtime.primitives import Real, cast, divide, minimum, wide
-
-Target = Any
-"""The address of the output, the bytes between its images, channels, rows and pixels, its channels, height and width."""
-Sources = Any
-"""A row of address and steps for each array, the matrices, the sizes, the size, and the sources of one output."""
-Place = Any
-"""The output of a cell, and its top and left."""
+from boxwise.runtime.primitives import Real, cast, divide, minimum
 
 _STRIPS = CELL // ROWS
 _SAMPLE_NS = 2.5
 _LONGEST_STEP = 2**31 - 1
 _BYTES = strips.add, strips.add_bytes
-_FILL, _GAIN, _BIAS = range(3)
 
 _cell_values, _cell_cover = on_stack(_STRIPS, CHANNELS, STRIP), on_stack(_STRIPS, STRIP)
 _values, _line, _woven = on_stack(CHANNELS, STRIP), on_stack(STRIP), on_stack(3 * STRIP)
@@ -39,28 +33,6 @@ _values, _line, _woven = on_stack(CHANNELS, STRIP), on_stack(STRIP), on_stack(3 
 def _place(target: Target, item: int) -> Place:
     down, across = (target[6] + CELL - 1) // CELL, (target[7] + CELL - 1) // CELL
     return item // (down * across), item // across % down * CELL, item % across * CELL
-
-
-def _narrowed(m: Matrix, like: Real) -> Matrix:
-    return (
-        cast(m[0], like), cast(m[1], like), cast(m[2], like), cast(m[3], like), cast(m[4], like), cast(m[5], like),
-        cast(m[6], like), cast(m[7], like), cast(m[8], like),
-    )  # fmt: skip
-
-
-def _plan(
-    target: Target, sources: Sources, place: Place, member: int, antialias: bool, like: Real
-) -> tuple[Source, Matrix, bool, bool, Real, Real]:
-    """How a cell reads one of its sources: whether it touches that and lies inside, and its samples down and across."""
-    table, matrices, sizes, size, group = sources
-    image = place[0] * group + member
-    inverse, own = formula.inverted(read_matrix(matrices, image)), read_size(sizes, size, image)
-    cell = pixels.cell_at(wide(place[1]), wide(place[2]), (wide(target[6]), wide(target[7])))
-    touches, inside = pixels.reach_of(inverse, cell, own)
-    down, across = pixels.sample_counts(inverse, cell, antialias)
-    row, number = (table[image], 0) if len(table) > 1 else (table[0], image)
-    source = row[0] + number * row[1], row[2], row[3], row[4], cast(own[0], like), cast(own[1], like)
-    return source, _narrowed(inverse, like), touches, inside, cast(down, like), cast(across, like)
 
 
 def _strips(target: Target, place: Place) -> int:
@@ -92,23 +64,16 @@ def _write(target: Target, place: Place, strip: int, values: np.ndarray) -> None
 
 
 def _finish(
-    values: np.ndarray, sums: np.ndarray, cover: np.ndarray, samples: Real, colors: np.ndarray,
+    values: np.ndarray, sums: np.ndarray, cover: np.ndarray, covered: bool, samples: Real, colors: np.ndarray,
     bounds: tuple[float, float],
 ) -> None:  # fmt: skip
     low, high, share = cast(bounds[0], samples), cast(bounds[1], samples), divide(1.0, samples)
     for c in range(colors.shape[1]):
-        fill, gain, bias = colors[_FILL, c], colors[_GAIN, c], colors[_BIAS, c]
+        fill, gain, bias = colors[FILL, c], colors[GAIN, c], colors[BIAS, c]
+        for s in range(0 if covered else STRIP):
+            sums[c, s] = pixels.with_fill(sums[c, s], cover[s], samples, fill)
         for s in range(STRIP):
-            value = pixels.normalized(pixels.with_fill(sums[c, s], cover[s], samples, fill), share, gain, bias)
-            values[c, s] = _stored(value, low, high)
-
-
-def _stored(value: Real, low: Real, high: Real) -> Real:
-    return value
-
-
-def _as_integer(value: Real, low: Real, high: Real) -> Real:
-    return pixels.rounded(value, low, high)
+            values[c, s] = stored(pixels.normalized(sums[c, s], share, gain, bias), low, high)
 
 
 def _blend(
@@ -120,9 +85,10 @@ def _blend(
     sums, cover, offsets, weights = _cell_values(zero), _cell_cover(zero), _line(0), _values(zero)
     values, blank = _values(result), False
     for item in range(start, stop):
-        place, samples = _place(target, item), zero
+        place, samples, covered = _place(target, item), zero, False
         for member in range(sources[4]):
-            source, inverse, touches, inside, down, across = _plan(target, sources, place, member, antialias, zero)
+            source, inverse, touches, inside, down, across = plan_of(target, sources, place, member, antialias, zero)
+            inside = inside and rule != NEAREST_ZERO
             for k in range(_strips(target, place) if touches else 0):
                 if samples == 0.0:
                     _clear(sums[k], cover[k], channels)
@@ -133,13 +99,13 @@ def _blend(
                         strips.weigh(offsets, weights, cover[k], source, inverse, (top, left, dy, dx), rule, inside)
                         strips.add(sums[k], offsets, weights, source, channels, pixel)
             if touches:
-                samples = down * across
+                samples, covered = down * across, covered or inside
         for k in range(_strips(target, place)):
             if samples > 0.0 or not blank:  # or else the last strip was all fill too
                 blank = samples == 0.0
                 if blank:
                     _clear(sums[k], cover[k], channels)
-                _finish(values, sums[k], cover[k], cast(1.0, zero) if blank else samples, colors, bounds)
+                _finish(values, sums[k], cover[k], covered, cast(1.0, zero) if blank else samples, colors, bounds)
             _write(target, place, k, values)
 
 
@@ -161,7 +127,7 @@ def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.nda
                 for s in range(STRIP):
                     values[k, c, s] = fills[c]
         for member in range(sources[4]):
-            source, inverse, touches, _, _, _ = _plan(target, sources, place, member, False, zero)
+            source, inverse, touches, _, _, _ = plan_of(target, sources, place, member, False, zero)
             for k in range(_strips(target, place) if touches else 0):
                 strip = cast(place[1] + k * ROWS, zero), cast(place[2], zero), half, half
                 strips.pick(values[k], offsets, source, inverse, strip, len(fills))
@@ -173,6 +139,10 @@ def _readable(images: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`images`, or a copy if `out` would overwrite them or if a step within a plane does not fit 32 bits."""
     _, _, row_step, step = images.strides
     return images.copy() if max(abs(row_step), abs(step)) > _LONGEST_STEP or np.may_share_memory(images, out) else images
+
+
+def _copied(images: np.ndarray, interleaved: bool) -> np.ndarray:
+    return as_planes(from_planes(images, interleaved).copy(), interleaved)
 
 
 def warp_images_into(
@@ -187,17 +157,23 @@ def warp_images_into(
     outputs, channels, rows, columns = out.shape
     if not out.size:
         return
-    images = [_readable(each, out) for each in images]
+    images, names = [_readable(each, out) for each in images], (dtype_name(images[0]), dtype_name(out))
+    if separable := is_separable(rule, names[0]):
+        woven = interleaves(images[0]) or 1
+        images = [each if interleaves(each) == woven else _copied(each, woven > 1) for each in images]
     table = np.array([(each.ctypes.data, *each.strides) for each in images], np.int64)
     sources = table, np.asarray(matrices, np.float64), NO_SIZES if sizes is None else sizes, tuple(size), group
-    names = dtype_name(images[0]), dtype_name(out)
     real, copy = np.dtype(summed_as(*names)), only_copies(rule, *names, gains, biases)
     pixel, result = (np.dtype("uint8" if name == "bool" else name).type(0) for name in names)
-    substitutes = [_BYTES] * (type(pixel) is np.uint8) + [(_stored, _as_integer)] * (out.dtype.kind != "f")
+    rounding = [(stored, pixels.rounded)] * (out.dtype.kind != "f")
+    substitutes = [_BYTES] * (type(pixel) is np.uint8) + rounding
     cells = -(-rows // CELL) * -(-columns // CELL)
     cost = min(_SAMPLE_NS * max(CELL * CELL, antialias * group * size[0] * size[1] / cells), AWAITED_NS)
     # The strides of an axis of one element mean nothing, but `_write` goes by them.
     steps = out.strides[:3] + (out.itemsize * (1 if out.flags.c_contiguous else channels),)
+    if separable:
+        target, colors = (out.ctypes.data, *steps, channels, rows, columns), np.array([fills, gains, biases], real)
+        return resize(outputs, target, sources, antialias, woven, colors, limits(names[1]), result.dtype, rounding)
     for first in range(0, channels, CHANNELS):
         part = slice(first, first + CHANNELS)
         target = out.ctypes.data + first * steps[1], *steps, len(fills[part]), rows, columns

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.geometry.sampling import NEAREST_ZERO
+from boxwise.geometry.sampling import BILINEAR_ZERO
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.formula import Matrix
 from boxwise.ops.warp.formula_pixels import CELL
@@ -24,33 +24,39 @@ Strip = Any
 ROWS = 8
 STRIP = ROWS * CELL
 
+_ROW_OF, _COLUMN_OF = (part.astype(np.float32) for part in np.divmod(np.arange(STRIP), CELL))
 _fours = on_stack(4, STRIP)
 
 
-def _sample(inverse: Matrix, strip: Strip, s: int, projective: bool) -> tuple[Real, Real]:
+def _places(places: np.ndarray, inverse: Matrix, strip: Strip, projective: bool) -> None:
+    """The y and x of each sample on the source."""
     top, left, dy, dx = strip
-    y, x = top + cast(np.int32(s // CELL), top), left + cast(np.int32(s % CELL), top)
-    return pixels.source_of(inverse, y + dy, x + dx, projective)
+    for s in range(STRIP):
+        y, x = top + _ROW_OF[s], left + _COLUMN_OF[s]
+        places[0, s], places[1, s] = pixels.source_of(inverse, y + dy, x + dx, projective)
+
+
+def _place(places: np.ndarray, inverse: Matrix, strip: Strip) -> None:
+    if inverse[6] == 0.0 and inverse[7] == 0.0:
+        _places(places, inverse, strip, False)
+    else:
+        _places(places, inverse, strip, True)
 
 
 def _offset(source: Source, row: Real, column: Real) -> int:
     return np.int64(np.int32(row)) * np.int32(source[2]) + np.int64(np.int32(column)) * np.int32(source[3])
 
 
-def _weigh(
-    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, inverse: Matrix, strip: Strip,
-    rule: int, inside: bool, projective: bool,
-) -> None:  # fmt: skip
+def _weigh(places: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, rule: int, inside: bool) -> None:
+    """Each place becomes that of its first tap."""
     _, _, _, _, height, width = source
     for s in range(STRIP):
-        y, x = _sample(inverse, strip, s, projective)
         if inside:
-            down, across = pixels.inner_taps(y, height), pixels.inner_taps(x, width)
-            cover[s] += 1.0
+            down, across = pixels.inner_taps(places[0, s], height), pixels.inner_taps(places[1, s], width)
         else:
-            down, across = pixels.edge_taps(y, height, rule), pixels.edge_taps(x, width, rule)
+            down, across = pixels.edge_taps(places[0, s], height, rule), pixels.edge_taps(places[1, s], width, rule)
             cover[s] += pixels.cover_of(down, across)
-        offsets[s] = _offset(source, down[0], across[0])
+        places[0, s], places[1, s] = down[0], across[0]
         weights[0, s], weights[1, s], weights[2, s], weights[3, s] = pixels.weights_of(down, across)
 
 
@@ -58,13 +64,17 @@ def weigh(
     offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, inverse: Matrix, strip: Strip,
     rule: int, inside: bool,
 ) -> None:  # fmt: skip
-    """Find the first tap of each sample and the weights of all four, and add those to `cover`."""
-    if not inside or rule == NEAREST_ZERO:
-        _weigh(offsets, weights, cover, source, inverse, strip, rule, False, True)
-    elif inverse[6] == 0.0 and inverse[7] == 0.0:
-        _weigh(offsets, weights, cover, source, inverse, strip, rule, True, False)
+    """Find the first tap of each sample and the weights of all four. Unless it is `inside`, add those to `cover`."""
+    places = _fours(strip[0])
+    _place(places, inverse, strip)
+    if inside:
+        _weigh(places, weights, cover, source, rule, True)
+    elif rule == BILINEAR_ZERO:
+        _weigh(places, weights, cover, source, BILINEAR_ZERO, False)
     else:
-        _weigh(offsets, weights, cover, source, inverse, strip, rule, True, True)
+        _weigh(places, weights, cover, source, rule, False)
+    for s in range(STRIP):  # apart, since 64-bit numbers would halve the vectors of the rest
+        offsets[s] = _offset(source, places[0, s], places[1, s])
 
 
 def _neighbours(source: Source) -> tuple[int, int]:
@@ -147,8 +157,10 @@ def pick(
 ) -> None:
     """Copy the nearest pixel of each sample that lies on the source."""
     address, channel_step, _, _, height, width = source
+    places = _fours(strip[0])
+    _place(places, inverse, strip)
     for s in range(STRIP):
-        y, x = _sample(inverse, strip, s, True)
+        y, x = places[0, s], places[1, s]
         (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)
         offsets[s] = address + _offset(source, row, column) if on_row & on_column else 0
     for c in range(channels):

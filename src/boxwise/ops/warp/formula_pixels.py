@@ -136,4 +136,4 @@ def normalized(total: Real, share: Real, gain: Real, bias: Real) -> Real:
 
 def rounded(value: Real, low: Real, high: Real) -> Real:
     """The nearest integer in a range. A half goes up."""
-    return floor(quick_clamp(value, low, high) + 0.5)
+    return floor(quick_clamp(value + 0.5, low, high))

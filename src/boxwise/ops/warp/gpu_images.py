@@ -15,12 +15,13 @@ from torch import Tensor
 
 from boxwise.core.arrays import beside, dtype_name
 from boxwise.geometry.rounding import clamp
-from boxwise.geometry.sampling import NEAREST_ZERO
+from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
 from boxwise.ops.warp import formula
 from boxwise.ops.warp import formula_pixels as pixels
+from boxwise.ops.warp.formula import Matrix
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
 from boxwise.ops.warp.gpu import as_size, read_matrix, read_size
-from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
+from boxwise.ops.warp.pixel_types import is_separable, limits, only_copies, summed_as
 from boxwise.runtime.primitives import divide, wide
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.workspace import workspace
@@ -28,14 +29,16 @@ from boxwise.spatial.gpu.boxes import read_fields
 
 Source = Any
 """The first pixel, the steps between channels and between rows, and the height and width."""
+Area = Any
+"""The top and left of a cell, and the height and width of the output."""
 
 _PLANNED = 128  # cells a program
 _FIELDS = 11  # of an image's plan: the inverse, the height and the width
 # A cell's note on a source has these bits, then a byte each for the samples down and across, and one for the shear.
 _TOUCHES, _INSIDE, _STEEP = 1, 2, 4
+# A byte, read as a float32, is its value × 2⁻¹⁴⁹. To scale its weight and the sum costs less than to convert it.
 _RAISED, _RESTORED = 2.0**100, 2.0**49
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-TUNE = {"warps": 8, "PATCH": 0, "REGISTERS": None, "MAGIC": False}
 
 
 def _plan(
@@ -69,31 +72,22 @@ def _shift(lane: Block, note: Int32) -> Block:
     return (lane * (note >> 24) + 32) >> 6
 
 
-def _sheared(note: Int32, PATCH: tl.constexpr) -> tuple[Block, Block]:
+def _sheared(note: Int32) -> tuple[Block, Block]:
     """The row and column in the cell of each element. The XOR spreads a column over the banks of shared memory."""
     element = tl.arange(0, CELL * CELL)
-    if PATCH:
-        lane, patch = element % 32, element // 32
-        i, j = patch // (32 // PATCH) * (32 // PATCH) + lane // PATCH, patch % (32 // PATCH) * PATCH + lane % PATCH
-    else:
-        line = element // CELL
-        lane = (element ^ line) % CELL
-        other = (line + _shift(lane, note)) & (CELL - 1)
-        i, j = tl.where(note & _STEEP != 0, lane, other), tl.where(note & _STEEP != 0, other, lane)
-    return i, j
+    line = element // CELL
+    lane = (element ^ line) % CELL
+    other = (line + _shift(lane, note)) & (CELL - 1)
+    return tl.where(note & _STEEP != 0, lane, other), tl.where(note & _STEEP != 0, other, lane)
 
 
-def _in_order(values: Block, note: Int32, PATCH: tl.constexpr) -> Block:
+def _in_order(values: Block, note: Int32) -> Block:
     """Undo `_sheared`."""
-    if PATCH:
-        values = tl.permute(tl.reshape(values, (PATCH, 32 // PATCH, 32 // PATCH, PATCH)), (0, 2, 1, 3))
-    else:
-        element = tl.arange(0, CELL * CELL)
-        i, j = element // CELL, element % CELL
-        lane, other = tl.where(note & _STEEP != 0, i, j), tl.where(note & _STEEP != 0, j, i)
-        line = (other - _shift(lane, note)) & (CELL - 1)
-        values = tl.gather(values, line * CELL + (lane ^ line), 0)
-    return tl.reshape(values, (CELL, CELL))
+    element = tl.arange(0, CELL * CELL)
+    i, j = element // CELL, element % CELL
+    lane, other = tl.where(note & _STEEP != 0, i, j), tl.where(note & _STEEP != 0, j, i)
+    line = (other - _shift(lane, note)) & (CELL - 1)
+    return tl.gather(values, line * CELL + (lane ^ line), 0)
 
 
 def _source(images: Pointer, table: Pointer, steps: Ints, image: Int, first: Int32, plan: Block) -> Source:
@@ -119,60 +113,125 @@ def _picked(values: Block, source: Source, y: Block, x: Block, STEP: tl.constexp
     return result
 
 
+def _tap(pixel: Block, tap: tl.constexpr, c: tl.constexpr, source: Source, STEP: tl.constexpr) -> Block:
+    """One channel of one of the four pixels from `pixel` on. A byte comes as a tiny float."""
+    _, channel_step, row_step, height, _ = source
+    offset = c * (channel_step if STEP == 1 else 1) + tap // 2 * tl.where(height > 1.0, row_step, 0)
+    value = tl.load(pixel + offset + tap % 2 * STEP)
+    if value.dtype == tl.uint8 and height.dtype == tl.float32:
+        value = value.to(tl.int32).to(tl.float32, bitcast=True)
+    return value.to(height.dtype)
+
+
 def _blended(
     sums: Block, cover: Block, source: Source, y: Block, x: Block, inside: Block,
-    RULE: tl.constexpr, STEP: tl.constexpr, HUGE: tl.constexpr, MAGIC: tl.constexpr,
+    RULE: tl.constexpr, STEP: tl.constexpr, HUGE: tl.constexpr, BYTES: tl.constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
     """Add one sample to each pixel."""
-    start, channel_step, row_step, height, width = source
+    start, _, _, height, width = source
     if inside:
         down, across = pixels.inner_taps(y, height), pixels.inner_taps(x, width)
-        cover += 1.0
     else:
         down, across = pixels.edge_taps(y, height, RULE), pixels.edge_taps(x, width, RULE)
         cover += pixels.cover_of(down, across)
-    if MAGIC:
+    if BYTES:
         down = down[0], down[1] * _RAISED, down[2] * _RAISED
     weights, pixel = pixels.weights_of(down, across), _pixel(source, down[0], across[0], STEP, HUGE)
-    below, result = tl.where(height > 1.0, row_step, 0), ()  # type: Block, Block
+    result = ()  # type: Block
     FINITE: tl.constexpr = start.dtype.element_ty.is_int()
     for c in tl.static_range(len(sums)):
         total = sums[c]
         for tap in tl.static_range(4):
-            at = pixel + (c * (channel_step if STEP == 1 else 1) + tap // 2 * below)
-            value = tl.load(at + tap % 2 * STEP)
-            if MAGIC:
-                value = value.to(tl.int32).to(tl.float32, bitcast=True)
-            total = pixels.added(total, weights[tap], value.to(total.dtype), FINITE)
+            total = pixels.added(total, weights[tap], _tap(pixel, tap, c, source, STEP), FINITE)
         result += (total,)
     return result, cover
 
 
-def _store(place: Block, mask: Block, channel_step: Int, values: Block, note: Int32, PATCH: tl.constexpr) -> None:
-    """Bytes go through shared memory four at a time."""
+def _resized(
+    sums: Block, source: Source, inverse: Matrix, y: Block, x: Block, down: Int32, along: Int32,
+    STEP: tl.constexpr, HUGE: tl.constexpr, BYTES: tl.constexpr,
+) -> tuple[Block, Block]:  # fmt: skip
+    """All samples of each pixel and their cover, summed down and then across, as the CPU resizes."""
+    _, _, _, height, width = source
+    zero = tl.zeros_like(y)
+    cover_down, cover_across = zero, zero
+    for q in range(along):
+        u = pixels.source_of(inverse, y, x + _offset(q, along, height), False)[1]
+        column, left, right = pixels.edge_taps(u, width, BILINEAR_BORDER)
+        cover_down, cover_across, sides = zero, cover_across + (left + right), ()  # type: Block, Block, Block
+        for _side in tl.static_range(2 * len(sums)):
+            sides += (zero,)
+        for p in range(down):
+            v = pixels.source_of(inverse, y + _offset(p, down, height), x, False)[0]
+            row, upper, lower = pixels.edge_taps(v, height, BILINEAR_BORDER)
+            cover_down += upper + lower
+            if BYTES:
+                upper, lower = upper * _RAISED, lower * _RAISED
+            pixel, longer = _pixel(source, row, column, STEP, HUGE), ()  # type: Block, Block
+            for k in tl.static_range(2 * len(sums)):
+                side = pixels.added(sides[k], upper, _tap(pixel, k % 2, k // 2, source, STEP), True)
+                longer += (pixels.added(side, lower, _tap(pixel, 2 + k % 2, k // 2, source, STEP), True),)
+            sides = longer
+        result = ()  # type: Block
+        for c in tl.static_range(len(sums)):
+            result += (pixels.added(pixels.added(sums[c], left, sides[2 * c], True), right, sides[2 * c + 1], True),)
+        sums = result
+    return sums, cover_down * cover_across
+
+
+def _offset(k: Int32, count: Int32, like: Block) -> Block:
+    return pixels.sample_offset(k + tl.zeros((), like.dtype), count.to(like.dtype))
+
+
+def _places(first: Pointer, area: Area, WIDE: tl.constexpr, STEP: tl.constexpr) -> tuple[Block, Block]:
+    """Where each run of WIDE pixels of a cell goes, and whether it lies on the output."""
+    top, left, rows, columns = area
+    if STEP == 1:  # in two axes, the layout of the store cannot spread back to the loads
+        row, column = top + tl.arange(0, CELL)[:, None], left + tl.arange(0, CELL)[None, :]
+    else:
+        element = tl.arange(0, CELL * CELL // WIDE) * WIDE
+        row, column = top + element // CELL, left + element % CELL
+    return first + (row.to(tl.int64) * columns + column) * STEP, (row < rows) & (column < columns)
+
+
+def _store(
+    first: Pointer, area: Area, channel_step: Int, values: Block, note: Int32, STEP: tl.constexpr, VECTOR: tl.constexpr
+) -> None:
+    """Bytes go through shared memory four at a time, and four pixels of three bytes are stored as three words."""
+    place, mask = _places(first, area, 1, STEP)
     if values[0].dtype.primitive_bitwidth == 8 and len(values) > 1:
         word = values[0].to(tl.uint8).to(tl.uint32)
         for c in tl.static_range(1, len(values)):
             word |= values[c].to(tl.uint8).to(tl.uint32) << (8 * c)
-        word = _in_order(word, note, PATCH)
-        for c in tl.static_range(len(values)):
-            tl.store(place + c * channel_step, (word >> (8 * c)).to(values[0].dtype), mask)
+        word = _in_order(word, note)
+        if STEP == 3 and VECTOR == 4:
+            even, odd = tl.split(tl.reshape(word, (CELL * CELL // 4, 2, 2)))
+            p0, p2 = tl.split(even)
+            p1, p3 = tl.split(odd)
+            runs, shown = _places(first, area, 4, STEP)
+            words = runs.to(tl.pointer_type(tl.uint32))
+            tl.store(words, p0 | p1 << 24, shown)
+            tl.store(words + 1, p1 >> 8 | p2 << 16, shown)
+            tl.store(words + 2, p2 >> 16 | p3 << 8, shown)
+        else:
+            for c in tl.static_range(len(values)):
+                tl.store(place + c * channel_step, (tl.reshape(word, mask.shape) >> (8 * c)).to(values[0].dtype), mask)
     else:
         for c in tl.static_range(len(values)):
-            tl.store(place + c * channel_step, _in_order(values[c], note, PATCH), mask)
+            tl.store(place + c * channel_step, tl.reshape(_in_order(values[c], note), mask.shape), mask)
 
 
 def _warp(
     out: Pointer, images: Pointer, table: Pointer, plans: Pointer, notes: Pointer, steps: Ints,
     fills: Floats, gains: Floats, biases: Floats, bounds: Floats, bits: Ints,
     first: Int32, channels: Int32, rows: Int32, vectors: Int32, cells: Int32, across: Int32,
-    GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr, COPY: tl.constexpr,
+    GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr, COPY: tl.constexpr, SEPARABLE: tl.constexpr,
     STEP: tl.constexpr, OUT_STEP: tl.constexpr, VECTOR: tl.constexpr, HUGE: tl.constexpr,
-    PATCH: tl.constexpr, REGISTERS: tl.constexpr, MAGIC: tl.constexpr,
 ) -> None:  # fmt: skip
     """Fill a cell of the channels from `first` on, one for each of `fills`. The steps are those between pixels."""
     REAL: tl.constexpr = plans.dtype.element_ty
     RESULT: tl.constexpr = out.dtype.element_ty
+    BYTES: tl.constexpr = images.dtype.element_ty == tl.uint8 and REAL == tl.float32
     output, number = _divided(tl.program_id(0), cells)
     top, left = _divided(number, across)
     output, top, left = output.to(tl.int64), top * CELL, left * CELL
@@ -181,7 +240,7 @@ def _warp(
     common = tl.load(notes)
     for k in tl.static_range(1, GROUP):
         common |= tl.load(notes + k * cells.to(tl.int64))
-    i, j = _sheared(common, PATCH)
+    i, j = _sheared(common)
     y, x = (top + i).to(REAL), (left + j).to(REAL)
     down, along = tl.maximum(common >> 8 & 255, 1), tl.maximum(common >> 16 & 255, 1)
     cover, sums = tl.zeros_like(y), ()  # type: Block, Block
@@ -191,16 +250,18 @@ def _warp(
         note, image = tl.load(notes + member * cells.to(tl.int64)), output * GROUP + member
         plan = read_fields(plans + image * _FIELDS, 1, _FIELDS)
         inverse = plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8]
-        source, inside = _source(images, table, steps, image, first, plan), (note & _INSIDE != 0) & (RULE != NEAREST_ZERO)
-        for p in range(tl.where(note != 0, down, 0)):
-            for q in range(along):
-                dy = pixels.sample_offset(p + tl.zeros((), REAL), down.to(REAL))
-                dx = pixels.sample_offset(q + tl.zeros((), REAL), along.to(REAL))
-                v, u = pixels.source_of(inverse, y + dy, x + dx, PROJECTIVE)
-                if COPY:
-                    sums = _picked(sums, source, v, u, STEP, HUGE)
-                else:
-                    sums, cover = _blended(sums, cover, source, v, u, inside, RULE, STEP, HUGE, MAGIC)
+        source = _source(images, table, steps, image, first, plan)
+        inside = (note & _INSIDE != 0) & (RULE != NEAREST_ZERO)
+        if SEPARABLE:
+            sums, cover = _resized(sums, source, inverse, y, x, down, tl.where(note != 0, along, 0), STEP, HUGE, BYTES)
+        else:
+            for p in range(tl.where(note != 0, down, 0)):
+                for q in range(along):
+                    v, u = pixels.source_of(inverse, y + _offset(p, down, y), x + _offset(q, along, x), PROJECTIVE)
+                    if COPY:
+                        sums = _picked(sums, source, v, u, STEP, HUGE)
+                    else:
+                        sums, cover = _blended(sums, cover, source, v, u, inside, RULE, STEP, HUGE, BYTES)
 
     values = ()  # type: Block
     samples = (down * along).to(REAL)
@@ -208,7 +269,7 @@ def _warp(
     for c in tl.static_range(len(fills)):
         value = sums[c]
         if not COPY:
-            if MAGIC:
+            if BYTES:
                 value *= _RESTORED
             if edge:
                 value = pixels.with_fill(value, cover, samples, fills[c].to(REAL))
@@ -217,11 +278,10 @@ def _warp(
                 value = pixels.rounded(value, bounds[0].to(REAL), bounds[1].to(REAL))
         values += (value.to(RESULT),)
     columns = vectors * VECTOR
-    row, column = top + tl.arange(0, CELL)[:, None], left + tl.arange(0, CELL)[None, :]
-    area = rows.to(tl.int64) * columns
-    channel_step = area if OUT_STEP == 1 else 1
-    place = out + (output * channels * area + first * channel_step) + (row.to(tl.int64) * columns + column) * OUT_STEP
-    _store(place, (row < rows) & (column < columns), channel_step, values, common, PATCH)
+    plane = rows.to(tl.int64) * columns
+    channel_step = plane if OUT_STEP == 1 else 1
+    start = out + (output * channels * plane + first * channel_step)
+    _store(start, (top, left, rows, columns), channel_step, values, common, OUT_STEP, VECTOR)
 
 
 def _pixel_step(images: Tensor) -> int | None:
@@ -281,13 +341,14 @@ def warp_images_into(
         source, out = source.view(_BITS[out.itemsize]), out.view(_BITS[out.itemsize])
     elif source.dtype is torch.bool:
         source, out = source.view(torch.uint8), out.view(torch.uint8) if out.dtype is torch.bool else out
-    vector = 4 if columns % 4 == 0 and out_step == 1 else 1
+    separable = is_separable(rule, names[0])
+    vector = 4 if columns % 4 == 0 and out.data_ptr() % 4 == 0 else 1
     for first in range(0, channels, CHANNELS):
         part = slice(first, first + CHANNELS)
         compiled(_warp)(
             outputs * cells, out, source, table, plans, notes, source.stride()[:3],
             tuple(fills[part]), tuple(gains[part]), tuple(biases[part]), limits(names[1]), bits[part],
-            first, channels, rows, columns // vector, cells, across,
-            GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy,
-            STEP=step, OUT_STEP=out_step, VECTOR=vector, HUGE=huge, **TUNE,
+            first, channels, rows, columns // vector, cells, across, warps=8 if separable else 4,
+            GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy, SEPARABLE=separable,
+            STEP=step, OUT_STEP=out_step, VECTOR=vector, HUGE=huge,
         )  # fmt: skip

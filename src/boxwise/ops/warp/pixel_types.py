@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from boxwise.geometry.sampling import NEAREST_ZERO
+from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
 
 _WIDE = ("float64", "int32", "uint32", "int64", "uint64")
 
@@ -22,6 +22,11 @@ def limits(dtype: str) -> tuple[float, float]:
         return -math.inf, math.inf
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return float(low), float(high) if float(high) == high else math.nextafter(high, 0)
+
+
+def is_separable(rule: int, source: str) -> bool:
+    """Whether samples are summed down first and then across. The rule is that of `letterbox`, which never turns."""
+    return rule == BILINEAR_BORDER and source == "uint8"
 
 
 def only_copies(rule: int, source: str, result: str, gains: list[float], biases: list[float]) -> bool:

@@ -1,0 +1,47 @@
+"""What the kernels for images are given, and what they first work out about a cell."""
+
+from typing import Any
+
+from boxwise.ops.warp import formula
+from boxwise.ops.warp import formula_pixels as pixels
+from boxwise.ops.warp.cpu import read_matrix, read_size
+from boxwise.ops.warp.cpu_strips import Source
+from boxwise.ops.warp.formula import Matrix
+from boxwise.runtime.primitives import Real, cast, wide
+
+Target = Any
+"""An address, the bytes between its images, channels, rows and pixels, and its channels, height and width."""
+Sources = Any
+"""A row of address and steps for each array, the matrices, the sizes, the size, and the sources of one output."""
+Place = Any
+"""The output of a cell, and its top and left."""
+
+FILL, GAIN, BIAS = range(3)
+"""The rows of the colours."""
+
+
+def _narrowed(m: Matrix, like: Real) -> Matrix:
+    return (
+        cast(m[0], like), cast(m[1], like), cast(m[2], like), cast(m[3], like), cast(m[4], like), cast(m[5], like),
+        cast(m[6], like), cast(m[7], like), cast(m[8], like),
+    )  # fmt: skip
+
+
+def plan_of(
+    target: Target, sources: Sources, place: Place, member: int, antialias: bool, like: Real
+) -> tuple[Source, Matrix, bool, bool, Real, Real]:
+    """How a cell reads one of its sources: whether it touches that and lies inside, and its samples down and across."""
+    table, matrices, sizes, size, group = sources
+    image = place[0] * group + member
+    inverse, own = formula.inverted(read_matrix(matrices, image)), read_size(sizes, size, image)
+    cell = pixels.cell_at(wide(place[1]), wide(place[2]), (wide(target[6]), wide(target[7])))
+    touches, inside = pixels.reach_of(inverse, cell, own)
+    down, across = pixels.sample_counts(inverse, cell, antialias)
+    row, number = (table[image], 0) if len(table) > 1 else (table[0], image)
+    source = row[0] + number * row[1], row[2], row[3], row[4], cast(own[0], like), cast(own[1], like)
+    return source, _narrowed(inverse, like), touches, inside, cast(down, like), cast(across, like)
+
+
+def stored(value: Real, low: Real, high: Real) -> Real:
+    """A float stays as it is. Kernels that write integers are compiled with `rounded` in its place."""
+    return value
