@@ -90,7 +90,9 @@ def _letterbox(name, device, count, size, antialias):
         result = np.empty((count, side, side, 3), np.uint8)
         result[:, :top] = result[:, top + rows :] = FILL
         for image, out in zip(images, result, strict=True):
-            cv2.resize(image, (side, rows), out[top : top + rows], 0, 0, cv2.INTER_AREA if antialias else cv2.INTER_LINEAR)
+            cv2.resize(
+                image, (side, rows), out[top : top + rows], 0, 0, cv2.INTER_AREA if antialias else cv2.INTER_LINEAR
+            )
         return result
 
     cv2 = optional("cv2") if device == "cpu" else None

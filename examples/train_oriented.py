@@ -179,7 +179,7 @@ class Detector(nn.Module):
 
 
 def augment(scenes: Scenes) -> Scenes:
-    """Join each scene to the next three, and flip, turn, scale and shift that mosaic. What leaves it becomes padding."""
+    """Join each scene to the next three, and warp that mosaic by chance. An object that leaves it becomes padding."""
     images, boxes, labels = (torch.stack([part.roll(-k, 0) for k in range(4)], 1).flatten(0, 1) for part in scenes)
     images, boxes, _, visible, _ = boxwise.mosaic(images, boxes, **AUGMENTATION, fmt="obb")
     shown = (visible > 0.5) & (labels >= 0)

@@ -26,6 +26,19 @@ def test_scenes_hold_separate_objects_of_every_class_and_follow_their_seed():
         np.testing.assert_allclose(overlap.matrix(real, real, "obb"), np.eye(len(real)), atol=1e-6)
 
 
+def test_augmented_boxes_stay_on_their_objects():
+    torch.manual_seed(0)
+    _, boxes, labels = SceneMaker(96, DEVICE, 0)(8)
+    plain = torch.zeros(8, 3, 96, 96, device=DEVICE)
+    colors = (labels[..., None] + 1.0).expand(-1, -1, 3) * 51
+    images = boxwise.draw(plain, boxes, colors=colors, width=0, fill=1.0, fmt="obb")
+    images, boxes, labels = train_oriented.augment(Scenes(images, boxes, labels))
+    centres = boxwise.roi_sample(images, boxes, None, 1, interpolation="nearest", fmt="obb")[..., 0, 0, 0]
+    assert (labels >= 0).sum() > 8
+    torch.testing.assert_close(centres[labels >= 0], (labels[labels >= 0] + 1) / 5, atol=0.02, rtol=0)
+    assert not boxes[labels < 0].any()
+
+
 def test_tally_counts_duplicates_wrong_classes_and_loose_fits_as_false():
     a, b, c = ([x, 20.0, 30, 10, 0] for x in (20, 60, 100))
     scenes = Scenes(None, torch.tensor([[a, b, c, [0] * 5]]), torch.tensor([[0, 1, 2, -1]]))

@@ -89,7 +89,9 @@ def test_random_flip_draws_no_number_in_eval_mode():
 
 def test_letterbox():
     images, boxes = torch.rand(2, 3, 8, 16), torch.rand(2, 3, 5)
-    assert_close(nn.Letterbox(8, std=2, fmt="obb")(images, boxes), boxwise.letterbox(images, 8, boxes, std=2, fmt="obb"))
+    assert_close(
+        nn.Letterbox(8, std=2, fmt="obb")(images, boxes), boxwise.letterbox(images, 8, boxes, std=2, fmt="obb")
+    )
 
 
 @pytest.mark.parametrize("module", [nn.RandomAffine, nn.Mosaic])

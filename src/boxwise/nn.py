@@ -10,9 +10,9 @@ from boxwise import iou_loss, letterbox, mosaic, random_affine, random_flip, roi
 from boxwise.core.checks import real
 from boxwise.core.draws import NoDraw
 from boxwise.core.formats import Formats
-from boxwise.core.loading import load
 from boxwise.core.images import image_of_each
-from boxwise.core.results import Crops, RandomlyFlipped, Letterboxed, Mosaics, RandomlyWarped
+from boxwise.core.loading import load
+from boxwise.core.results import Crops, Letterboxed, Mosaics, RandomlyFlipped, RandomlyWarped
 from boxwise.ops import families
 from boxwise.ops.warp.api import Numbers
 

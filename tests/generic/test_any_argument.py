@@ -138,7 +138,9 @@ BATCHED = "assign_simota", "assign_task_aligned", "clip", "deform_attention", "m
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in BATCHED])
 def test_no_boxes_may_be_a_bare_list(quick, name):
     function, arguments = typical(name, quick.put)
-    lists = [key for key, value in arguments.items() if is_data(value) and key not in ("images", "features", "matrices")]
+    lists = [
+        key for key, value in arguments.items() if is_data(value) and key not in ("images", "features", "matrices")
+    ]
     expected = function(**arguments | {key: arguments[key][:0] for key in lists})
     assert_identical(function(**arguments | {key: arguments[key].reshape(-1)[:0] for key in lists}), expected)
     if quick.name == "numpy":

@@ -23,7 +23,9 @@ def perspective(quad, size):
 
 def test_crops_and_masks_follow_the_perspective(backend, rng):
     image, size = rng.random((24, 32, 3), np.float32), (6, 9)
-    crops, mask = backend.run(boxwise.roi_sample, image[None], QUADS, None, size, padding="zero", return_mask=True, **LAST)
+    crops, mask = backend.run(
+        boxwise.roi_sample, image[None], QUADS, None, size, padding="zero", return_mask=True, **LAST
+    )
     for quad, crop, inside in zip(QUADS, crops, mask, strict=True):
         np.testing.assert_allclose(crop, reference.warp(image, perspective(quad, size), size), atol=2e-5)
         np.testing.assert_array_equal(inside, reference.warp(image + 1, perspective(quad, size), size, 0, True).all(-1))
@@ -34,7 +36,9 @@ def test_the_first_corner_is_at_the_top_left(backend, rng):
     if backend.interpreted:
         pytest.skip("the interpreter is slow")
     image, corners = rng.random((1, 8, 8, 3), np.float32), np.float32([[1, 2], [5, 2], [5, 6], [1, 6]])
-    quads = np.stack([*(np.roll(corners, -turns, 0) for turns in range(4)), corners[[0, 1, 3, 2]], corners[[1, 0, 3, 2]]])
+    quads = np.stack(
+        [*(np.roll(corners, -turns, 0) for turns in range(4)), corners[[0, 1, 3, 2]], corners[[1, 0, 3, 2]]]
+    )
     part = image[0, 2:6, 1:5]
     expected = [*(np.rot90(part, turns) for turns in range(4)), part, part[:, ::-1]]
     np.testing.assert_array_equal(backend.run(boxwise.roi_sample, image, quads, None, 4, **LAST), expected)

@@ -120,7 +120,9 @@ def test_warps_keep_within_their_images(fenced, rng):
         for given in fenced(image), fenced(image)[::-1, ::-1], fenced(image.transpose(2, 0, 1)).transpose(1, 2, 0):
             for call, options in (boxwise.letterbox, {}), (boxwise.random_affine, {"degrees": (170, 170)}):
                 expected = call(given.copy(), output_size=67, **options).images
-                np.testing.assert_array_equal(call(given, output_size=67, out=fenced(0 * expected), **options)[0], expected)
+                np.testing.assert_array_equal(
+                    call(given, output_size=67, out=fenced(0 * expected), **options)[0], expected
+                )
 
 
 @pytest.mark.parametrize("style", [{}, {"width": 3, "fill": 0.5}])

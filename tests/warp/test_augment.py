@@ -22,7 +22,9 @@ def generator(backend, seed=0):
 def test_letterbox_resizes_and_pads_a_list_or_a_padded_batch(backend, rng):
     sizes, places = [(64, 32), (9, 13), (32, 1)], [np.s_[:, 8:24], np.s_[5:27], np.s_[:, 15:16]]
     images, boxes = pictures(rng, *sizes), np.float32([[[w / 2, h / 2, w, h, 0]] for h, w in sizes])
-    found = boxwise.letterbox([backend.put(each) for each in images], 32, backend.put(boxes), fill=114, fmt="obb", **LAST)
+    found = boxwise.letterbox(
+        [backend.put(each) for each in images], 32, backend.put(boxes), fill=114, fmt="obb", **LAST
+    )
     pixels, moved, matrices = map(backend.get, found)
     for image, result, place in zip(images, pixels.copy(), places, strict=True):
         planes = torch.from_numpy(image).permute(2, 0, 1)[None].float()
@@ -44,7 +46,9 @@ def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng
     exact = reference.warp(image, expected.matrices[0], (side, side), (1, 2, 3), samples=(3, 3))
     inner = np.s_[(side - rows) // 2 + 1 : (side + rows) // 2 - 1, 1:-1]
     assert abs(expected.images - exact)[inner].max() < 0.52
-    np.testing.assert_array_equal(backend.run(boxwise.letterbox, image, side, fill=(1, 2, 3), **LAST)[0], expected.images)
+    np.testing.assert_array_equal(
+        backend.run(boxwise.letterbox, image, side, fill=(1, 2, 3), **LAST)[0], expected.images
+    )
     if not backend.interpreted:
         planes, options = image.transpose(2, 0, 1), {"fill": (1, 2, 3), "layout": "channels_first"}
         for given in planes, planes.copy():

@@ -36,7 +36,9 @@ def fmt(request, backend):
 def test_boxes_and_their_visible_shares(backend, rng, fmt):
     boxes, index = scene(rng, 60, fmt)
     images, sizes = np.zeros((4, 24, 32, 3), np.uint8), [(24, 32), (20, 30), (24, 17), (10, 32)]
-    _, found, visible = backend.run(boxwise.warp, images, MATRICES, (28, 32), boxes, index, sizes=sizes, fmt=fmt, **LAST)
+    _, found, visible = backend.run(
+        boxwise.warp, images, MATRICES, (28, 32), boxes, index, sizes=sizes, fmt=fmt, **LAST
+    )
     assert (found.dtype, visible.dtype) == (np.float32, np.float32)
     for before, after, image, share in zip(corners(boxes, fmt), corners(found, fmt), index, visible, strict=True):
         exact = through(MATRICES[image], before)
@@ -74,7 +76,9 @@ def test_a_filled_box_that_is_warped_covers_the_transformed_box(fmt, seed, kind)
     if kind != "similar":
         bend[:2, :2] += rng.uniform(-0.2, 0.2, (2, 2))
         bend[2, :2] = rng.uniform(-0.003, 0.003, 2) * (kind == "perspective")
-    matrix = square(turn(rng.uniform(0, 360), rng.uniform(0.7, 1.3), target=(64, 64))) @ bend @ square(turn(0, 1, (48, 48)))
+    matrix = (
+        square(turn(rng.uniform(0, 360), rng.uniform(0.7, 1.3), target=(64, 64))) @ bend @ square(turn(0, 1, (48, 48)))
+    )
 
     def filled(side, boxes, margin=0.0):
         centres = np.stack(np.meshgrid(*[np.arange(side) + 0.5] * 2), -1).reshape(-1, 2)

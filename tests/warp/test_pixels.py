@@ -65,7 +65,9 @@ def test_opencv_agrees(rng, matrix):
     image, theirs = cv2.resize(image, None, fx=12, fy=12), cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     for name, flag in ("bilinear", cv2.INTER_LINEAR), ("nearest", cv2.INTER_NEAREST):
         found = boxwise.warp(image, matrix, (110, 130), interpolation=name, antialias=False, fill=114).images
-        error = abs(found.astype(int) - theirs(image, for_opencv(matrix), (130, 110), flags=flag, borderValue=[114] * 3))
+        error = abs(
+            found.astype(int) - theirs(image, for_opencv(matrix), (130, 110), flags=flag, borderValue=[114] * 3)
+        )
         assert error.max() <= 1 if name == "bilinear" else (error > 0).mean() < 0.005
 
 
@@ -87,14 +89,13 @@ def test_shrinking_averages_all_that_a_pixel_covers(backend, rng):
     stripes = np.tile(np.uint8([255, 0, 0])[:, None], (60, 20, 3))
     assert (warped(backend, stripes, np.diag([1 / 3, 1 / 2, 1])[:2], (30, 20)) == 85).all()
     assert not warped(backend, stripes, np.diag([1 / 3, 1 / 2, 1])[:2], (30, 20), antialias=False).any()
-    image, matrix = noise(rng, 70, 90, 3), turn(25) @ np.diag([0.4, 0.8, 1])
-    found = warped(backend, image, np.linalg.inv(square(turn(25) @ np.diag([2.5, 1.5, 1])))[:2], 32)
-    inverse = square(turn(25) @ np.diag([2.5, 1.5, 1]))
-    assert abs(found - reference.warp(image, np.linalg.inv(inverse), (32, 32), samples=(2, 3))).max() < 0.51
-    np.testing.assert_array_equal(warped(backend, image, matrix, 32), boxwise.warp(image, matrix, 32).images)
+    image, matrix = noise(rng, 70, 90, 3), np.linalg.inv(square(turn(25) @ np.diag([2.5, 1.5, 1])))[:2]
+    found = warped(backend, image, matrix, 32)
+    assert abs(found - reference.warp(image, matrix, (32, 32), samples=(2, 3))).max() < 0.51
+    np.testing.assert_array_equal(found, boxwise.warp(image, matrix, 32).images)
 
 
-@pytest.mark.parametrize(("dtype", "channels"), [("float32", 6), ("uint8", 1), ("uint8", 4), ("bool", 2), ("int64", 1)])
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 6), ("uint8", 1), ("uint8", 4), ("bool", 2)])
 def test_types_and_channels(quick, rng, dtype, channels):
     images = rng.integers(0, 2 if dtype == "bool" else 250, (1, 50, 70, channels)).astype(dtype)
     matrix, fill = turn(-70, 1.2, (35, 25), (30.1, 40.2)), [c % 2 for c in range(channels)]
@@ -107,9 +108,9 @@ def test_types_and_channels(quick, rng, dtype, channels):
         np.testing.assert_array_equal(found[0], reference.warp(images[0], matrix, (70, 66), fill, nearest=True))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "int32", "float16", "float64"])
+@pytest.mark.parametrize("dtype", ["int16", "int64", "float16", "float64"])
 def test_further_types_on_a_gpu(cuda, rng, dtype):
-    image = rng.integers(-120 * (dtype[0] != "u"), 120, (50, 70, 2)).astype(dtype)
+    image = rng.integers(-120, 120, (50, 70, 2)).astype(dtype)
     np.testing.assert_array_equal(warped(cuda, image, TILTED, 64), boxwise.warp(image, TILTED, 64).images, strict=True)
 
 

@@ -24,7 +24,7 @@ from boxwise.core.formats import BOX3D, format_of
 from boxwise.core.images import as_batch, boxes_an_image, check_out, from_batch, in_plane_order, is_channels_last, store
 from boxwise.core.results import Flipped, RandomlyFlipped
 from boxwise.core.roles import Boxes, Data, Images, Out, Setting
-from boxwise.core.sizes import check_within, image_sizes, listed_sizes, traceable
+from boxwise.core.sizes import check_within, image_sizes, traceable
 from boxwise.ops.flip.api_images import plan_images
 from boxwise.ops.flip.api_which import ANY_BATCH, as_which, batch_size, draw_which
 from boxwise.ops.flip.formula import DIRECTIONS

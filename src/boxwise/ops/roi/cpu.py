@@ -285,5 +285,7 @@ def mask_rois(
     options = (fmt, sampling.NEAREST_ZERO, 1)
     plans = make_plans(((images, 1, height, width),), boxes, index, None, [1.0], [1.0, 1.0], size[0], size[1], options)
     mask = np.empty((len(boxes), *size), bool)
-    parallel(compiled(_mark, *for_format(fmt)), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt)
+    parallel(
+        compiled(_mark, *for_format(fmt)), len(boxes) * size[0], size[1] * _MARK_NS, plans, mask, height, width, fmt
+    )
     return mask

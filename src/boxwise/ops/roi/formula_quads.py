@@ -11,8 +11,20 @@ from boxwise.geometry.boxes import Extent, Row, corner_turns, is_finite, quad_ex
 from boxwise.geometry.rounding import clamp
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.formula import ALL_ACROSS, ALL_DOWN, END_I, END_J, FIRST_I, FIRST_J, Grid, Span, X, Y
-from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, floor, fma, maximum, minimum
-from boxwise.runtime.primitives import where, wide
+from boxwise.runtime.primitives import (
+    Flag,
+    Option,
+    Real,
+    absolute,
+    cast,
+    divide,
+    floor,
+    fma,
+    maximum,
+    minimum,
+    where,
+    wide,
+)
 
 _FAR = 2.0**60
 _FLATTEST = 2.0**-12  # the turn at a corner, as a share of the greatest; a corner that does not turn has no perspective

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
 
 def _sides(name: str, value: Any) -> list[int]:
-    if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+    if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0:
         sides = [whole(name, side, 1) for side in several(name, value, 2, "(height, width)")]
     else:
         sides = [whole(name, value, 1)] * 2
@@ -102,7 +102,10 @@ def _numbers(name: str, value: Any) -> list[Any]:
 def _fills(fill: Any, source: str) -> list[float]:
     given = _numbers("fill", fill)
     if "float" in source:
-        return [math.nan if isinstance(each, (float, np.floating)) and each != each else real("fill", each) for each in given]
+        return [
+            math.nan if isinstance(each, (float, np.floating)) and each != each else real("fill", each)
+            for each in given
+        ]
     low, high = limits(source)
     fills = [real("fill", each, low, high) for each in given]
     if any(each % 1 for each in fills):
@@ -148,7 +151,9 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
     rule = choice("interpolation", style.interpolation, {"bilinear": bilinear, "nearest": NEAREST_ZERO})
     antialias = flag("antialias", style.antialias) and rule != NEAREST_ZERO
     fills, result = _fills(style.fill, source), _result_type(style, source, tensor)
-    means = [real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", 0 if style.mean is None else style.mean)]
+    means = [
+        real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", 0 if style.mean is None else style.mean)
+    ]
     gains = [1 / positive("std", each) for each in _numbers("std", 1 if style.std is None else style.std)]
     has_halves = tensor and runs_on_gpu(like.device)  # Numba has none
     read, written = ("float32" if name in HALVES and not has_halves else name for name in (source, result))
@@ -170,7 +175,9 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
 
     def as_target(out: Any, first: Array, count: int, channels: int, height: int, width: int) -> Array:
         """The planes of `out`, if the kernel can write to them."""
-        shape = (height, width) if rank == 2 else (height, width, channels) if channels_last else (channels, height, width)
+        shape = (
+            (height, width) if rank == 2 else (height, width, channels) if channels_last else (channels, height, width)
+        )
         check_out("out", out, first, (count, *shape) if batched else shape, result)
         array = as_array("out", out)
         planes = as_planes((array if batched else array[None]), channels_last) if rank > 2 else array[..., None, :, :]

@@ -37,7 +37,9 @@ def plan_given(matrices: Array) -> Plan[Array]:
         fits = len(shape) in (2, 3) and shape[-1] == 3 and shape[-2] in (2, 3)
         if not fits or (count is not None and len(shape) == 3 and shape[0] != count):
             n = "B" if count is None else count
-            raise ValueError(f"matrices must have shape ({n}, 2, 3) or ({n}, 3, 3), or be one matrix, got {tuple(shape)}")
+            raise ValueError(
+                f"matrices must have shape ({n}, 2, 3) or ({n}, 3, 3), or be one matrix, got {tuple(shape)}"
+            )
         return prepare(matrices if len(shape) == 3 else matrices[None])
 
     return run
@@ -45,7 +47,7 @@ def plan_given(matrices: Array) -> Plan[Array]:
 
 def _range(name: str, value: Any, limit: float) -> list[float]:
     """A pair, or a number that stands for as much to either side."""
-    if not (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0)):
+    if not (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0):
         most = real(name, value, 0, limit)
         return [-most, most]
     return _ordered(name, [real(name, end, -limit, limit) for end in several(name, value, 2, "the least and the most")])

@@ -138,7 +138,9 @@ def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.nda
 def _readable(images: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`images`, or a copy if `out` would overwrite them or if a step within a plane does not fit 32 bits."""
     _, _, row_step, step = images.strides
-    return images.copy() if max(abs(row_step), abs(step)) > _LONGEST_STEP or np.may_share_memory(images, out) else images
+    return (
+        images.copy() if max(abs(row_step), abs(step)) > _LONGEST_STEP or np.may_share_memory(images, out) else images
+    )
 
 
 def _copied(images: np.ndarray, interleaved: bool) -> np.ndarray:
@@ -170,7 +172,7 @@ def warp_images_into(
     cells = -(-rows // CELL) * -(-columns // CELL)
     cost = min(_SAMPLE_NS * max(CELL * CELL, antialias * group * size[0] * size[1] / cells), AWAITED_NS)
     # The strides of an axis of one element mean nothing, but `_write` goes by them.
-    steps = out.strides[:3] + (out.itemsize * (1 if out.flags.c_contiguous else channels),)
+    steps = *out.strides[:3], out.itemsize * (1 if out.flags.c_contiguous else channels)
     if separable:
         target, colors = (out.ctypes.data, *steps, channels, rows, columns), np.array([fills, gains, biases], real)
         return resize(outputs, target, sources, antialias, woven, colors, limits(names[1]), result.dtype, rounding)

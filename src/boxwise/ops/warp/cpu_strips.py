@@ -43,7 +43,7 @@ def _place(places: np.ndarray, inverse: Matrix, strip: Strip) -> None:
         _places(places, inverse, strip, True)
 
 
-def _offset(source: Source, row: Real, column: Real) -> int:
+def _offset(source: Source, row: Real, column: Real) -> Any:
     return np.int64(np.int32(row)) * np.int32(source[2]) + np.int64(np.int32(column)) * np.int32(source[3])
 
 
@@ -152,9 +152,7 @@ def add_bytes(
         _add_any(sums, offsets, weights, source, channels, like)
 
 
-def pick(
-    values: np.ndarray, offsets: np.ndarray, source: Source, inverse: Matrix, strip: Strip, channels: int
-) -> None:
+def pick(values: np.ndarray, offsets: np.ndarray, source: Source, inverse: Matrix, strip: Strip, channels: int) -> None:
     """Copy the nearest pixel of each sample that lies on the source."""
     address, channel_step, _, _, height, width = source
     places = _fours(strip[0])

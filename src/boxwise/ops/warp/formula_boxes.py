@@ -23,8 +23,19 @@ from boxwise.geometry.boxes import (
 from boxwise.geometry.rounding import clamp
 from boxwise.ops.boxes.formula import least_rectangle, without_negative_sides
 from boxwise.ops.warp.formula import Matrix, Size, depth, is_regular, jacobian, mapped
-from boxwise.runtime.primitives import Flag, Option, Real, absolute, arctan2, cast, divide, floor, maximum, minimum
-from boxwise.runtime.primitives import where
+from boxwise.runtime.primitives import (
+    Flag,
+    Option,
+    Real,
+    absolute,
+    arctan2,
+    cast,
+    divide,
+    floor,
+    maximum,
+    minimum,
+    where,
+)
 
 _SIMILAR = 2.0**-20  # a matrix of float32 is a similarity only to within its rounding
 _NOISE = 2.0**-30

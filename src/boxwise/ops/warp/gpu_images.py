@@ -1,8 +1,8 @@
 """Warp images.
 
 A first kernel inverts the matrices, and notes for each cell of the output how it reads each source. Then a program
-takes a cell. A load costs a cycle for each cache line that a warp touches, so the cell is sheared until the 32 pixels of
-a warp lie along a row of the source, whatever the angle. Shared memory then puts the pixels in order, to be stored
+takes a cell. A load costs a cycle for each cache line that a warp touches, so the cell is sheared until the 32 pixels
+of a warp lie along a row of the source, whatever the angle. Shared memory then puts the pixels in order, to be stored
 as words.
 """
 
@@ -158,7 +158,8 @@ def _resized(
     for q in range(along):
         u = pixels.source_of(inverse, y, x + _offset(q, along, height), False)[1]
         column, left, right = pixels.edge_taps(u, width, BILINEAR_BORDER)
-        cover_down, cover_across, sides = zero, cover_across + (left + right), ()  # type: Block, Block, Block
+        cover_down, cover_across = zero, cover_across + (left + right)
+        sides = ()  # type: Block
         for _side in tl.static_range(2 * len(sums)):
             sides += (zero,)
         for p in range(down):
@@ -231,7 +232,7 @@ def _warp(
     """Fill a cell of the channels from `first` on, one for each of `fills`. The steps are those between pixels."""
     REAL: tl.constexpr = plans.dtype.element_ty
     RESULT: tl.constexpr = out.dtype.element_ty
-    BYTES: tl.constexpr = images.dtype.element_ty == tl.uint8 and REAL == tl.float32
+    BYTES: tl.constexpr = images.dtype.element_ty == tl.uint8 and tl.float32 == REAL
     output, number = _divided(tl.program_id(0), cells)
     top, left = _divided(number, across)
     output, top, left = output.to(tl.int64), top * CELL, left * CELL
