@@ -46,7 +46,12 @@ def test_tally_counts_duplicates_wrong_classes_and_loose_fits_as_false():
     assert train_oriented.tally(found, scenes).tolist() == [1, 3, 4]
 
 
-def test_detector_learns_a_few_scenes_and_their_mirror_images_and_finds_the_same_in_onnx(tmp_path):
+def _mirrored_by_chance(scenes):
+    return Scenes(*boxwise.random_flip(scenes.images, scenes.boxes, fmt="obb")[:2], scenes.labels)
+
+
+def test_detector_learns_a_few_scenes_and_their_mirror_images_and_finds_the_same_in_onnx(tmp_path, monkeypatch):
+    monkeypatch.setattr(train_oriented, "augment", _mirrored_by_chance)  # mosaics cannot be learnt by heart
     torch.manual_seed(0)
     model, scenes = Detector(96).to(DEVICE), SceneMaker(96, DEVICE, 0)(4)
     mirrored = Scenes(*boxwise.flip(scenes.images, scenes.boxes, fmt="obb"), scenes.labels)
