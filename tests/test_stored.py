@@ -34,6 +34,7 @@ def examples():
         evaluator, evaluator.compute(), table, scenes.Tiles(table, ["A note."]),
         labels.FileError("a.txt", "a cause", 3),
         nn.RoIAlign(2, scale=0.5), nn.RoISample((2, 3), padding="zero"), nn.IoULoss(mode="giou"), nn.RandomFlip(1.0),
+        nn.Letterbox(4, fill=1), nn.RandomAffine(degrees=(90, 90)), nn.Mosaic(8).eval(),
         torchvision.RoIAlign(2, 0.5, 2), torchvision.MultiScaleRoIAlign(["a"], 2, 2),
         mmcv.RoIAlign(2, 0.5), mmcv.RoIAlignRotated(2, 0.5, clockwise=True),
         mmcv.RoIPool(2, 0.5), mmcv.RiRoIAlignRotated(2, 0.5, num_orientations=1),
