@@ -34,6 +34,7 @@ def examples():
         evaluator, evaluator.compute(), table, scenes.Tiles(table, ["A note."]),
         labels.FileError("a.txt", "a cause", 3),
         nn.RoIAlign(2, scale=0.5), nn.RoISample((2, 3), padding="zero"), nn.IoULoss(mode="giou"), nn.RandomFlip(1.0),
+        nn.Letterbox(4, fill=1), nn.RandomAffine(degrees=(90, 90)), nn.Mosaic(8).eval(),
         torchvision.RoIAlign(2, 0.5, 2), torchvision.MultiScaleRoIAlign(["a"], 2, 2),
         mmcv.RoIAlign(2, 0.5), mmcv.RoIAlignRotated(2, 0.5, clockwise=True),
         mmcv.RoIPool(2, 0.5), mmcv.RiRoIAlignRotated(2, 0.5, num_orientations=1),
@@ -77,7 +78,10 @@ def test_every_public_class_has_an_example():
 def test_old_pickles_work(name):
     new = {type(example): example for example in examples()}
     for old in pickle.loads((FOLDER / name).read_bytes()):
-        np.testing.assert_equal(behaviour(old), behaviour(new[type(old)]), type(old).__name__)
+        expected = behaviour(new[type(old)])
+        if isinstance(old, scenes.Evaluation) and name == "0.1.0.pickle":  # it holds no boxes to work these out from
+            expected |= {"best_f1": {}, "matches": None}
+        np.testing.assert_equal(behaviour(old), expected, type(old).__name__)
 
 
 def test_old_pickles_of_the_functions_work():
