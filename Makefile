@@ -12,7 +12,7 @@ demo: .venv/has-base
 
 test: .venv/has-test
 	rm -rf build/launches
-	$(BIN)/pytest tests -n auto --maxprocesses 8 --launches build/launches
+	$(BIN)/pytest tests -n auto --maxprocesses 8 --dist worksteal --launches build/launches
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --disable-warnings \
 		tests/runtime/test_bounds_checks.py tests/generic/test_any_*.py tests/test_any_*.py -k 'not triton'
 	if [ -d build/launches ]; then $(BIN)/python -m tests.sm90 build/launches; fi

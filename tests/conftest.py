@@ -69,6 +69,7 @@ def _backend(name, monkeypatch):
     if HAS_GPU:
         return Backend(name, "cuda")
     monkeypatch.setattr(devices, "TRITON_DEVICES", {"cpu"})
+    monkeypatch.setattr("boxwise.ops.nms.gpu_small._MOST_PAIRS", 200)  # it loops over the boxes, which is slow here
     return Backend(name)
 
 

@@ -10,3 +10,11 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return Backend("torch" if request.param == "cpu" else "triton", request.param)
+
+
+@pytest.fixture(autouse=True)
+def _only_on_a_real_gpu(request):
+    if any(
+        name in request.fixturenames and request.getfixturevalue(name).interpreted for name in ("backend", "tensors")
+    ):
+        pytest.skip("the stand-ins have no kernels of their own, and the interpreter is slow")

@@ -15,8 +15,7 @@ from tests.nms.test_nms import scene
 def test_both_routes_at_every_size(triton, monkeypatch, count, one_launch):
     if triton.interpreted and count > 33:
         pytest.skip("too slow for the interpreter")
-    if not one_launch:
-        monkeypatch.setattr("boxwise.ops.nms.gpu_small._MOST_PAIRS", 0)
+    monkeypatch.setattr("boxwise.ops.nms.gpu_small._MOST_PAIRS", 2 * count**2 if one_launch else 0)
     boxes, scores = (
         part.reshape(2, count, *part.shape[1:]) for part in scene(count, 2 * count, "obb", span=8 * count**0.5)
     )

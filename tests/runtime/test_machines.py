@@ -14,6 +14,8 @@ from tests.records import inputs
 
 
 def _rocm(monkeypatch):
+    if torch.cuda.is_available():
+        torch.cuda.init()  # or PyTorch would look for AMD's libraries
     monkeypatch.setattr(torch.version, "hip", "6.4")
 
 

@@ -140,7 +140,9 @@ def test_a_kernel_depends_on_all_that_it_uses_and_on_no_other_family():
         borrowed = {"boxwise.ops.iou"} if family.endswith(".pairs") else set()  # few pairs come from the matrix
         used = sources.sources_of([f"{family}.cpu", compiler.__name__])
         assert {".".join(module.split(".")[:3]) for module in used if ".ops." in module} - borrowed == {family}
-        assert {"boxwise.core.formats", "boxwise.geometry.boxes", "boxwise.runtime.numba.trigonometry"} <= set(used)
+        assert "boxwise.runtime.numba.trigonometry" in used
+        if not family.endswith(".deform"):  # it reads no boxes
+            assert {"boxwise.core.formats", "boxwise.geometry.boxes"} <= set(used)
 
 
 def test_a_level_has_none_of_the_features_beyond_it():

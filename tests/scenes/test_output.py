@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import signal
@@ -208,7 +209,8 @@ def test_a_command_that_is_stopped_leaves_the_earlier_tiles(rng, name, status):
     tile("a.bmp", None, "out")
     old = contents("out")
     arguments = [sys.executable, "-m", "boxwise", "tile", "a.bmp", "-", "out", "--overlap", "1020", "--overwrite"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a job in the background ignores it
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while process.poll() is None and not any(Path("out/images").glob(".*/*.png")):
             time.sleep(0.02)
         process.send_signal(getattr(signal, name))
