@@ -17,4 +17,4 @@ def _only_on_a_real_gpu(request):
     if any(
         name in request.fixturenames and request.getfixturevalue(name).interpreted for name in ("backend", "tensors")
     ):
-        pytest.skip("the stand-ins have no kernels of their own, and the interpreter is slow")
+        pytest.skip("a stand-in has no kernel of its own, and the interpreter is slow")
