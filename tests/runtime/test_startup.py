@@ -136,8 +136,9 @@ def test_a_process_that_outlives_an_edit_leaves_no_stale_kernel(tmp_path):
 
 
 def test_a_kernel_depends_on_all_that_it_uses_and_on_no_other_family():
+    builds_on = {"pairs": "iou", "multiclass": "nms", "warp": "boxes"}
     for family in families():
-        borrowed = {"boxwise.ops.iou"} if family.endswith(".pairs") else set()  # few pairs come from the matrix
+        borrowed = {f"boxwise.ops.{base}" for name, base in builds_on.items() if family == f"boxwise.ops.{name}"}
         used = sources.sources_of([f"{family}.cpu", compiler.__name__])
         assert {".".join(module.split(".")[:3]) for module in used if ".ops." in module} - borrowed == {family}
         assert "boxwise.runtime.numba.trigonometry" in used

@@ -5,6 +5,7 @@ from typing import Any
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY, Extent, Row, frame_of, frame_row, half_reach, is_finite
 from boxwise.geometry.rounding import at_least
+from boxwise.geometry.scores import probability
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes.rectangles import along_axes
 from boxwise.runtime.primitives import (
@@ -104,14 +105,6 @@ def is_somewhere(envelope: Extent) -> Flag:
 def around(x: Real, y: Real, reach: Real) -> Extent:
     """The square that reaches so far from a point; nowhere if that is not finite."""
     return or_nowhere((x - reach, y - reach, x + reach, y + reach), 0.0 * x + 0.0 * y + 0.0 * reach == 0.0)
-
-
-def probability(score: Real, logits: Option) -> Real:
-    """In [0, 1], and 0 for NaN."""
-    if logits:
-        small = exp(negated(absolute(score)))
-        score = divide(where(score < 0.0, small, 1.0), 1.0 + small)
-    return saturate(score)
 
 
 def power(base: Real, exponent: Real) -> Real:

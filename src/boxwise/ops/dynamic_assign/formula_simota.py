@@ -12,8 +12,9 @@ from typing import Any
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import NAN, Extent
+from boxwise.geometry.scores import probability
 from boxwise.geometry.shape import Figure
-from boxwise.ops.dynamic_assign.formula import SLACK, Centre, or_nowhere, probability
+from boxwise.ops.dynamic_assign.formula import SLACK, Centre, or_nowhere
 from boxwise.runtime.primitives import (
     Flag,
     Option,

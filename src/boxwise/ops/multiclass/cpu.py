@@ -4,7 +4,7 @@ import numpy as np
 
 from boxwise.core.arrays import working_dtype
 from boxwise.core.threads import parallel
-from boxwise.ops.dynamic_assign.formula import probability
+from boxwise.geometry.scores import probability
 from boxwise.ops.multiclass.cpu_fast import fast_nms
 from boxwise.ops.multiclass.cpu_filter import Candidates, candidates_of
 from boxwise.ops.multiclass.formula import FAST

@@ -12,7 +12,7 @@ import triton.language as tl
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import NAN, Extent, wide_row
 from boxwise.geometry.overlap import IOU, exceeds, ratio
-from boxwise.ops.dynamic_assign.formula import probability
+from boxwise.geometry.scores import probability
 from boxwise.ops.multiclass.formula import comes_before
 from boxwise.ops.multiclass.gpu_head import Boxes, read_box
 from boxwise.ops.multiclass.gpu_scratch import candidates_of, table_and_lists, tasks_of

@@ -2,7 +2,7 @@
 
 import math
 
-from boxwise.ops.dynamic_assign.formula import probability
+from boxwise.geometry.scores import probability
 from boxwise.ops.multiclass.formula import FAST
 from boxwise.ops.nms.onnx_ops import padded, suppress
 from boxwise.runtime.onnx.compiler import in_onnx
