@@ -208,11 +208,8 @@ def test_torchvision_accepts_the_pooler():
     assert type(faster_rcnn(ours).roi_heads.box_roi_pool) is ours.MultiScaleRoIAlign
 
 
-def test_faster_rcnn_gives_the_same_detections_losses_and_gradients(tensors, rng, monkeypatch):
-    if tensors.interpreted:
-        pytest.skip("too slow for the interpreter")
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # its TF32 would magnify the last bits
-    model = faster_rcnn(theirs).to(tensors.device)
+def train_and_predict(model, tensors, rng):
+    """A function that gives the detections, losses and gradients of `model` on two images."""
     images = [tensors.put(rng.random((3, *size)), np.float32) for size in ((256, 320), (300, 256))]
     targets = [
         {"boxes": tensors.put(random_boxes(rng, 5, "xyxy", 30) * 2.5 + 125), "labels": tensors.put([1, 2, 3, 4, 1])}
@@ -226,6 +223,15 @@ def test_faster_rcnn_gives_the_same_detections_losses_and_gradients(tensors, rng
         with torch.no_grad():
             return model.eval()(images), losses, gradients
 
+    return run
+
+
+def test_faster_rcnn_gives_the_same_detections_losses_and_gradients(tensors, rng, monkeypatch):
+    if tensors.interpreted:
+        pytest.skip("too slow for the interpreter")
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # its TF32 would magnify the last bits
+    model = faster_rcnn(theirs).to(tensors.device)
+    run = train_and_predict(model, tensors, rng)
     detections, losses, gradients = run()
     assert all(len(each["boxes"]) > 20 for each in detections)
     assert all(each.abs().max() > 0 for each in (*losses.values(), *gradients))

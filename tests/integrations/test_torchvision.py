@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import boxwise
-from tests.compat.test_torchvision import faster_rcnn, pyramid, squares
+from tests.compat.test_torchvision import faster_rcnn, pyramid, squares, train_and_predict
 from tests.integrations.helpers import stock_and_patched
 from tests.references.boxes import random_boxes
 
@@ -26,19 +26,7 @@ def native(tensors, monkeypatch):
 
 def test_a_model_that_is_already_built_gives_the_same_detections_losses_gradients_and_pickle(native, rng):
     model = faster_rcnn(ops).to(native.device)
-    images = [native.put(rng.random((3, *size)), np.float32) for size in ((256, 320), (300, 256))]
-    targets = [
-        {"boxes": native.put(random_boxes(rng, 5, "xyxy", 30) * 2.5 + 125), "labels": native.put([1, 2, 3, 4, 1])}
-        for _ in images
-    ]
-
-    def run():
-        torch.manual_seed(1)
-        losses = model.train()(images, targets)
-        gradients = torch.autograd.grad(sum(losses.values()), list(model.parameters()))
-        with torch.no_grad():
-            return model.eval()(images), losses, gradients
-
+    run = train_and_predict(model, native, rng)
     expected, found = stock_and_patched(run, ["batched_nms", "box_iou", "_multiscale_roi_align"])
     assert all(len(each["boxes"]) > 20 for each in expected[0])
     assert_close(found[0], expected[0], rtol=1e-5, atol=1e-4)

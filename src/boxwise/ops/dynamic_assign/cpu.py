@@ -15,7 +15,7 @@ from boxwise.ops.dynamic_assign.formula import BACKGROUND, LAST_INDEX, LEAST_KEY
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.primitives import lowest_bit
 from boxwise.runtime.primitives import Real, cast, minimum
-from boxwise.spatial.cpu.boxes import read_row
+from boxwise.spatial.cpu.boxes import ALL_VALID, read_row
 from boxwise.spatial.cpu.table import WORD, bounds, list_bits, near_bits, put_envelope
 
 CONTESTED = -2
@@ -23,7 +23,6 @@ CONTESTED = -2
 
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16 = range(4)
 _TYPES = {"f": _FLOAT32, "d": _FLOAT64, "e": _FLOAT16, "h": _BFLOAT16}
-_ALL_VALID = np.empty((0, 0), bool)
 
 Scores = Any
 """Their address, the bytes from one image, point and class to the next, and their type. So one kernel serves all."""
@@ -133,7 +132,7 @@ def in_images(
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + boxes.itemsize))
     results = np.empty((images, total), np.int64), np.empty((images, total), boxes.dtype)
     columns = first_word(total) + first_word(words_of(total)) + count + 1
-    arrays = points, boxes, truths, classes, _ALL_VALID if valid is None else valid
+    arrays = points, boxes, truths, classes, ALL_VALID if valid is None else valid
 
     def chunk(start: int, stop: int) -> None:
         scratch = np.empty((rows, columns), boxes.dtype), np.empty(2 * total + slots, np.int64)

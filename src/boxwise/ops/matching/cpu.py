@@ -21,6 +21,7 @@ from boxwise.ops.matching.formula import (
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.vectors import least_of
 from boxwise.runtime.primitives import minimum, where, wide
+from boxwise.spatial.cpu.boxes import ALL_VALID
 from boxwise.spatial.cpu.scratch import PerThread
 
 # The rows of `reals`, and of `wholes`. The last three of the first, and the last two of the second, record the steps
@@ -28,7 +29,6 @@ from boxwise.spatial.cpu.scratch import PerThread
 _PRICES, _DISTANCES, _LIMITS, _STEP_OFFSETS, _STEP_PRICES, _STEP_DISTANCES = range(6)
 _OWNERS, _RANKS, _CHOICES, _COPIED, _STEP_SOURCES, _STEP_TARGETS = range(6)
 _OWNED = 1 << 62  # a target's rank is its index, plus this once it has an owner
-_ALL_VALID = np.empty((0, 0), bool)
 _BRIEF_NS = 100_000
 
 
@@ -168,7 +168,7 @@ def linear_assignment(cost: np.ndarray, valid: np.ndarray | None, limit: float) 
     if not cost.size:
         return np.full((*lead, rows), UNMATCHED, np.int64)
     matches, kernel = np.empty((batch, rows), np.int64), compiled(_solve)
-    masks = _ALL_VALID if valid is None else valid.reshape(-1, columns)
+    masks = ALL_VALID if valid is None else valid.reshape(-1, columns)
     arguments = cost.reshape(batch, rows, columns), masks, matches, limit
     problem_ns = 100 + rows * columns * (1 + min(rows, columns) / 100)  # the worst costs take 20 times as long
     if batch * problem_ns < _BRIEF_NS:

@@ -14,7 +14,7 @@ from boxwise.ops.matching.cpu import linear_assignment
 from boxwise.ops.matching.formula import NO_LIMIT
 from boxwise.ops.matching.formula_costs import SOFTMAX, Focal, Weights, cost_of_class, l1_distance, pair_cost
 from boxwise.runtime.primitives import Real, cast, exp, maximum, minimum, where
-from boxwise.spatial.cpu.boxes import as_images, put_row, read_row, row_at
+from boxwise.spatial.cpu.boxes import ALL_VALID, as_images, put_row, read_row, row_at
 from boxwise.spatial.cpu.table import (
     PAIR_NS,
     TILE,
@@ -26,8 +26,6 @@ from boxwise.spatial.cpu.table import (
     read_figure,
     whole_vectors,
 )
-
-_ALL_VALID = np.empty((0, 0), bool)
 
 
 def _softmax_terms(logits: np.ndarray) -> tuple[Real, Real]:
@@ -111,7 +109,7 @@ def assign_hungarian(
             for_mode(_costs, shape_code, mode), batch * -(-count // TILE) * queries,
             50 + min(count, TILE) * (5 + 4 * PAIR_NS[shape_code]) + 2 * scores.shape[-1],
             as_images(boxes), as_images(scores), as_images(truths), classes.reshape(-1, count),
-            _ALL_VALID if valid is None else valid.reshape(-1, count), as_images(cost), fmt, mode, class_cost, logits,
+            ALL_VALID if valid is None else valid.reshape(-1, count), as_images(cost), fmt, mode, class_cost, logits,
             tuple(weights), tuple(l1_weights), tuple(focal), nan_cost, precision(boxes, wide),
         )  # fmt: skip
     return linear_assignment(cost, valid, NO_LIMIT)

@@ -7,9 +7,8 @@ from boxwise.geometry.boxes import INFINITY, Extent
 from boxwise.ops.points.formula_fit import direction, fitted, is_smaller, turned
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import maximum, minimum, wide
-from boxwise.spatial.cpu.boxes import as_images
+from boxwise.spatial.cpu.boxes import ALL_VALID, as_images
 
-_ALL_VALID = np.empty((0, 0), bool)
 _POINT_NS = 60
 
 
@@ -120,6 +119,6 @@ def min_area_box(points: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
     """(..., K, 2) points, and perhaps (..., K) booleans, to (..., 5) `obb` boxes."""
     lead, points = points.shape[:-2], as_images(points)
     sets, count, _ = points.shape
-    out, valid = np.empty((sets, 5), points.dtype), _ALL_VALID if valid is None else valid.reshape(sets, count)
+    out, valid = np.empty((sets, 5), points.dtype), ALL_VALID if valid is None else valid.reshape(sets, count)
     parallel(_sort_and_fit, sets, 200 + _POINT_NS * count, points, valid, out)
     return out.reshape(*lead, 5)

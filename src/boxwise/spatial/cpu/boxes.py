@@ -7,6 +7,9 @@ import numpy as np
 from boxwise.geometry.boxes import Row
 from boxwise.runtime.primitives import cast
 
+ALL_VALID = np.empty((0, 0), bool)
+"""What a kernel gets where `valid` is None, so that it compiles once."""
+
 
 def as_images(boxes: np.ndarray) -> np.ndarray:
     """Contiguous (..., N, D) boxes as (B, N, D), the one form that kernels are compiled for."""
