@@ -22,7 +22,7 @@ FAMILIES = (
 ONLY_ON = {"scenes": "cpu", "small": "cpu", "threads": "cpu", "onnx": "cpu", "detector": "cuda", "steps": "cuda"}
 PEERS = (
     "torchvision", "powerboxes", "lsnms", "opencv-python-headless", "opencv-python", "pycocotools", "hotcoco",
-    "scipy", "lap", "torch-linear-assignment", "onnxruntime",
+    "scipy", "lap", "torch-linear-assignment", "onnxruntime", "mmcv", "ultralytics", "kornia",
 )  # fmt: skip
 
 

@@ -5,6 +5,7 @@ import functools
 import torch
 
 import boxwise
+from benchmarks import mmcv_peers
 from benchmarks.harness.rows import Row, Target, deferred, optional
 from tests.deform.reference import with_grid_sample
 
@@ -36,7 +37,7 @@ def _grid_sample(values, shapes, locations, weights):
 
 def _mmcv(device):
     """Its kernels are for CUDA, and only in builds that were compiled."""
-    if device != "cuda" or not optional("mmcv._ext"):
+    if device != "cuda" or not mmcv_peers.ops():
         return None
     function = optional("mmcv.ops.multi_scale_deform_attn").MultiScaleDeformableAttnFunction
     sides = torch.tensor(SHAPES, device=device)

@@ -12,7 +12,7 @@ import torchvision
 from torchvision.models.detection._utils import BoxCoder, Matcher
 
 import boxwise
-from benchmarks import inputs
+from benchmarks import inputs, mmcv_peers
 from benchmarks.harness.rows import optional
 
 cv2, lsnms, powerboxes = map(optional, ("cv2", "lsnms", "powerboxes"))
@@ -39,7 +39,7 @@ def opencv_rectangles(degrees):
 
 
 def iou(a, b, fmt):
-    """Rotated IoU runs on the CPU alone, and in torchvision from 0.27 on. powerboxes gives 1 − IoU."""
+    """torchvision has rotated IoU from 0.27 on. powerboxes gives 1 − IoU."""
     power, peers = isinstance(a, np.ndarray) and powerboxes, {}
     parallel = boxwise.get_num_threads() > 1 and power
     if fmt == "xyxy":
@@ -60,7 +60,7 @@ def iou(a, b, fmt):
             and (lambda: partial(power.parallel_rotated_iou_distance, _degrees(a), _degrees(b))),
             "torchvision": hasattr(torch.ops.torchvision, "box_iou_rotated") and with_torchvision,
         }
-    return _present(peers)
+    return _present(peers | {"mmcv": fmt != "xyxy" and mmcv_peers.ops() and partial(mmcv_peers.iou, a, b, fmt)})
 
 
 def assign(anchors, truths, fmt):
@@ -116,8 +116,9 @@ def _rotated_nms(boxes, scores, threshold):
 
 def nms(boxes, scores, threshold, groups, fmt):
     on_cpu = isinstance(boxes, np.ndarray)
+    mmcv = {"mmcv": mmcv_peers.ops() and partial(mmcv_peers.nms, boxes, scores, threshold, groups, fmt)}
     if fmt == "obb":
-        return _present(_rotated_nms(boxes, scores, threshold)) if on_cpu and groups is None else {}
+        return _present((_rotated_nms(boxes, scores, threshold) if on_cpu and groups is None else {}) | mmcv)
 
     def with_torchvision():
         if groups is None:
@@ -125,7 +126,7 @@ def nms(boxes, scores, threshold, groups, fmt):
         return partial(torchvision.ops.batched_nms, *_tensors(boxes, scores, groups), threshold)
 
     others = _upright_nms(boxes, scores, threshold, groups) if on_cpu else {}
-    return _present(others | {"torchvision": with_torchvision})
+    return _present(others | {"torchvision": with_torchvision} | mmcv)
 
 
 def eager_decode(xp, deltas, anchors):

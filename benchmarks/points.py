@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import boxwise
-from benchmarks import inputs
+from benchmarks import inputs, mmcv_peers
 from benchmarks.harness.rows import Row, Target, deferred, get, optional, put
 from tests.points import reference
 
@@ -59,6 +59,7 @@ def _containment(name, device, make, locate=True, target=None):
 
     fits = points[..., 0].size * boxes.shape[1] <= PEER_PAIRS[device]
     peers = {"eager PyTorch": lambda: eager(*tensors)} if fits else {}
+    peers["mmcv"] = mmcv_peers.points_in_boxes(*tensors, locate)
     return Row(name, lambda: function(*ours, fmt=fmt), check, peers, target=target)
 
 

@@ -8,7 +8,7 @@ import torchvision
 from torch.nn.functional import grid_sample
 
 import boxwise
-from benchmarks import inputs
+from benchmarks import inputs, mmcv_peers
 from benchmarks.harness.rows import Row, Target
 
 STRIDES = (4, 8, 16, 32)
@@ -92,12 +92,13 @@ def align_rows(device):
         ours = functools.partial(align, boxes=boxes, fmt=fmt)
         reference = functools.partial(rotated_reference, boxes=frames)
         peer = "torchvision" if kind == "upright" else "torchvision, upright"
+        mmcv = mmcv_peers.roi_align(boxes, index, fmt)
         for name, maps, micros in zip(("NCHW", "channels-last"), (planar, woven), targets, strict=True):
             yield Row(
                 f"{kind} RoIAlign forward, {name}",
                 functools.partial(ours, maps),
                 near(functools.partial(reference, planar)),
-                {peer: functools.partial(theirs, maps)},
+                {peer: functools.partial(theirs, maps), "mmcv": mmcv and functools.partial(mmcv, maps)},
                 gradient.clone,
                 Target(micros=micros) if on_gpu else Target(speedup=8),
             )
@@ -106,7 +107,7 @@ def align_rows(device):
                 f"{kind} RoIAlign backward" + ", deterministic" * deterministic,
                 backward(functools.partial(ours, deterministic=deterministic), [planar], gradient),
                 near(backward(reference, [planar], gradient)),
-                {peer: backward(theirs, [planar], gradient)},
+                {peer: backward(theirs, [planar], gradient), "mmcv": mmcv and backward(mmcv, [planar], gradient)},
                 planar.clone,
                 Target(micros=micros) if on_gpu else Target(speedup=5),
             )
@@ -167,10 +168,12 @@ def one_image_rows(device, count):
 def few_rotated_row(device, count, micros):
     maps, boxes, _ = workload(device)
     maps, boxes, index = maps[:1], boxes[:count], torch.zeros(count, dtype=torch.int64, device=device)
+    mmcv = mmcv_peers.roi_align(boxes, index, "obb")
     return Row(
         f"rotated RoIAlign forward, {count} boxes",
         lambda: boxwise.roi_align(maps, boxes, index, 7, sampling_ratio=2, fmt="obb"),
         near(lambda: rotated_reference(maps, boxes)),
+        {"mmcv": mmcv and functools.partial(mmcv, maps)},
         target=Target(micros=micros) if device == "cuda" else None,
     )
 
