@@ -38,7 +38,7 @@ def roi_align(boxes, index, fmt):
     """A function of the maps, for 7 × 7 cells at a sampling ratio of 2. mmcv reads any map as NCHW."""
     rois = torch.cat([index[:, None], boxes], 1)
     if fmt == "obb":
-        return lambda maps: ops().roi_align_rotated(maps.contiguous(), rois, 7, 1.0, 2, True, False)
+        return lambda maps: ops().roi_align_rotated(maps.contiguous(), rois, 7, 1.0, 2, True, True)
     return lambda maps: ops().roi_align(maps.contiguous(), rois, 7, 1.0, 2, "avg", True)
 
 
