@@ -1,38 +1,17 @@
-"""torchvision's Faster R-CNN, with its own box operators and with Boxwise's. GPU only."""
+"""torchvision's Faster R-CNN, stock and patched. GPU only."""
 
-import contextlib
 import functools
 
 import torch
 import torchvision
 
 from benchmarks import inputs
+from benchmarks.harness.patching import patched
 from benchmarks.harness.rows import Row
-from boxwise.compat import torchvision as stand_ins
+from boxwise.integrations.replacing import originals
 
 CLASSES, TRUTHS, IMAGE_SIZES = 91, 20, [(800, 1333), (800, 1200)]
 CANDIDATES = 1000  # an image, in the last suppression
-
-
-@contextlib.contextmanager
-def with_boxwise(model):
-    """Swap Boxwise's suppression, overlap and pooling into a two-stage torchvision detector, for a while."""
-    theirs = model.roi_heads.box_roi_pool
-    pool = stand_ins.MultiScaleRoIAlign(theirs.featmap_names, theirs.output_size, theirs.sampling_ratio)
-    swaps = [
-        (torchvision.ops.boxes, "batched_nms", stand_ins.batched_nms),
-        (torchvision.ops.boxes, "box_iou", stand_ins.box_iou),
-        (model.rpn, "box_similarity", stand_ins.box_iou),
-        (model.roi_heads, "box_roi_pool", pool),
-    ]
-    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in swaps]
-    try:
-        for swap in swaps:
-            setattr(*swap)
-        yield
-    finally:
-        for original in originals:
-            setattr(*original)
 
 
 def batch(device):
@@ -84,20 +63,17 @@ def rows(device):
             return [found["scores"] for found in model(images)]
 
     def row(name, step, half):
-        theirs = functools.partial(step, half)
-        tolerance = 1e-2 if half else 1e-4
-
-        def ours():
-            with with_boxwise(model):
-                return theirs()
+        ours = functools.partial(step, half)
+        stock, tolerance = originals()(ours), 1e-2 if half else 1e-4
 
         def check(found):
-            torch.testing.assert_close(found, theirs(), rtol=tolerance, atol=0)
+            torch.testing.assert_close(found, stock(), rtol=tolerance, atol=0)
 
         name = f"Faster R-CNN R50-FPN, 2 images, {name}, {'float16 autocast' if half else 'float32'}"
-        return Row(name, ours, check, {"torchvision": theirs})
+        return Row(name, ours, check, {"stock": stock})
 
-    for name, step in (("inference", infer), ("training step", train)):
-        model.train(step is train)
-        for half in (False, True):
-            yield row(name, step, half)
+    with patched("torchvision"):
+        for name, step in (("inference", infer), ("training step", train)):
+            model.train(step is train)
+            for half in (False, True):
+                yield row(name, step, half)

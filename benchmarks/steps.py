@@ -3,21 +3,18 @@
 It needs a GPU, and the extra `frameworks`.
 """
 
-import contextlib
 import importlib.util
 import os
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import torch
 
-import boxwise
 from benchmarks import training_inputs
 from benchmarks.harness.memory import peak_megabytes
+from benchmarks.harness.patching import patched
 from benchmarks.harness.rows import Row, Target
 from benchmarks.training_inputs import WORKLOADS
-from boxwise.integrations.api import unpatch
 from boxwise.integrations.replacing import originals
 
 SECONDS = 3  # at least, for each side: a step takes a tenth of a second or more
@@ -57,17 +54,6 @@ def step(model, batch):
     return losses.detach()
 
 
-@contextlib.contextmanager
-def patched():
-    """Other families time Ultralytics as a peer, and start processes, so the patch must end."""
-    with mock.patch.dict(os.environ):
-        boxwise.patch("ultralytics")
-        try:
-            yield
-        finally:
-            unpatch()
-
-
 class Step(NamedTuple):
     model: str
     inputs: str
@@ -92,7 +78,7 @@ class Step(NamedTuple):
             return step(model, batch)
 
         stock = originals()(ours)
-        with patched():
+        with patched("ultralytics"):
             expected = stock()
             megabytes = self.memory and round(self.memory * peak_megabytes(stock, device))
             row = Row(

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.detector import with_boxwise
 from boxwise.compat import torchvision as ours
 from tests.references.boxes import random_boxes
 from tests.references.signatures import written
@@ -235,7 +234,12 @@ def test_faster_rcnn_gives_the_same_detections_losses_and_gradients(tensors, rng
     detections, losses, gradients = run()
     assert all(len(each["boxes"]) > 20 for each in detections)
     assert all(each.abs().max() > 0 for each in (*losses.values(), *gradients))
-    with with_boxwise(model), monkeypatch.context() as patch:
+    pool = model.roi_heads.box_roi_pool
+    model.roi_heads.box_roi_pool = ours.MultiScaleRoIAlign(pool.featmap_names, pool.output_size, pool.sampling_ratio)
+    model.rpn.box_similarity = ours.box_iou
+    with monkeypatch.context() as patch:
+        patch.setattr(theirs.boxes, "batched_nms", ours.batched_nms)
+        patch.setattr(theirs.boxes, "box_iou", ours.box_iou)
         patch.setattr(torch.ops.torchvision, "nms", None)
         patch.setattr(torch.ops.torchvision, "roi_align", None)
         patch.setattr(theirs.boxes, "_box_inter_union", None)
