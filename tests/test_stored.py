@@ -1,6 +1,6 @@
-"""What a release pickled opens in every later one, and works as a new object does.
+"""What a release pickled or exported opens in every later one, and works as a new object does.
 
-`python -m tests.test_stored` adds the file of this version to `stored/`. None that is there may ever change.
+`python -m tests.store_release` adds the files of this version to `stored/`. None that is there may ever change.
 """
 
 import dataclasses
@@ -20,6 +20,7 @@ from boxwise.core.results import RESULTS
 from tests.references.signatures import MODULES
 
 FOLDER = Path(__file__).with_name("stored")
+RELEASES = sorted(path.stem for path in FOLDER.glob("*.pickle"))
 BOXES = np.float32([[0, 0, 4, 4], [1, 1, 6, 5]])
 
 
@@ -71,37 +72,33 @@ def test_every_public_class_has_an_example():
     public = [getattr(module, name) for module in map(importlib.import_module, MODULES) for name in module.__all__]
     public.remove(mmcv.MultiScaleDeformableAttnFunction)  # it is only a name for its `apply`
     assert {type(example) for example in examples()} == {*RESULTS, *filter(inspect.isclass, public)}
-    assert (FOLDER / f"{boxwise.__version__}.pickle").exists()
+    assert boxwise.__version__ in RELEASES
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("*.pickle")))
-def test_old_pickles_work(name):
+@pytest.mark.parametrize("release", RELEASES)
+def test_old_pickles_work(release):
     new = {type(example): example for example in examples()}
-    for old in pickle.loads((FOLDER / name).read_bytes()):
+    for old in pickle.loads((FOLDER / f"{release}.pickle").read_bytes()):
         expected = behaviour(new[type(old)])
-        if isinstance(old, scenes.Evaluation) and name == "0.1.0.pickle":  # it holds no boxes to work these out from
+        if isinstance(old, scenes.Evaluation) and release == "0.1.0":  # it holds no boxes to work these out from
             expected |= {"best_f1": {}, "matches": None}
         np.testing.assert_equal(behaviour(old), expected, type(old).__name__)
 
 
-def test_old_pickles_of_the_functions_work():
-    functions = pickle.loads((FOLDER / "0.1.0/functions.pkl").read_bytes())
-    assert len(functions) == 22
+@pytest.mark.parametrize("release", RELEASES)
+def test_old_pickles_of_the_functions_work(release):
+    functions = pickle.loads((FOLDER / release / "functions.pkl").read_bytes())
+    assert len(functions) >= 22
     assert functions == {name: getattr(boxwise, name) for name in functions}
     assert b"boxwise.ops" not in pickle.dumps(functions)
 
 
-def test_an_old_exported_program_gives_its_stored_results():
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_old_exported_program_gives_its_stored_results(release):
     if torch.__version__ < (2, 14):
         pytest.skip("the program was saved by PyTorch 2.14")
-    program, stored = torch.export.load(FOLDER / "0.1.0/program.pt2"), np.load(FOLDER / "0.1.0/program.npz")
+    program, stored = torch.export.load(FOLDER / release / "program.pt2"), np.load(FOLDER / release / "program.npz")
     found = program.module()(*(torch.from_numpy(stored[name]) for name in sorted(stored) if name.startswith("in")))
     expected = [stored[name] for name in sorted(stored) if name.startswith("out")]
     for part, wanted in zip(torch.utils._pytree.tree_leaves(found), expected, strict=True):
         torch.testing.assert_close(part, torch.from_numpy(wanted))
-
-
-if __name__ == "__main__":
-    stored = pickle.dumps(examples(), protocol=4)
-    with (FOLDER / f"{boxwise.__version__}.pickle").open("xb") as file:
-        file.write(stored)

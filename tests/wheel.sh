@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install Boxwise as a user would, outside the checkout and without PyTorch, and run the demo from there.
+# Install Boxwise as a user would, outside the checkout and without PyTorch, and run the demo and `tile` from there.
 #   tests/wheel.sh [PYTHON [WHAT]]    WHAT is anything that pip installs; by default a wheel built from this checkout
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -27,3 +27,7 @@ assert (importlib.resources.files("boxwise") / "py.typed").is_file()
 PYTHON
 venv/bin/boxwise demo -o demo.png
 test -s demo.png
+
+mkdir labels && echo '10 10 60 10 60 40 10 40 ship 0' > labels/demo.txt
+venv/bin/boxwise tile demo.png labels -o tiles --size 256 --overlap 32
+grep -rq ship tiles

@@ -1,6 +1,6 @@
-"""Label files that 0.1.0 wrote read as it read them, with the option that the changelog names where it had to guess.
+"""Label files that a release wrote read as it read them. Where it had to guess, the changelog names an option.
 
-`stored/0.1.0-labels.json` holds the tables that 0.1.0 read from `stored/0.1.0-labels/`. Neither may ever change.
+`stored/VERSION-labels.json` holds the tables that it read from `stored/VERSION-labels/`. Neither may ever change.
 """
 
 import json
@@ -12,20 +12,31 @@ import pytest
 from boxwise.labels import FileError, read
 
 STORED = Path(__file__).parent.parent / "stored"
-TABLES = json.loads((STORED / "0.1.0-labels.json").read_text())
-UPGRADES = {
-    "percent": ("--from", {"format": "yolo"}),
-    "overhanging": ("--from", {"format": "yolo"}),
-    "numbered": ("--from", {"format": "dota"}),
-    "first-class.json": ("--first-id", {"first_id": 1}),
-    "nested": ("*.txt", {"path": STORED / "0.1.0-labels/nested/*.txt"}),
+IMAGE_SIZE, NAMES = (100, 200), ["ship", "small car"]
+TABLES = {
+    f"{path.stem}/{name}": table
+    for path in sorted(STORED.glob("*-labels.json"))
+    for name, table in json.loads(path.read_text()).items()
 }
+UPGRADES = {
+    "0.1.0-labels/percent": ("--from", {"format": "yolo"}),
+    "0.1.0-labels/overhanging": ("--from", {"format": "yolo"}),
+    "0.1.0-labels/numbered": ("--from", {"format": "dota"}),
+    "0.1.0-labels/first-class.json": ("--first-id", {"first_id": 1}),
+    "0.1.0-labels/nested": ("*.txt", {"path": STORED / "0.1.0-labels/nested/*.txt"}),
+}
+
+
+def arguments_for(path, format):
+    needs = {"coco-results": {"names": NAMES}, "geojson": {"images": path.with_name("scenes")}}
+    return {"path": path, "image_size": IMAGE_SIZE, **needs.get(format, {})}
 
 
 @pytest.mark.parametrize("name", TABLES)
 def test_files_read_as_they_did(name):
-    names = ["ship", "small car"] if TABLES[name]["format"] == "coco-results" else None
-    arguments = {"path": STORED / "0.1.0-labels" / name, "image_size": (100, 200), "names": names}
+    arguments = arguments_for(STORED / name, TABLES[name]["format"])
+    if "images" in arguments:
+        pytest.importorskip("rasterio")
     if name in UPGRADES:
         option, settled = UPGRADES[name]
         with pytest.raises(FileError) as refusal:
@@ -35,7 +46,10 @@ def test_files_read_as_they_did(name):
         arguments |= settled
     labels = read(**arguments)
     for field, value in TABLES[name].items():
-        np.testing.assert_equal(getattr(labels, field), value, field)
+        if (labels.format, field) == ("geojson", "quads"):  # by way of the projection library
+            np.testing.assert_allclose(labels.quads, value, atol=1e-6)
+        else:
+            np.testing.assert_equal(getattr(labels, field), value, field)
 
 
 def test_splits_that_were_numbered_apart_are_not_read_as_one(command):
