@@ -1,4 +1,4 @@
-"""Rotated IoU of nine hard families of float32 pairs, against exact clipping. The peers run on the CPU.
+"""Rotated IoU of nine hard families of float32 pairs, against exact clipping. Peers but mmcv run on the CPU.
 
 Each library gets the pairs in its own convention, and is held to the exact overlap of the very numbers that it got.
 """
@@ -11,6 +11,7 @@ import torch
 import torchvision
 
 import boxwise
+from benchmarks import mmcv_peers
 from benchmarks.harness.rows import get, put
 from benchmarks.peers import cv2, opencv_rectangles, powerboxes
 from tests.iou import reference as overlap
@@ -45,8 +46,12 @@ def _libraries(device):
     def ours(a, b):
         return get(boxwise.iou(put(a, device), put(b, device), paired=True, fmt="obb"))
 
+    def with_mmcv(a, b):
+        return get(mmcv_peers.iou(put(a, device), put(b, device), "obb")().diagonal())
+
     libraries = {
         "Boxwise": ("obb", ours),
+        "mmcv": mmcv_peers.ops() and ("obb", with_mmcv),
         "torchvision": hasattr(torch.ops.torchvision, "box_iou_rotated") and ("obb_deg_ccw", _with_torchvision),
         "OpenCV": cv2 and ("obb_deg", _with_opencv),
         "powerboxes": powerboxes and ("obb_deg", _with_powerboxes),

@@ -29,5 +29,5 @@ venv/bin/boxwise demo -o demo.png
 test -s demo.png
 
 mkdir labels && echo '10 10 60 10 60 40 10 40 ship 0' > labels/demo.txt
-venv/bin/boxwise tile demo.png labels -o tiles --size 256 --overlap 32
+venv/bin/boxwise tile demo.png labels tiles --size 256 --overlap 32
 grep -rq ship tiles

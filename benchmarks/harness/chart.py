@@ -5,24 +5,24 @@ from matplotlib.figure import Figure
 
 WORKLOADS = {
     "cuda": {
-        "upright IoU, scatter(8192, 1024)²": "IoU, 8192² pairs",
-        "upright NMS, clusters(2,000, 1024)": "NMS, 2,000 boxes",
-        "upright NMS, clusters(100,000, 8000)": "NMS, 100,000 boxes",
-        "propose 2,000 of 2 × 242,991 anchors": "RPN proposals",
-        "upright RoIAlign forward, NCHW": "RoIAlign",
-        "upright RoIAlign backward": "RoIAlign backward",
-        "decode 8 × 196,416 rotated boxes": "rotated decode",
-        "Faster R-CNN R50-FPN, 2 images, inference, float32": "whole Faster R-CNN",
+        "yolo26s-obb, aerial, batch 16, training step": "yolo26s-obb step",
+        "rtdetr-l, everyday, batch 16, training step": "RT-DETR step",
+        "task-aligned, aerial, rotated": "task-aligned assignment",
+        "multiclass_nms, rotated, batch 16": "rotated head to detections",
+        "rotated IoU, scatter(8192, 1024)²": "rotated IoU, 8192²",
+        "rotated NMS, clusters(10,000, 1024)": "rotated NMS, 10,000",
+        "rotated RoIAlign backward": "RoIAlign backward",
+        "deformable attention, encoder, with backward": "deformable attention",
     },
     "cpu": {
+        "task-aligned, aerial, rotated": "task-aligned assignment",
+        "linear assignment, 56 of 900 × 300": "linear assignment",
+        "multiclass_nms, rotated, batch 1": "rotated head to detections",
         "rotated IoU, scatter(1000, 50)²": "rotated IoU, dense",
-        "rotated IoU, scatter(1000, 1024)²": "rotated IoU, sparse",
-        "rotated NMS, clusters(10,000, 1024)": "rotated NMS, 10,000 boxes",
-        "upright NMS, clusters(10,000, 1024)": "NMS, 10,000 boxes",
-        "upright RoIAlign forward, NCHW": "RoIAlign",
+        "rotated NMS, clusters(10,000, 1024)": "rotated NMS, 10,000",
         "upright RoIAlign backward": "RoIAlign backward",
-        "decode 8 × 196,416 rotated boxes": "rotated decode",
-        "draw 500 rotated boxes": "draw 500 rotated boxes",
+        "deformable attention, encoder, with backward": "deformable attention",
+        "warp (8, 1024, 1024, 3) uint8, any angle": "warp at any angle",
     },
 }
 INK, BAR = "#7d8590", "#2f81f7"  # on no background, these read on white and on black
@@ -36,7 +36,8 @@ STYLE = {
 
 
 def _duration(micros):
-    return f"{float(f'{micros:.3g}'):g} µs" if micros < 1000 else f"{float(f'{micros / 1000:.3g}'):g} ms"
+    unit, size = ("µs", 1) if micros < 1e3 else ("ms", 1e3) if micros < 1e6 else ("s", 1e6)
+    return f"{float(f'{micros / size:.3g}'):g} {unit}"
 
 
 def _hardware(device, setup):
@@ -60,14 +61,13 @@ def _bars(device, runs):
 def _panel(axes, hardware, bars, most):
     for y, (label, ours, peer, theirs) in enumerate(bars):
         gain = theirs / ours
-        axes.text(0, y - 0.2, label, fontweight="bold", va="center")
+        axes.text(1, y - 0.2, label, fontweight="bold", va="center")
         axes.text(most, y - 0.2, f"{_duration(ours)}; {peer} {_duration(theirs)}", ha="right", va="center", size=9)
-        axes.barh(y + 0.2, gain, 0.32, color=BAR)
-        axes.text(
-            gain + most / 80, y + 0.23, f"{gain:.{0 if gain >= 10 else 1}f}×", color=BAR, fontweight="bold", va="center"
-        )
+        axes.barh(y + 0.2, gain - 1, 0.32, left=1, color=BAR)
+        shown = f"{gain:,.{0 if gain >= 10 else 1}f}×"
+        axes.text(1.08 * max(gain, 1), y + 0.23, shown, color=BAR, fontweight="bold", va="center")
     axes.set_title(hardware, loc="left", fontweight="bold", size=12)
-    axes.set(xlim=(0, most), ylim=(max(map(len, WORKLOADS.values())) - 0.5, -0.5))
+    axes.set(xscale="log", xlim=(1, most), ylim=(max(map(len, WORKLOADS.values())) - 0.5, -0.5))
     axes.set_axis_off()
 
 
@@ -76,11 +76,12 @@ def draw(runs, path):
     panels = [(hardware, bars) for hardware, bars in (_bars(device, runs) for device in WORKLOADS) if bars]
     if not panels:
         raise SystemExit("The files hold none of the chart's workloads beside a peer.")
-    most = 1.12 * max(theirs / ours for _, bars in panels for _, ours, _, theirs in bars)
+    most = 3 * max(theirs / ours for _, bars in panels for _, ours, _, theirs in bars)
     with mpl.rc_context(STYLE):
         figure = Figure((5.2 * len(panels), 4.4))
         figure.subplots_adjust(0.01, 0.07, 0.99, 0.92, wspace=0.1)
         for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             _panel(axes, *panel, most)
-        figure.text(0.01, 0.015, "Bars: the fastest peer's time over Boxwise's. Times: Boxwise; that peer.", size=9)
+        key = "Bars: the fastest peer's time over Boxwise's, on a logarithmic scale. Times: Boxwise; that peer."
+        figure.text(0.01, 0.015, key, size=9)
         figure.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)
