@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -256,6 +258,27 @@ def test_default_generators(backend):
         torch.manual_seed(0)
         draws.append(backend.run(random_flip, None, np.zeros((200, 0, 4)), normalized=True)[2].tolist())
     assert (draws[0] == draws[1]) == (backend.name != "numpy")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_draws_other_numbers_than_its_parent():
+    def draw():
+        return random_flip(None, np.zeros((200, 0, 4)), normalized=True).which.tobytes()
+
+    draw()
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(writer, draw())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        in_child = pipe.read()
+    os.waitpid(child, 0)
+    assert len(in_child) == 200
+    assert in_child != draw()
 
 
 IMAGES, BOXES = np.zeros((2, 4, 6, 3), np.uint8), np.zeros((2, 1, 4))
