@@ -5,13 +5,8 @@ from tests.matching import reference
 from tests.records import OBB, Record
 
 
-def _classes(x):
-    """One of five for each box, as an array of the scene's kind."""
-    return abs(x.deltas).argmax(1)
-
-
 def _check_hungarian(x, found):
-    costs = reference.costs(x.boxes, x.deltas, x.others, _classes(x), "obb", logits=True)
+    costs = reference.costs(x.boxes, x.deltas, x.others, x.classes, "obb", logits=True)
     assert_array_equal(found, reference.solve(costs))
 
 
@@ -28,7 +23,7 @@ RECORDS = [
             x.boxes, x.deltas, x.others[:5], x.index[:5], valid=x.scores[:5] > 0.2, logits=True,
             l1_weights=(1 / 32, 1 / 24, 1 / 32, 1 / 24, 0.3), nan_cost=0.0, **OBB,
         ),
-        plain=lambda x: boxwise.assign_hungarian(x.boxes, x.deltas, x.others, _classes(x), logits=True, fmt="obb"),
+        plain=lambda x: boxwise.assign_hungarian(x.boxes, x.deltas, x.others, x.classes, logits=True, fmt="obb"),
         check=_check_hungarian,
     ),
 ]  # fmt: skip

@@ -5,24 +5,10 @@ from typing import Any
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY, Extent, Row, frame_of, frame_row, half_reach, is_finite
 from boxwise.geometry.rounding import at_least
-from boxwise.geometry.scores import probability
+from boxwise.geometry.scores import power, probability
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes.rectangles import along_axes
-from boxwise.runtime.primitives import (
-    Flag,
-    Option,
-    Real,
-    absolute,
-    cast,
-    divide,
-    exp,
-    log,
-    maximum,
-    negated,
-    saturate,
-    sqrt,
-    where,
-)
+from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, maximum, negated, saturate, where
 
 Centre = Any
 """The x and y of a truth."""
@@ -105,22 +91,6 @@ def is_somewhere(envelope: Extent) -> Flag:
 def around(x: Real, y: Real, reach: Real) -> Extent:
     """The square that reaches so far from a point; nowhere if that is not finite."""
     return or_nowhere((x - reach, y - reach, x + reach, y + reach), 0.0 * x + 0.0 * y + 0.0 * reach == 0.0)
-
-
-def power(base: Real, exponent: Real) -> Real:
-    """For a base in [0, 1]. The usual exponents need no logarithm."""
-    if exponent == 0.5:
-        result = sqrt(base)
-    elif exponent == 6.0:
-        cube = base * base * base
-        result = cube * cube
-    elif exponent == 1.0:
-        result = base
-    elif exponent == 0.0:
-        result = cast(1.0, base)
-    else:
-        result = exp(cast(exponent, base) * log(base))
-    return result
 
 
 def alignment(score: Real, overlap: Real, alpha: Real, beta: Real, logits: Option) -> Real:

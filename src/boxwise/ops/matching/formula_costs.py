@@ -3,6 +3,7 @@
 from typing import Any
 
 from boxwise.geometry.boxes import Row
+from boxwise.geometry.scores import power, sigmoid
 from boxwise.runtime.primitives import Option, Real, absolute, cast, divide, exp, log, where
 
 FOCAL, SOFTMAX = range(2)
@@ -14,14 +15,6 @@ Weights = Any
 """The factors of the class, the L1 and the overlap cost."""
 
 
-def _power(base: Real, exponent: Real) -> Real:
-    if exponent == 2.0:
-        value = base * base
-    else:
-        value = where(exponent == 0.0, cast(1.0, base), exp(cast(exponent, base) * log(base)))
-    return value
-
-
 def cost_of_class(score: Real, peak: Real, total: Real, focal: Focal, class_cost: Option, logits: Option) -> Real:
     """A softmax of logits needs the query's highest, `peak`, and the `total` of exp(logit − peak)."""
     if class_cost == SOFTMAX:
@@ -30,10 +23,10 @@ def cost_of_class(score: Real, peak: Real, total: Real, focal: Focal, class_cost
         cost = -score
     else:
         if logits:
-            score = divide(1.0, 1.0 + exp(-score))
+            score = sigmoid(score)
         alpha, eps, rest = cast(focal[0], score), cast(focal[2], score), 1.0 - score
-        as_positive = alpha * _power(rest, focal[1]) * -log(score + eps)
-        cost = as_positive - (1.0 - alpha) * _power(score, focal[1]) * -log(rest + eps)
+        as_positive = alpha * power(rest, focal[1]) * -log(score + eps)
+        cost = as_positive - (1.0 - alpha) * power(score, focal[1]) * -log(rest + eps)
     return cost
 
 
