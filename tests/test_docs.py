@@ -1,7 +1,8 @@
 """The manual against the code.
 
 Blocks marked `python` run, those of a page in one namespace, and a comment after `print` is what it must print.
-In blocks marked `sh`, the `boxwise` commands run. Signatures and synopses are marked `text`.
+Then the `boxwise` commands in blocks marked `sh` run. Signatures and synopses are marked `text`.
+Blocks that are also marked `frameworks` run in `frameworks/test_guides.py`.
 """
 
 import dataclasses
@@ -13,7 +14,6 @@ import runpy
 import shlex
 import sys
 import tomllib
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,30 +23,12 @@ from PIL import Image
 
 import boxwise
 from boxwise.cli import app
+from tests.manual import BLOCK, DOCS, PAGES, ROOT, only, read, run_python, write_files
 from tests.references.signatures import MODULES
 
-ROOT = Path(__file__).parent.parent
-DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def read(page):
-    return page.read_text(encoding="utf-8")
-
-
-def only(language, page):
-    """The lines of a page, blank outside the blocks of one language, so that a traceback gives the page's line."""
-    text = read(page)
-    lines = [""] * text.count("\n")
-    for block in BLOCK.finditer(text):
-        if block[1] == language:
-            first, code = text.count("\n", 0, block.start(2)), block[2].splitlines()
-            lines[first : first + len(code)] = code
-    return lines
 
 
 def sections(page):
@@ -56,38 +38,10 @@ def sections(page):
     return dict(zip(anchors, parts[2::2], strict=True))
 
 
-@pytest.fixture
-def data_set(tmp_path, monkeypatch):
-    """The files that the examples speak of: a scene of two tiles, its labels, and detections in it and in them."""
-    monkeypatch.chdir(tmp_path)
-    ship, other_ship, plane = "10 10 50 10 50 30 10 30", "900 20 940 10 944 26 904 36", "80 5 110 5 110 35 80 35"
-    files = {
-        "classes.txt": "plane\nship\n",
-        "val/labelTxt/P0001.txt": f"{plane} plane 0\n{ship} ship 0\n{other_ship} ship 0\n",
-        "results/Task1_ship.txt": f"P0001 0.9 {ship}\n",
-        "tile-results/Task1_ship.txt": f"P0001__1__0___0 0.9 {ship}\n",
-    }
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-    Path("val/images").mkdir()
-    Image.new("RGB", (1100, 40), "navy").save("val/images/P0001.png")
-
-
 @each_page
-def test_python_examples_run_and_print_what_they_say(page, data_set):
-    lines = only("python", page)
-
-    def checked_print(*values):
-        _, _, comment = lines[sys._getframe(1).f_lineno - 1].partition("  # ")
-        printed = " ".join(map(str, values))
-        assert not comment or re.findall(r"[][]|[^][\s]+", printed) == re.findall(r"[][]|[^][\s]+", comment), printed
-
-    exec(compile("\n".join(lines), page, "exec"), {"print": checked_print})
-
-
-@each_page
-def test_commands_run(page, command, data_set):
+def test_examples_run_and_print_what_they_say(page, command):
+    write_files()
+    run_python("python", page)
     for line in only("sh", page):
         if line.startswith("boxwise "):
             status, text = command(*shlex.split(line, comments=True)[1:])
@@ -96,10 +50,11 @@ def test_commands_run(page, command, data_set):
 
 @each_page
 def test_blocks_say_what_they_hold(page):
-    assert {block[1] for block in BLOCK.finditer(read(page))} <= {"python", "sh", "text"}
+    marks = {"python", "sh", "text", "python frameworks", "sh frameworks"}
+    assert {block[1] for block in BLOCK.finditer(read(page))} <= marks
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", read(page))):
         target = page.parent / path if path else page
@@ -107,8 +62,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in sections(target), f"{path}#{anchor}"
 
 
-def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in read(PAGES[0])] == []
+def test_the_readme_leads_to_every_page():
+    links = read(PAGES[0]).replace("](docs/", "](") + read(DOCS / "performance.md")
+    assert [page.name for page in PAGES[1:] if f"]({page.name})" not in links] == []
 
 
 def test_the_oldest_pytorch_is_the_same_in_the_extra_the_manual_and_its_test():
@@ -154,7 +110,7 @@ def test_the_index_leads_to_the_signature_of_every_public_name(module):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_is_in_the_index_and_its_synopsis_has_its_flags(name):
-    assert f"(commands.md#boxwise-{name})" in read(DOCS / "reference.md")
+    assert f"`{name}`" in sections(DOCS / "reference.md")["commands"]
     synopsis = "".join(re.findall(r"```text(.*?)```", sections(DOCS / "commands.md")[f"boxwise-{name}"], re.DOTALL))
     flags = {flag for each in COMMANDS[name].params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"}
     assert set(re.findall(r"(?<![\w-])-[\w-]+", synopsis)) == flags
