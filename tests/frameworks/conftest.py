@@ -111,7 +111,8 @@ def start(tmp_path, monkeypatch):
     """Run Python, offline, and return what Boxwise logged there. This `sitecustomize` has to be chained to."""
     monkeypatch.chdir(tmp_path)
     Path("sitecustomize.py").write_text(SITECUSTOMIZE)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, ROOT, Path(boxwise.__file__).parents[1]])))
+    folders = tmp_path, ROOT, Path(boxwise.__file__).parents[1]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
     def run(*arguments):

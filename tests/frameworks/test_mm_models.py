@@ -47,6 +47,10 @@ MMDETECTION = {
     "yolox/yolox_tiny_8xb8-300e_coco": ["SimOTAAssigner.assign", NMS],
     "dino/dino-4scale_r50_8xb2-12e_coco": ["HungarianAssigner.assign"],
 }
+MIXED_PRECISION = (
+    "oriented_rcnn", "redet", "roi_trans", "rotated_retinanet", "rotated_rtmdet", "s2anet",
+    "mask_rcnn", "yolox", "dino",
+)  # fmt: skip
 
 
 def new_batch(config):
@@ -129,7 +133,7 @@ def test_mmdetection(mmdet, device, name):
     step_and_predict(shipped(mmdet) / f"{name}.py", device, MMDETECTION[name])
 
 
-@pytest.mark.parametrize("short", ["oriented_rcnn", "rotated_rtmdet", "s2anet", "mask_rcnn", "yolox", "dino"])
+@pytest.mark.parametrize("short", MIXED_PRECISION)
 def test_mixed_precision(mmdet, mmrotate, cuda, short):
     package, configs = (mmrotate, MMROTATE) if short in map(family, MMROTATE) else (mmdet, MMDETECTION)
     (name,) = (name for name in configs if family(name) == short)
