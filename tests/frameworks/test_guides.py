@@ -1,11 +1,19 @@
-"""The manual's examples that are marked `frameworks`. Training commands get options that make them short."""
+"""The manual's examples that are marked `frameworks`. Training commands get options that make them short.
+
+They run in this process, under `patch`, to spare the imports. `test_run_*.py` test `boxwise run` itself.
+"""
 
 import functools
+import json
 import logging
+import math
+import os
+import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +27,8 @@ def _files(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     write_files()
     caplog.set_level(logging.INFO, "boxwise")
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(boxwise.__file__).parents[1])):  # trainers set variables
+        yield
 
 
 def patched_command(page):
@@ -62,18 +72,24 @@ def test_a_step_of_rt_detr_is_patched(transformers, caplog):
     assert all(torch.isfinite(each.grad).all() for each in model.parameters() if each.grad is not None)
 
 
-def test_mmrotate_trains_on_the_tiles(start):
+def test_mmrotate_trains_on_the_tiles(mmrotate, caplog, monkeypatch):
+    from mmengine import DefaultScope
+
     _, *train = patched_command(DOCS / "mmrotate.md")
     short = (
         "model.backbone.init_cfg=None model.backbone.depth=18 model.neck.in_channels=[64,128,256,512]"
         " model.roi_head.bbox_head.fc_out_channels=32 model.train_cfg.rcnn.sampler.num=16"
         " train_dataloader.dataset.pipeline.3.scale=(128,128) train_dataloader.num_workers=0"
         " train_dataloader.persistent_workers=False train_cfg.max_epochs=1"
-        " val_cfg=None val_dataloader=None val_evaluator=None default_hooks.checkpoint.save_optimizer=False"
+        " val_cfg=None val_dataloader=None val_evaluator=None default_hooks.checkpoint=None"
     )
-    logged = start("-m", "boxwise", "run", sys.executable, *train, "--cfg-options", *short.split())
-    assert "MaxIoUAssigner.assign" in logged
-    assert len(list(Path("work_dirs").glob("*/epoch_1.pth"))) == 1
+    monkeypatch.setattr(DefaultScope, "_instance_dict", DefaultScope._instance_dict.copy())  # the script sets its own
+    monkeypatch.setattr(sys, "argv", [*train, "--cfg-options", *short.split()])
+    boxwise.patch()
+    runpy.run_path(train[0], run_name="__main__")
+    assert "MaxIoUAssigner.assign" in caplog.text
+    (scalars,) = Path("work_dirs").rglob("scalars.json")
+    assert 0 < json.loads(scalars.read_text())["loss"] < math.inf
 
 
 def test_mmdet_is_imported_after_the_patch(mmdet):
