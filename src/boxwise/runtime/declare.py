@@ -31,6 +31,7 @@ Plan = Callable[..., R]
 
 _MAX_PLANS = 512  # of one operator; an option that changes at each call would otherwise fill the memory
 _SCALARS = frozenset({int, float, bool})
+_BARE = frozenset({str, int})  # options that are their own part of a key
 _CACHES: list[dict[Any, Any]] = []
 
 # The public function. A small call is all overhead, and straight-line code takes a third of the time of a loop.
@@ -86,7 +87,7 @@ def _key_source(name: str, role: Role | None, default: Any) -> str:
     if role is not None:
         return f"type({name})"
     usual = "" if default is inspect.Parameter.empty else f"() if {name} is default_{name}_ else "
-    return f"{usual}{name} if type({name}) is str else frozen_({name})"
+    return f"{usual}{name} if type({name}) in bare_ else frozen_({name})"
 
 
 def _front(name: str, signature: inspect.Signature, roles: Roles, scope: dict[str, Any]) -> Any:
@@ -100,7 +101,7 @@ def _front(name: str, signature: inspect.Signature, roles: Roles, scope: dict[st
         arguments=", ".join(roles),
         given="{" + ", ".join(f"{each!r}: {each}" for each in parameters) + "}",
     )
-    scope |= {"ndarray_": np.ndarray, "eager_state_": eager_state, "form_": _form, "frozen_": _frozen}
+    scope |= {"ndarray_": np.ndarray, "eager_state_": eager_state, "form_": _form, "frozen_": _frozen, "bare_": _BARE}
     scope |= {f"default_{each}_": parameter.default for each, parameter in parameters.items()}
     exec(compile(source, f"<boxwise.{name}>", "exec"), scope)
     return scope[name]

@@ -8,6 +8,7 @@ from boxwise.core.formats import WIDTHS
 from boxwise.ops.draw.formula import STROKE_FIELDS, Window, outline_of, rolled, stroke_of
 from boxwise.ops.draw.formula_pixels import Color, pixel_value_of, white_of
 from boxwise.runtime.primitives import cast, wide
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Floats, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 
@@ -138,7 +139,7 @@ def make_table(
     (line_width, _, low, high), (fmt, units, pixel_type) = numbers, options
     shades, levels = (len(palette) // 4, len(palette)) if colors is None else colors.shape
     splits = min(blocks(total, batch * _BOXES), _MAX_SPLITS if index is None else _MAX_GROUPED_SPLITS)
-    table = boxes.new_empty(total * (RECORD + 2) + batch + 1, dtype=torch.float64)
+    table = empty(boxes, (total * (RECORD + 2) + batch + 1,), torch.float64)
     compiled(_prepare)(
         (batch, splits if out is None else splits + blocks(HEAD_BYTES // _HEAD_PIECE, batch)),
         table, boxes, index, colors, out, source, splits, total, count, period, shades, float(height), float(width),

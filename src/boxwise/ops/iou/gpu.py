@@ -11,6 +11,7 @@ from boxwise.geometry import shape
 from boxwise.geometry.overlap import PROBIOU, is_local, overlap
 from boxwise.geometry.probiou import gaussian, gaussian_probiou
 from boxwise.geometry.shapes import SHAPES, UPRIGHT
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.spatial.gpu.table import read_figure
@@ -66,7 +67,7 @@ def iou_matrix(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, shape_code: int, wi
     """See `boxwise.ops.iou.cpu.iou_matrix`."""
     (*lead, rows, a_width), (*_, columns, b_width) = a.shape, b.shape
     try:
-        out, kernel = a.new_empty(*lead, rows, columns), compiled(_matrix, (shape, SHAPES[shape_code]))
+        out, kernel = empty(a, (*lead, rows, columns)), compiled(_matrix, (shape, SHAPES[shape_code]))
     except torch.OutOfMemoryError as error:
         raise torch.OutOfMemoryError(f"No room for the IoU matrix. {NO_MATRIX} {error}") from None
     # As many columns a thread as its registers hold.
@@ -95,7 +96,7 @@ def _paired(
 def iou_paired(a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, mode: int) -> Tensor:
     """See `boxwise.ops.iou.cpu.iou_paired`."""
     *lead, a_width = a.shape
-    count, out = math.prod(lead), a.new_empty(lead)
+    count, out = math.prod(lead), empty(a, tuple(lead))
     compiled(_paired, (shape, SHAPES[shape_code]))(
         blocks(count, _PAIRS), a, b, out, count,
         A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b.shape[-1], WIDE=wide, MODE=mode,

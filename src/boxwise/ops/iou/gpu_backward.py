@@ -8,6 +8,7 @@ from boxwise.geometry.boxes import wide_row, zero_row
 from boxwise.geometry.overlap import apart, is_local
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.iou.formula import add_gradient
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Int, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.table import read_figure
@@ -45,11 +46,11 @@ def iou_gradient(
     weights: Tensor, a: Tensor, b: Tensor, a_fmt: int, b_fmt: int, shape_code: int, wide: bool, mode: int
 ) -> Tensor:
     """See `boxwise.ops.iou.cpu_backward.iou_gradient`."""
-    batch, rows, columns = weights.shape
-    out, deep = a.new_empty(a.shape), _PAIRS if columns < _PAIRS // 4 else 1
+    (batch, rows, columns), a_width = weights.shape, a.shape[2]
+    out, deep = empty(a, (batch, rows, a_width)), _PAIRS if columns < _PAIRS // 4 else 1
     compiled(_sum_rows, (shape, SHAPES[shape_code]))(
         blocks(batch * rows, deep), weights, a, b, out, batch * rows, rows, columns, *weights.stride(),
-        A_FMT=a_fmt, A_WIDTH=a.shape[2], B_FMT=b_fmt, B_WIDTH=b.shape[2], WIDE=wide, MODE=mode,
+        A_FMT=a_fmt, A_WIDTH=a_width, B_FMT=b_fmt, B_WIDTH=b.shape[2], WIDE=wide, MODE=mode,
         LOCAL=is_local(mode), ROWS=deep, COLUMNS=_PAIRS // deep,
     )  # fmt: skip
     return out

@@ -22,6 +22,7 @@ from boxwise.ops.roi.gpu_gather import gather, gathers_quickly
 from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in_bins
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, new_maps
 from boxwise.runtime.primitives import Real, cast, fma
+from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
 from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
@@ -215,7 +216,9 @@ def _pooling(
     def pool(maps: list[Tensor], boxes: Tensor, index: Tensor | None, levels: Tensor | None) -> Tensor:
         count = boxes.shape[0]
         along_channels = interleaved or count > many
-        sources = [in_format(each, along_channels) for each in maps]
+        sources = maps
+        if along_channels or not all(map(Tensor.is_contiguous, maps)):
+            sources = [in_format(each, along_channels) for each in maps]
         out = target = new_maps(maps[0], (count, channels, rows, columns), interleaved)
         if rule <= sampling.NEAREST_ZERO:  # one kernel moves all types of a size
             bits = _BITS[out.element_size()]
@@ -237,39 +240,45 @@ def pool_rois(
     return pool(maps, boxes, index, levels)
 
 
+@functools.lru_cache(256)
+def _spreading(
+    shape: torch.Size, images: int, heights: tuple[int, ...], widths: tuple[int, ...],
+    fmt: int, rule: int, ratio: int, interleaved: bool, woven: bool, narrow: bool,
+) -> tuple[list[Sizes], bool, Callable[..., None]]:  # fmt: skip
+    """For a gradient of this `shape`: the shapes of the maps, whether its boxes are many, and the way to add it."""
+    count, channels, rows, columns = shape
+    crop, area = (channels, rows, columns), sum(map(operator.mul, heights, widths))
+    shapes: list[Sizes] = [(images, channels, height, width) for height, width in zip(heights, widths, strict=True)]
+    many = count > _break_even(crop, images * area, ratio, 1 if interleaved else _ADD_COST)
+    return shapes, many, _tiling(crop, area, interleaved or many, woven, narrow, fmt, rule, ratio, True)
+
+
 def pool_rois_backward(
     gradient: Tensor, boxes: Tensor, index: Tensor | None, levels: Tensor | None,
     scales: list[float], canonical: list[float], images: int, heights: list[int], widths: list[int],
     options: list[int], interleaved: list[bool], deterministic: bool,
 ) -> list[Tensor]:  # fmt: skip
     """See `boxwise.ops.roi.cpu.pool_rois_backward`."""
-    rois = describe(boxes, index, levels, scales, canonical, len(boxes), images, tuple(heights), tuple(widths))
-    count, channels, rows, columns = gradient.shape
-    crop, area = (channels, rows, columns), sum(map(operator.mul, heights, widths))
-    shapes = [(images, channels, height, width) for height, width in zip(heights, widths, strict=True)]
-    pixels, (fmt, rule, ratio) = images * area, options
+    shape, dtype, sides, form = gradient.shape, gradient.dtype, (tuple(heights), tuple(widths)), interleaved[0]
+    woven, narrow = is_interleaved(gradient, form), dtype is boxes.dtype is torch.float32
+    shapes, many, spread = _spreading(shape, images, *sides, *options, form, woven, narrow)
+    rois = describe(boxes, index, levels, scales, canonical, shape[0], images, *sides)
     # To gather takes more launches than to add, but it needs no zeros and no transposed maps, and no atomics.
-    many = count > _break_even(crop, pixels, ratio, 1 if interleaved[0] else _ADD_COST)
-    if deterministic or (many and gathers_quickly(gradient, pixels, ratio)):
-        sums = [new_maps(gradient, each, interleaved[0]) for each in shapes]
-        gather(gradient, rois, sums, interleaved[0], options)
+    if deterministic or (many and gathers_quickly(gradient, shapes, options[2])):
+        sums = [new_maps(gradient, each, form) for each in shapes]
+        gather(gradient, rois, sums, form, options)
     else:
-        along_channels = interleaved[0] or many
-        dtype = torch.promote_types(gradient.dtype, torch.float32)
-        sums = [new_maps(gradient, each, along_channels, dtype).zero_() for each in shapes]
-        woven = is_interleaved(gradient, interleaved[0])
-        narrow = gradient.dtype is boxes.dtype is torch.float32
-        launch = _tiling(crop, area, along_channels, woven, narrow, fmt, rule, ratio, True)
-        launch(rois, sums, in_format(gradient, woven))
-    return [in_format(each, form, gradient.dtype) for each, form in zip(sums, interleaved, strict=True)]
+        sums = [new_maps(gradient, each, form or many, summing_dtype(dtype)).zero_() for each in shapes]
+        spread(rois, sums, in_format(gradient, woven))
+    return [in_format(each, own, dtype) for each, own in zip(sums, interleaved, strict=True)]
 
 
 def mask_rois(
     boxes: Tensor, index: Tensor | None, images: int, height: int, width: int, size: list[int], fmt: int
 ) -> Tensor:
     """See `boxwise.ops.roi.cpu.mask_rois`."""
-    rois = describe(boxes, index, None, [1.0], [1.0, 1.0], len(boxes), images, (height,), (width,))
-    mask = boxes.new_empty((boxes.shape[0], *size), dtype=torch.bool)
+    rois = describe(boxes, index, None, [1.0], [1.0, 1.0], boxes.shape[0], images, (height,), (width,))
+    mask = empty(boxes, (boxes.shape[0], *size), torch.bool)
     programs = boxes.shape[0] * blocks(size[0] * size[1], _RUN)
     compiled(_mark, *for_format(fmt))(programs, *rois, mask, *size, WIDTH=boxes.shape[1], FMT=fmt)
     return mask

@@ -4,6 +4,8 @@ One warp has a tile, and as many of its channels as the registers hold. If the b
 and a second launch deals those boxes out to several warps, whose sums are then added in a fixed order.
 """
 
+import math
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -18,8 +20,10 @@ from boxwise.ops.roi.formula_quads import for_format
 from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
 from boxwise.runtime.primitives import Real
+from boxwise.runtime.triton.allocation import Sizes, summing_dtype
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
+from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.boxes import read_fields
 
 _BOXES = 128  # tested against a tile at once
@@ -231,13 +235,13 @@ def _tiling(channels: int, interleaved: bool) -> tuple[int, int, int]:
     return 2, 8, 4 if channels < MIN_CHANNELS else 32 if channels <= 32 else 128
 
 
-def gathers_quickly(gradient: Tensor, pixels: int, ratio: int) -> bool:
+def gathers_quickly(gradient: Tensor, shapes: list[Sizes], ratio: int) -> bool:
     """Whether `gather` beats atomic additions: it needs many channels and tiles, and bins of several samples."""
-    channels = gradient.shape[1]
-    if ratio == 1 or channels <= 128 or pixels * channels < _FEW_VALUES:
+    values = sum(map(math.prod, shapes))
+    if ratio == 1 or gradient.shape[1] <= 128 or values < _FEW_VALUES:
         return False
     # Reading planes halves its speed, which only adaptive sampling makes up for.
-    return ratio == 0 or 8 * gradient.numel() <= 7 * pixels * channels or is_dense(gradient, True)
+    return ratio == 0 or 8 * gradient.numel() <= 7 * values or is_dense(gradient, True)
 
 
 def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, options: list[int]) -> None:
@@ -251,18 +255,19 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
         tiles += images * blocks(heights[level], high) * blocks(widths[level], wide)
     groups, box_blocks = blocks(channels, block), blocks(max(count, 1), _BOXES)
 
-    room, dtype = sum([each.nbytes for each in maps]), torch.promote_types(gradient.dtype, torch.float32)
+    room, dtype = sum([each.nbytes for each in maps]), summing_dtype(gradient.dtype)
     out_interleaved = is_dense(gradient, True) or (channels >= MIN_CHANNELS and 8 * gradient.nbytes <= 7 * room)
     given, gradient = gradient, in_format(gradient, out_interleaved)
-    table = boxes.new_empty(_FIELDS * box_blocks * _BOXES)
-    ledger = boxes.new_empty(box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups, dtype=torch.int32)
+    fields, entries = _FIELDS * box_blocks * _BOXES, box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups
+    room -= fields * boxes.itemsize + entries * 4 + (0 if gradient is given else gradient.nbytes)
+    slots = max(1, min(_WARPS, room // (high * wide * block * dtype.itemsize)))
+    table, ledger, partial = workspace(
+        boxes, (fields, boxes.dtype), (entries, torch.int32), (slots * high * wide * block, dtype)
+    )
     compiled(_tabulate, *for_format(fmt))(
         box_blocks, *rois, table, ledger, rows, columns,
         WIDTH=boxes.shape[1], FMT=fmt, RULE=rule, RATIO=ratio, LEVELS=len(maps),
     )  # fmt: skip
-    room -= ledger.nbytes + table.nbytes + (0 if gradient is given else gradient.nbytes)
-    slots = max(1, min(_WARPS, room // (high * wide * block * dtype.itemsize)))
-    partial = boxes.new_empty(slots * high * wide * block, dtype=dtype)
 
     # A tile may take as many steps as each warp would, if the boxes were spread evenly.
     budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * groups // _WARPS), _NONE // 2)

@@ -1,11 +1,10 @@
 """The two memory formats of (N, C, H, W) maps, and the way from one to the other."""
 
-from typing import Any
-
 import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.runtime.triton.allocation import Sizes, empty
 from boxwise.runtime.triton.compiler import Int, Pointer, blocks, compiled
 
 MIN_CHANNELS = 16
@@ -28,20 +27,18 @@ def is_dense(maps: Tensor, interleaved: bool) -> bool:
     return maps.is_contiguous(memory_format=torch.channels_last) if interleaved else maps.is_contiguous()
 
 
-def new_maps(like: Tensor, shape: Any, interleaved: bool, dtype: torch.dtype | None = None) -> Tensor:
+def new_maps(like: Tensor, shape: Sizes, interleaved: bool, dtype: torch.dtype | None = None) -> Tensor:
     _, channels, height, width = shape
-    if interleaved:
-        strides = (height * width * channels, 1, width * channels, channels)
-        return like.new_empty_strided(shape, strides, dtype=dtype)
-    return like.new_empty(*shape) if dtype is None else like.new_empty(*shape, dtype=dtype)
+    strides = (height * width * channels, 1, width * channels, channels) if interleaved else None
+    return empty(like, shape, dtype, strides)
 
 
 def in_format(maps: Tensor, interleaved: bool, dtype: torch.dtype | None = None) -> Tensor:
     """`maps` dense in one memory format, and of another type if one is given; copied only if need be."""
     if is_dense(maps, interleaved):
         return maps if dtype is None or maps.dtype is dtype else maps.to(dtype)
-    result = new_maps(maps, maps.shape, interleaved, dtype)
     images, channels, height, width = maps.shape
+    result = new_maps(maps, (images, channels, height, width), interleaved, dtype)
     if channels < MIN_CHANNELS or not is_dense(maps, not interleaved):
         return result.copy_(maps)
     a, b = (channels, height * width) if interleaved else (height * width, channels)

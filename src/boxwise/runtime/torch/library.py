@@ -8,9 +8,9 @@ import torch
 from torch.utils._pytree import _register_namedtuple
 
 from boxwise.core.results import RESULTS
-from boxwise.runtime.dispatch import operator_of, run_on_tensors
+from boxwise.runtime.dispatch import on_device, operator_of, run_on_tensors
 from boxwise.runtime.onnx.exporter import join_export
-from boxwise.runtime.torch.state import is_plain
+from boxwise.runtime.torch.state import eager_state, holds_values
 
 for _result in RESULTS:  # or `torch.export.save` would refuse a model that returns one
     _register_namedtuple(_result, serialized_type_name=f"boxwise.{_result.__name__}")
@@ -44,8 +44,9 @@ def register(part: str | None = None, mutates: Sequence[str] = ()) -> Callable[[
 
 def keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     """A `setup_context` that keeps every input for `kept_inputs`."""
-    ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in inputs))
-    ctx.options = [None if isinstance(value, torch.Tensor) else value for value in inputs]
+    tensors = [value if isinstance(value, torch.Tensor) else None for value in inputs]
+    ctx.save_for_backward(*tensors)
+    ctx.options = [value if tensor is None else None for tensor, value in zip(tensors, inputs, strict=True)]
 
 
 def kept_inputs(ctx: Any) -> list[Any]:
@@ -77,13 +78,14 @@ def differentiable(
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward_of_items if listed else backward)}
     function: Any = type(name.replace(".", "_"), (torch.autograd.Function,), methods)
-    return (lambda items, *others: function.apply(None, *others, *items)) if listed else function.apply
+    apply = super(torch.autograd.Function, function).apply  # what `Function` adds is for transforms, never eager calls
+    return (lambda items, *others: apply(None, *others, *items)) if listed else apply
 
 
 def in_backward(name: str, gradient: torch.Tensor, *args: Any) -> Any:
     """Run the backward kernel "family.function": through the dispatcher only if it is traced or differentiated."""
-    if is_plain(gradient) and not torch.is_grad_enabled():
-        return run_on_tensors(name, gradient, *args)
+    if eager_state() is False and holds_values(gradient):
+        return on_device(name, gradient.device)(gradient, *args)
     return operator_of(name)(gradient, *args)
 
 

@@ -38,12 +38,15 @@ def has_data(tensor: Any) -> bool:
         return False
 
 
+def holds_values(tensor: Any) -> bool:
+    """Tell an ordinary tensor from a subclass, a meta tensor and all else that a kernel cannot read."""
+    kind, torch = type(tensor), sys.modules["torch"]
+    return (kind is torch.Tensor or kind is torch.nn.Parameter) and not tensor.is_meta and has_data(tensor)
+
+
 def is_plain(tensor: Any) -> bool:
-    """Tell whether `tensor` holds real data, and nothing is tracing or transforming it."""
-    torch = sys.modules["torch"]
-    if eager_state() is None or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-        return False
-    return not tensor.is_meta and has_data(tensor)
+    """Tell whether `tensor` holds values, and nothing is tracing or transforming it."""
+    return eager_state() is not None and holds_values(tensor)
 
 
 def untraced(look_up: Callable[..., Any], *constants: Any) -> Any:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwise.runtime.triton import compiler
+from boxwise.runtime.triton.allocation import empty
 
 _ALIGNMENT = 256  # bytes
 
@@ -36,5 +37,5 @@ def workspace(like: Tensor, *parts: tuple[int, torch.dtype]) -> list[Any]:
     for count, dtype in parts:
         starts.append(size)
         size += compiler.blocks(count * dtype.itemsize, _ALIGNMENT) * _ALIGNMENT
-    whole = like.new_empty(size, dtype=torch.uint8)
+    whole = empty(like, (size,), torch.uint8)
     return [Part(whole, start, count, dtype) for start, (count, dtype) in zip(starts, parts, strict=True)]
