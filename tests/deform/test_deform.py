@@ -63,15 +63,13 @@ def _short(tiling):
 def method(request, tensors, monkeypatch):
     """The options for one way to find the gradient of the values."""
     if tensors.name == "triton":
-        from boxwise.ops.deform import gpu, gpu_sorted
+        from boxwise.ops.deform import gpu, gpu_gather, gpu_sorted
 
         monkeypatch.setattr(gpu, "repays_sorting", lambda problem: request.param == "runs")
         if tensors.interpreted:  # it takes as long for any size of block, so make the loops short
-            runs, gathers = gpu_sorted._run_tiling, gpu_sorted._gather_tiling
+            runs = gpu_sorted._run_tiling
             monkeypatch.setattr(gpu_sorted, "_run_tiling", lambda *sizes: _short(runs(*sizes)))
-            monkeypatch.setattr(
-                gpu_sorted, "_gather_tiling", lambda *sizes: gathers(*sizes) | {"PIXELS": 32, "SLOTS": 32}
-            )
+            monkeypatch.setattr(gpu_gather, "_tiling", lambda problem: (32, 32, 64))
     return {"deterministic": request.param == "deterministic"}
 
 
@@ -118,6 +116,22 @@ def test_centres_and_edges_of_pixels_have_the_gradients_of_grid_sample(tensors, 
     arrays = problem(rng, 24, 1, points=(2, 4), images=1, shapes=shapes)
     arrays[1] = np.float32(rng.integers(-5, 14, arrays[1].shape) / 8)
     assert_near(ours(tensors, arrays, shapes=shapes, **method), exact(arrays, shapes=shapes))
+
+
+@pytest.mark.parametrize("side", [3, 60])
+def test_the_deterministic_backward_of_points_that_crowd_on_few_pixels(triton, rng, side, monkeypatch):
+    """Crowds in neighbouring cells and on two edges, among stray points. The larger level has few points a pixel."""
+    if triton.interpreted:
+        if side > 3:
+            pytest.skip("the interpreter is slow")
+        monkeypatch.setattr("boxwise.ops.deform.gpu_gather._tiling", lambda problem: (16, 16, 16))
+    shapes, (queries, heads) = [(side, side)], (24, 1) if triton.interpreted else (1001, 2)
+    arrays = problem(rng, queries, heads, 6, (1, 4), heads, shapes)
+    spots = rng.choice([[0.1, 0.1], [1.6, 0.6], [side - 0.4, side - 1.4]], arrays[2].shape)
+    crowded = (spots + rng.uniform(0, 0.8, spots.shape)) / side
+    arrays[1] = np.float32(np.where(rng.random((*arrays[2].shape, 1)) < 0.85, crowded, arrays[1]))
+    found, expected = ours(triton, arrays, shapes=shapes, deterministic=True), exact(arrays, shapes=shapes)
+    assert_near(found[1:2], expected[1:2])
 
 
 @each_method

@@ -76,14 +76,15 @@ def deform_attention(
     ]
     prepare_values, prepare_locations = dense_as(values, dtypes[0]), dense_as(locations, dtypes[1])
     prepare_weights, converted = dense_as(weights, dtypes[2]), dtypes[0] != stored
-    attend = kernel("deform.attend", values, locations, weights)
+    attend, listed = kernel("deform.attend", values, locations, weights), isinstance(shapes, (list, tuple))
 
     def run(values: Array, shapes: Any, locations: Array, weights: Array) -> Array:
-        _check_sizes(values.shape, locations.shape, weights.shape)
-        unread, sides = _levels(shapes, values)
-        points = _points(counts, weights.shape, len(sides) // 2 if unread is None else unread.shape[0])
-        arrays = prepare_values(values), prepare_locations(locations), prepare_weights(weights)
-        result = attend(*arrays, unread, sides, points, deterministic)
+        of_values, of_weights = values.shape, weights.shape
+        _check_sizes(of_values, locations.shape, of_weights)
+        unread, sides = (None, listed_sides(shapes, of_values[1])) if listed else _levels(shapes, values)
+        points = _points(counts, of_weights, len(sides) // 2 if unread is None else unread.shape[0])
+        values, locations, weights = prepare_values(values), prepare_locations(locations), prepare_weights(weights)
+        result = attend(values, locations, weights, unread, sides, points, deterministic)
         return cast(result, stored) if converted else result
 
     return run
@@ -108,7 +109,7 @@ def _check_sizes(values: Any, locations: Any, weights: Any) -> None:
     if locations[0] != values[0] or locations[2] != values[2]:
         came = f"{values[0]} and {values[2]}, got {locations[0]} and {locations[2]}"
         raise ValueError(f"locations must have the images and heads of values, {came}")
-    if weights != locations[:-1]:
+    if (*weights, 2) != locations:
         came = f"{tuple(locations[:-1])}, one for each of the locations, got {tuple(weights)}"
         raise ValueError(f"weights must have shape {came}")
 
@@ -126,20 +127,18 @@ def _counts(points_per_level: Any, locations: Array) -> list[int] | None:
 
 def _levels(shapes: Any, values: Array) -> tuple[Array | None, list[int]]:
     """Return (L, 2) shapes beside `values`, if they cannot be read here; or else None, and each h and w in turn."""
-    if not isinstance(shapes, (list, tuple)):
-        shapes = as_array("shapes", shapes)
-        if shapes.ndim != 2 or shapes.shape[1] != 2 or not 0 < shapes.shape[0] <= MAX_LEVELS:
-            raise ValueError(f"shapes must have shape (L, 2), with 1 to {MAX_LEVELS} levels, got {tuple(shapes.shape)}")
-        shapes = as_indices("shapes", shapes)
-        if not on_host(shapes):
-            if shapes.is_cpu and is_tensor(values):
-                shapes = shapes.to(values.device, non_blocking=True)
-            check_together({"values": values, "shapes": shapes})
-            if values.shape[1] == 0:
-                raise ValueError(f"values must have the pixels of shapes, got shape {tuple(values.shape)}")
-            return shapes, []
-        shapes = shapes.tolist()
-    return None, listed_sides(shapes, values.shape[1])
+    shapes = as_array("shapes", shapes)
+    if shapes.ndim != 2 or shapes.shape[1] != 2 or not 0 < shapes.shape[0] <= MAX_LEVELS:
+        raise ValueError(f"shapes must have shape (L, 2), with 1 to {MAX_LEVELS} levels, got {tuple(shapes.shape)}")
+    shapes = as_indices("shapes", shapes)
+    if on_host(shapes):
+        return None, listed_sides(shapes.tolist(), values.shape[1])
+    if shapes.is_cpu and is_tensor(values):
+        shapes = shapes.to(values.device, non_blocking=True)
+    check_together({"values": values, "shapes": shapes})
+    if values.shape[1] == 0:
+        raise ValueError(f"values must have the pixels of shapes, got shape {tuple(values.shape)}")
+    return shapes, []
 
 
 def _points(counts: list[int] | None, weights: Any, levels: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 A program has consecutive queries of one head, whose pixels then share the cache. The threads of a query divide its
 channels and its points among them, as `gpu_slots` describes. The gradient of the values is added as the others are
-found, unless `gpu_sorted` is to find it.
+found, unless `gpu_sorted` or `gpu_gather` is to find it.
 """
 
 import functools
@@ -15,6 +15,7 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.ops.deform import formula as deform
+from boxwise.ops.deform.gpu_gather import gather
 from boxwise.ops.deform.gpu_points import (
     HEIGHT,
     SOUND,
@@ -32,8 +33,9 @@ from boxwise.ops.deform.gpu_points import (
     pyramid_of,
 )
 from boxwise.ops.deform.gpu_slots import apart, corners_of, dot, either, of_slot, plus_times, slots_for, times, together
-from boxwise.ops.deform.gpu_sorted import Tally, add_runs, gather, new_tally, repays_sorting, take_ranks
+from boxwise.ops.deform.gpu_sorted import Tally, add_runs, new_tally, repays_sorting, take_ranks
 from boxwise.runtime.primitives import Real
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
@@ -161,7 +163,7 @@ def attend(
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.deform.cpu.attend`."""
     problem = describe(values.shape, weights.shape[1], tuple(sides), tuple(points))
-    out = values.new_empty(*problem.result)
+    out = empty(values, problem.result)
     if not (problem.channels and problem.points):
         return out.zero_()
     _launcher(_attend, problem, values.itemsize)(locations, weights, shapes, *problem.sizes, values, out)
@@ -173,7 +175,8 @@ def attend_backward(
     sides: list[int], points: list[int], of_values: bool, deterministic: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """See `boxwise.ops.deform.cpu.attend_backward`."""
-    problem, gradient = describe(values.shape, weights.shape[1], tuple(sides), tuple(points)), gradient.contiguous()
+    size, gradient = tuple(weights.shape), gradient.contiguous()
+    problem = describe(values.shape, size[1], tuple(sides), tuple(points))
     if not (problem.channels and problem.points):
         return (
             values.new_zeros(values.shape if of_values else 0),
@@ -184,13 +187,15 @@ def attend_backward(
     if of_values and (deterministic or repays_sorting(problem)):
         tally = new_tally(problem, values, ranked=not deterministic)
     elif of_values:
-        sums = new_sums(values)
+        sums = new_sums(problem, values)
         itemsize = sums.itemsize  # so that a thread adds the channels that it reads
-    inputs, grads = (locations, weights, shapes), (torch.empty_like(locations), torch.empty_like(weights))
+    inputs, grads = (locations, weights, shapes), (empty(locations, (*size, 2)), empty(weights, size))
     launch = _launcher(_spread, problem, itemsize)
     launch(*inputs, *problem.sizes, values, gradient, *grads, sums, *tally, problem.planes)
     if not of_values:
         sums = values.new_empty(0)
+    elif deterministic:
+        sums = gather(problem, inputs, values, gradient, tally.cells)
     elif sums is None:
-        sums = (gather if deterministic else add_runs)(problem, inputs, values, gradient, tally)
+        sums = add_runs(problem, inputs, values, gradient, tally)
     return sums if sums.dtype is values.dtype else sums.to(values.dtype), *grads

@@ -9,13 +9,13 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry.sampling import MAX_SIDE
 from boxwise.ops.deform import formula as deform
 from boxwise.runtime.primitives import Real
+from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
 from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
 
 Level = Any
@@ -42,7 +42,8 @@ class Problem:
     sizes: tuple[Any, ...]
     """The next arguments of a kernel: the sides, and the counts of pixels and queries."""
     constants: dict[str, Any]
-    result: tuple[int, int, int]
+    values: Sizes
+    result: Sizes
     planes: int
     """The heads of all images."""
     pixels: int
@@ -60,7 +61,8 @@ def describe(values: tuple[int, ...], queries: int, sides: tuple[int, ...], poin
     huge = planes * max(pixels * channels, queries * max(channels, ends[-1])) >= _HUGE
     constants = {"ENDS": ends, "POINTS": ends[-1], "HEADS": heads, "CHANNELS": channels, "HUGE": huge}
     sizes = sides or (0,), pixels, queries
-    return Problem(sizes, constants, result, planes, pixels, queries, channels, planes * queries * ends[-1])
+    count = planes * queries * ends[-1]
+    return Problem(sizes, constants, tuple(values), result, planes, pixels, queries, channels, count)
 
 
 def is_crowded(problem: Problem) -> bool:
@@ -68,9 +70,9 @@ def is_crowded(problem: Problem) -> bool:
     return problem.points > 2 * problem.planes * problem.pixels
 
 
-def new_sums(values: Tensor) -> Tensor:
+def new_sums(problem: Problem, values: Tensor) -> Tensor:
     """Zeros, to which the gradient of the values can be added."""
-    return torch.zeros_like(values, dtype=torch.float32 if values.itemsize == 2 else None)
+    return empty(values, problem.values, summing_dtype(values.dtype)).zero_()
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:

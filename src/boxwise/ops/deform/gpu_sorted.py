@@ -1,7 +1,7 @@
 """The gradient of the values, from points that are sorted by their cell: their image, head and upper left pixel.
 
 Where points far outnumber pixels, a counting sort repays itself: the points of a cell are summed in registers, and
-added to memory once. For the same bits on every run the sort is stable, and each pixel gathers from its four cells.
+added to memory once.
 """
 
 import functools
@@ -12,23 +12,19 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.ops.deform import formula as deform
-from boxwise.ops.deform.formula import FIRST, PIXEL, SECOND, Axis, Four
+from boxwise.ops.deform.formula import Four
 from boxwise.ops.deform.gpu_points import (
-    FIRST_PIXEL,
     SOUND,
-    WIDTH,
     Inputs,
     Problem,
     as_offset,
-    is_crowded,
-    level_of_pixel,
     level_of_point,
     new_sums,
     point_of,
     pyramid_of,
 )
 from boxwise.ops.deform.gpu_slots import apart, corners_of, either, of_slot, plus_times, slots_for, together
-from boxwise.runtime.primitives import fma
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
@@ -108,56 +104,15 @@ def _add_runs(
     _flush(sums + c, offsets, terms, in_range, HALVINGS)
 
 
-def _share(axis: Axis, pixel: Block) -> tuple[Block, Block]:
-    """Whether a point reads this row or column, and with what weight."""
-    is_first = axis[PIXEL] == pixel
-    return is_first | (axis[PIXEL] + 1.0 == pixel), tl.where(is_first, axis[FIRST], axis[SECOND])
-
-
-def _gather(
-    locations: Pointer, weights: Pointer, shapes: Pointer, sides: Ints, pixels: Int, queries: Int,
-    gradient: Pointer, order: Pointer, starts: Pointer, out: Pointer,
-    ENDS: tl.constexpr, POINTS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, HUGE: tl.constexpr,
-    PIXELS: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """Fill some pixels of one head, each taking so many SLOTS of points at a time. The crowded last levels go first."""
-    pyramid, zero = pyramid_of(shapes, sides, pixels, len(ENDS), HUGE), zero_for(gradient)
-    pixels, program = as_offset(pixels, HUGE), as_offset(tl.num_programs(0) - 1 - tl.program_id(0), HUGE)
-    plane, first = program // tl.cdiv(pixels, PIXELS), program % tl.cdiv(pixels, PIXELS) * PIXELS
-    lane, c = tl.arange(0, PIXELS * SLOTS)[:, None], tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    pixel, in_range = tl.minimum(first + lane // SLOTS, pixels - 1), (c < CHANNELS) | (CHANNELS % BLOCK == 0)
-    level = level_of_pixel(pyramid, pixel)
-    width, first_pixel = level[WIDTH], level[FIRST_PIXEL]
-    y, x, cell = (pixel - first_pixel) // width, (pixel - first_pixel) % width, plane * pixels + pixel
-    # The two cells of a row are neighbours in the order.
-    upper = tl.load(starts + cell - width - tl.minimum(x, 1), y > 0, 0)
-    above = tl.load(starts + cell - width + 1, y > 0, 0) - upper
-    lower = tl.load(starts + cell - tl.minimum(x, 1))
-    count = above + tl.load(starts + cell + 1) - lower
-    sums = tl.zeros((PIXELS * SLOTS, BLOCK), zero.dtype)
-    for turn in range(0, tl.max(count), SLOTS):
-        n = turn + lane % SLOTS
-        at = as_offset(tl.load(order + tl.where(n < above, upper + n, lower + n - above), n < count, 0), HUGE)
-        own = tl.load(gradient + at // POINTS * CHANNELS + c, in_range).to(zero.dtype)
-        point_x, point_y, weight = tl.load(locations + 2 * at), tl.load(locations + 2 * at + 1), tl.load(weights + at)
-        down, across, weight, _, _ = point_of(point_x, point_y, weight, level, pyramid[SOUND], zero)
-        in_row, of_row = _share(down, y.to(zero.dtype))
-        in_column, of_column = _share(across, x.to(zero.dtype))
-        sums = tl.where((n < count) & in_row & in_column, fma(weight * of_row * of_column, own, sums), sums)
-    place = first + tl.arange(0, PIXELS)[:, None]
-    target = out + ((plane // HEADS * pixels + place) * HEADS + plane % HEADS) * CHANNELS + c
-    tl.store(target, tl.sum(sums.reshape(PIXELS, SLOTS, BLOCK), 1), (place < pixels) & in_range)
-
-
 def repays_sorting(problem: Problem) -> bool:
     return (problem.points - _POINTS_A_PIXEL * problem.planes * problem.pixels) * problem.channels > _LAUNCHES_COST
 
 
 def new_tally(problem: Problem, like: Tensor, ranked: bool) -> Tally:
-    cells = like.new_empty(problem.points, dtype=torch.int64 if problem.constants["HUGE"] else torch.int32)
+    cells = empty(like, (problem.points,), torch.int64 if problem.constants["HUGE"] else torch.int32)
     if not ranked:
         return Tally(cells)
-    return Tally(cells, torch.empty_like(cells), cells.new_zeros(problem.pixels, problem.planes))
+    return Tally(cells, empty(cells, (problem.points,)), empty(cells, (problem.pixels, problem.planes)).zero_())
 
 
 @functools.lru_cache(256)
@@ -169,27 +124,12 @@ def _run_tiling(channels: int, itemsize: int) -> dict[str, Any]:
 def add_runs(problem: Problem, inputs: Inputs, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
     """The gradient of the values, from a tally with ranks."""
     cells, ranks, counts = tally
-    ends, order, count = counts.T.flatten().cumsum(0, dtype=counts.dtype), torch.empty_like(cells), counts.numel()
+    ends, count = counts.T.flatten().cumsum(0, dtype=counts.dtype), counts.numel()
+    order = empty(cells, (problem.points,))
     compiled(_place)(blocks(problem.points, _PLACED), cells, ranks, ends, order, problem.points, count, BLOCK=_PLACED)
-    sums = new_sums(values)
+    sums = new_sums(problem, values)
     tiling = _run_tiling(problem.channels, sums.itemsize)
     points, channels = tiling["ROWS"] * tiling["RUN"], tiling["SLOTS"] << tiling["HALVINGS"]
     grid, constants = (blocks(problem.points, points), blocks(problem.channels, channels)), problem.constants | tiling
     compiled(_add_runs)(grid, *inputs, *problem.sizes, gradient, order, ends, sums, count, **constants)
     return sums
-
-
-def _gather_tiling(channels: int, crowded: bool) -> dict[str, Any]:
-    pixels, slots = (1, 8) if crowded else (4, 2)
-    return {"warps": 1, "PIXELS": pixels, "SLOTS": slots, "BLOCK": min(1 << (channels - 1).bit_length(), 64)}
-
-
-def gather(problem: Problem, inputs: Inputs, values: Tensor, gradient: Tensor, tally: Tally) -> Tensor:
-    """The gradient of the values, with the same bits on every run."""
-    cells, order = tally.cells.sort(stable=True)
-    every = torch.arange(problem.planes * problem.pixels + 1, dtype=cells.dtype, device=cells.device)
-    starts = torch.searchsorted(cells, every, out_int32=cells.dtype is torch.int32)
-    tiling, out = _gather_tiling(problem.channels, is_crowded(problem)), torch.empty_like(values)
-    grid = problem.planes * blocks(problem.pixels, tiling["PIXELS"]), blocks(problem.channels, tiling["BLOCK"])
-    compiled(_gather)(grid, *inputs, *problem.sizes, gradient, order, starts, out, **problem.constants, **tiling)
-    return out
