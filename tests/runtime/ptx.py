@@ -2,9 +2,11 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import triton
 import triton.language as tl
+from triton._C.libtriton import llvm
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
@@ -45,7 +47,9 @@ def foreign(warps):
 
 
 def main():
-    found = {"primitives": ours(_primitives, "*fp32"), "foreign, afterwards": foreign(1)}
+    with mock.patch.object(llvm, "translate_to_asm", wraps=llvm.translate_to_asm) as translate:
+        found = {"primitives": ours(_primitives, "*fp32")}
+    found |= {"primitives, as LLVM gets them": translate.call_args.args[0], "foreign, afterwards": foreign(1)}
     with _keeping_denormals(), ThreadPoolExecutor(1) as other_thread:
         found["foreign, meanwhile"] = other_thread.submit(foreign, 2).result()
     found |= {f"a * b + c, f{bits}": ours(_product_and_sum, f"*fp{bits}") for bits in (32, 64)}

@@ -152,6 +152,14 @@ def test_gpu_kernels_keep_denormals_and_round_correctly(ptx):
     assert [name for name in found if "ftz" in name or "approx" in name] == []
 
 
+def test_llvm_is_left_no_question_about_denormals(ptx):
+    """The pass that answers them can crash."""
+    ir = ptx["primitives, as LLVM gets them"]
+    assert "llvm.nvvm.floor" in ir or "llvm.floor" in ir
+    for name in re.findall(r"^(@\S+) = .*__CUDA_FTZ", ir, re.MULTILINE):
+        assert f"{name})" not in ir
+
+
 @pytest.mark.parametrize("kind", ["f32", "f64"])
 def test_gpu_kernels_fuse_no_product_with_a_sum(ptx, kind):
     """The assembler may fuse only instructions that name no rounding."""

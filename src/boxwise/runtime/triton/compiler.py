@@ -10,6 +10,7 @@ import functools
 import hashlib
 import inspect
 import math
+import re
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
@@ -128,6 +129,32 @@ def _keeping_denormals() -> Iterator[None]:
         passes.set_nvvm_reflect_ftz = flush
 
 
+def _with_ftz_answered(ir: str) -> str:
+    """LLVM IR in which each call that asks whether denormals are flushed has become a zero."""
+    for name in re.findall(r'^(@[\w.]+) = .* c"__CUDA_FTZ\\00"', ir, re.MULTILINE):
+        ir = re.sub(rf"(tail )?call i32 @__nvvm_reflect\([^()]*{re.escape(name)}\)( #\d+)?", "add i32 0, 0", ir)
+    return ir
+
+
+@contextlib.contextmanager
+def _answering_ftz() -> Iterator[None]:
+    """Every float32 function of libdevice asks that, and LLVM answers only after it has packed the calls into vectors.
+
+    In Triton 3.6 it then reads freed memory if one answer reaches an instruction by two ways. The PTX is the same.
+    """
+    backend, ours = nvidia_backend.CUDABackend, threading.get_ident()
+    make_ptx = backend.make_ptx
+
+    def answered(self: Any, ir: str, *rest: Any) -> Any:
+        return make_ptx(self, _with_ftz_answered(ir) if threading.get_ident() == ours else ir, *rest)
+
+    try:
+        backend.make_ptx = answered
+        yield
+    finally:
+        backend.make_ptx = make_ptx
+
+
 @contextlib.contextmanager
 def _announced(module: str) -> Iterator[None]:
     """Triton does not say beforehand whether its cache has a kernel, so the clock tells."""
@@ -184,7 +211,7 @@ class Kernel:
         for place, kind in enumerate(kinds):
             items = {(place, k): item for k, item in enumerate(kind)} if isinstance(kind, tuple) else {(place,): kind}
             hints |= {path: [["tt.divisibility", 16]] for path, item in items.items() if item.startswith("*")}
-        with LOADING, _keeping_denormals():
+        with LOADING, _keeping_denormals(), _answering_ftz():
             function = _jit(_binder(self._substitutes, False).copy(self._function))
             source = _Source(function, signature, fixed, hints if aligned else {})
             source.edition = self._edition()
