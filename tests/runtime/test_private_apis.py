@@ -177,6 +177,32 @@ def test_tritons_cache_tells_apart_kernels_that_differ_only_in_a_modules_constan
     assert len(set(stored)) > 1
 
 
+def test_new_tensors_are_those_of_new_empty(triton, given_up):
+    from boxwise.runtime.triton import allocation
+
+    like = triton.put([1.0])
+    assert (allocation._allocate is not None) == bool(torch.version.cuda)
+    for shape, dtype in ((), None), ((3,), torch.bool), ((2, 0, 5), torch.int32), ((2, 1, 5), None):
+        found, expected = (
+            (each.shape, each.stride(), each.dtype, each.device)
+            for each in (allocation.empty(like, shape, dtype), like.new_empty(shape, dtype=dtype))
+        )
+        assert found == expected
+    with pytest.raises(RuntimeError, match="negative"):
+        allocation.empty(like, (-1,))
+    assert given_up == {}
+
+
+def test_new_tensors_come_through_the_dispatcher_if_the_allocator_has_changed(monkeypatch, given_up):
+    from boxwise.runtime.triton import allocation
+
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda self: 0)
+    monkeypatch.setattr(allocation, "_current_device", lambda: 0)
+    monkeypatch.setattr(allocation, "_allocate", lambda: None)
+    assert allocation.empty(torch.ones(1), (2, 3), strides=(1, 2)).stride() == (1, 2)
+    assert list(given_up) == [status.EAGER_CALLS]
+
+
 class _Loaded:
     """A compiled kernel of a Triton whose own launcher takes other arguments."""
 

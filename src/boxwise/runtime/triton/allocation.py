@@ -28,7 +28,7 @@ def _allocator() -> tuple[Any, Any]:
     """The way to the current device, and the allocator, which serves only that one."""
     try:
         if torch.version.cuda:
-            return torch._C._cuda_getDevice, torch._C._dynamo.guards._empty_strided_cuda
+            return torch._C._cuda_getDevice, torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
     except AttributeError as error:
         give_up(EAGER_CALLS, error)
     return None, None
