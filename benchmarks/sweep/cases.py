@@ -1,4 +1,7 @@
-"""The calls of the sweep: one operator on so many boxes of one layout."""
+"""The calls of the sweep: one operator on so many boxes of one layout.
+
+Those on points are in `cases_points.py`, and those of a training step in `cases_training.py`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -15,9 +18,14 @@ from benchmarks.harness.rows import get, put
 from benchmarks.inputs import RED, THRESHOLD
 from benchmarks.sweep import layouts
 from tests.draw.reference import check_outlines
+from tests.iou import reference as overlap
+from tests.multiclass.reference import detections
+from tests.points import reference as containment
+from tests.warp.reference import through, turn
 
-SIDE, STRIDE = 1024, 8
+SIDE, STRIDE, CLASSES = 1024, 8, 15
 MATRIX = 200 * 10**6  # the most pairs that a peer is asked to store
+FULLY_CHECKED = 300  # boxes; of more, a sample of the result is checked
 
 
 class Case(NamedTuple):
@@ -51,6 +59,56 @@ def nms(layout, count, device, fmt):
     return Case(ours, partial(checks.nms, *arguments), peers.nms(*arguments), lambda kept: count)
 
 
+def nms_by_mode(layout, count, device, mode):
+    boxes = _boxes(layout, count, "obb", device)
+    scores = put(np.float32(np.random.default_rng(0).permutation(count)), device)
+
+    def check(kept):
+        """A box is kept just if no better kept box suppresses it."""
+        for i in count - 1, count // 2, int(kept[-1]):
+            better = kept[scores[kept] > scores[i]]
+            beaten = boxwise.iou(boxes[better], boxes[i : i + 1], mode=mode, fmt="obb") > THRESHOLD
+            assert bool(beaten.any()) != bool((kept == i).any())
+
+    return Case(partial(boxwise.nms, boxes, scores, THRESHOLD, mode=mode, fmt="obb"), check, {}, lambda kept: count)
+
+
+def multiclass_nms(layout, count, device, no_limits=False, mode="iou", method="greedy"):
+    """One image, in which nearly every box is a candidate."""
+    boxes = _boxes(layout, count, "obb", device)
+    scores = put(np.random.default_rng(0).random((count, CLASSES), np.float32), device)
+    limits = {"max_keep": count, "top_k": count} if no_limits else {"max_keep": 300, "top_k": 30_000}
+    options, overlaps = {"iou_threshold": THRESHOLD, "method": method, **limits}, {"mode": mode, "fmt": "obb"}
+
+    def check(found):
+        """What `fast` keeps, `greedy` keeps too."""
+        kept, (best, classes) = get(found.indices[0, : found.counts[0]]), torch.as_tensor(scores).max(1)
+        if count <= FULLY_CHECKED:
+            expected = detections(get(boxes), get(scores), lambda own: boxwise.iou(own, own, **overlaps), **options)
+            assert kept.tolist() == [index for index, _ in expected]
+        rules = limits | overlaps | {"groups": classes, "min_score": 0.25}
+        if method == "greedy":
+            np.testing.assert_array_equal(kept, get(boxwise.nms(torch.as_tensor(boxes), best, THRESHOLD, **rules)))
+        else:
+            greedy = boxwise.nms(torch.as_tensor(boxes), best, THRESHOLD, **rules | {"max_keep": None})
+            assert kept[0] == int(greedy[0])
+            assert np.isin(kept, get(greedy)).all()
+
+    ours = partial(boxwise.multiclass_nms, boxes[None], scores[None], **options, **overlaps)
+    return Case(ours, check, {}, lambda found: count)
+
+
+def iou_by_mode(layout, count, device, mode, rows=30):
+    a, b = _truths(layout, count, "obb", device, rows), _boxes(layout, count, "obb", device)
+
+    def check(matrix):
+        for j in int(matrix[-1].argmax()), count - 1:
+            expected = overlap.overlap(get(a[-1]), get(b[j]), "obb", mode=mode, exact=False)
+            np.testing.assert_allclose(float(matrix[-1, j]), expected, rtol=1e-4, atol=1e-4)
+
+    return Case(partial(boxwise.iou, a, b, mode=mode, fmt="obb"), check, {}, lambda matrix: rows * count)
+
+
 def iou(layout, count, device, fmt, rows=None):
     b = _boxes(layout, count, fmt, device)
     a = b if rows is None else _truths(layout, count, fmt, device, rows)
@@ -82,6 +140,22 @@ def decode(layout, count, device, fmt):
     deltas = put(np.random.default_rng(0).random(anchors.shape, np.float32) - 0.5, device)
     ours = partial(boxwise.decode, deltas, anchors, fmt=fmt)
     return Case(ours, partial(checks.decode, deltas, anchors, fmt), peers.decode(deltas, anchors, fmt), len)
+
+
+def transform(layout, count, device, tilted=False, many=False):
+    """By a turn, or by a `tilted` view. With `many`, there is a matrix for every ten boxes, which come in no order."""
+    boxes = layouts.on_image(layout, count, SIDE)
+    matrix = np.vstack([turn(30, 1.5), [1e-4, 2e-5, 1]]) if tilted else turn(30, 1.5)
+    matrices = np.tile(matrix, (count // 10 if many else 1, 1, 1))
+    index = put(np.random.default_rng(0).integers(0, len(matrices), count), device) if many else None
+
+    def check(moved):
+        corners = through(matrix, np.float64(overlap.polygon(boxes[-1], "obb")))
+        least = get(boxwise.normalize_angle(moved[-1:], "le90", fmt="obb"))[0]
+        containment.assert_least_box(least, corners, 1e-2)
+
+    arrays = put(boxes, device), put(np.float32(matrices if many else matrix), device), index
+    return Case(partial(boxwise.transform, *arrays, fmt="obb"), check, {}, len)
 
 
 @functools.cache
