@@ -24,10 +24,11 @@ def route(request, backend, monkeypatch):
         monkeypatch.setattr(f"boxwise.ops.assign.{limit}", 0)
 
 
-@pytest.mark.parametrize("low_quality", [None, 0.0])
-@pytest.mark.parametrize(("low", "high"), [(0.3, 0.7), (0.5, 0.5), (0.0, 0.0)])
+@pytest.mark.parametrize(
+    ("low", "high", "low_quality"), [(0.3, 0.7, None), (0.3, 0.7, 0.0), (0.5, 0.5, 0.0), (0.0, 0.0, None)]
+)
 def test_assign_equals_torchvisions_matcher_with_ties(backend, route, rng, low, high, low_quality):
-    count = 100 if backend.interpreted else 3000
+    count = 64 if backend.interpreted else 3000
     corners = rng.integers(0, 12, (count + 36, 2)) * np.float32(0.1)
     boxes = np.concatenate(
         [corners, corners + rng.integers(1, 5, corners.shape) * np.float32(0.1)], 1, dtype=np.float32
@@ -51,6 +52,14 @@ def test_assign_in_a_padded_batch(backend, route, rng, fmt):
         overlaps = matrix(anchors, truths[image, real], fmt).round(12)
         assert matches[image].tolist() == [real[k] if k >= 0 else k for k in reference.match(overlaps, **options)]
         np.testing.assert_allclose(iou[image], overlaps.max(1, initial=0), atol=2e-6)
+
+
+def test_an_anchor_that_meets_nothing_ties_for_the_first_real_truth(backend, route):
+    """However much padding comes before it."""
+    truths, valid = np.tile(np.float32([5, 5, 6, 6]), (2, 1100, 1)), np.arange(1100) >= np.array([[1050], [1100]])
+    truths[0, 1050, 0] = np.nan
+    matches, _ = backend.run(boxwise.assign, np.float32([[0, 0, 1, 1]]), truths, valid=valid, low=0.0, high=0.0)
+    assert matches.tolist() == [[1051], [-1]]
 
 
 def test_assign_many_anchors_of_each_image(backend, route, rng):

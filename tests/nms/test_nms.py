@@ -86,10 +86,11 @@ def test_kept_boxes_suppress_through_the_tree(triton, rng, small_chunks, monkeyp
         np.testing.assert_array_equal(part, wanted)
 
 
-@pytest.mark.parametrize("fmt", ["xyxy", "xywh", "obb", "quad"])
-@pytest.mark.parametrize("layout", ["mixed sizes", "far from the origin", "outliers", "tiny"])
-def test_the_cpu_indices_miss_no_candidate(rng, monkeypatch, fmt, layout):
-    count = 1200
+AWKWARD = ["mixed sizes", "far from the origin", "outliers", "tiny"]
+
+
+def awkward(rng, layout, count, fmt):
+    """Boxes, scores and groups."""
     boxes = np.repeat(rng.uniform([0, 0, 2, 2, -3], [300, 300, 9, 9, 3], (count // 6, 5)), 6, 0)
     if layout == "mixed sizes":
         boxes[:, 2:4] = np.repeat(np.exp(rng.uniform(0, 7, (count // 6, 2))), 6, 0)
@@ -103,7 +104,24 @@ def test_the_cpu_indices_miss_no_candidate(rng, monkeypatch, fmt, layout):
         boxes[:, :4] *= 1e-18
     with np.errstate(over="ignore"):
         boxes = stored(boxes, fmt, np.float32)
-    scores, groups = rng.random(count, np.float32).round(2), rng.integers(0, 2, count)
+    return boxes, rng.random(count, np.float32).round(2), rng.integers(0, 2, count)
+
+
+@pytest.mark.parametrize("fmt", ["xyxy", "obb"])
+@pytest.mark.parametrize("layout", AWKWARD)
+def test_the_gpu_tree_misses_no_candidate(cuda, rng, small_chunks, monkeypatch, fmt, layout):
+    monkeypatch.setattr("boxwise.ops.nms.gpu._TREE_FROM", 0)
+    boxes, scores, groups = awkward(rng, layout, 9000, fmt)
+    for threshold in (0.0, 0.3, 0.7):
+        expected = boxwise.nms(boxes, scores, threshold, groups=groups, fmt=fmt)
+        np.testing.assert_array_equal(cuda.run(boxwise.nms, boxes, scores, threshold, groups=groups, fmt=fmt), expected)
+
+
+@pytest.mark.parametrize("fmt", ["xyxy", "xywh", "obb", "quad"])
+@pytest.mark.parametrize("layout", AWKWARD)
+def test_the_cpu_indices_miss_no_candidate(rng, monkeypatch, fmt, layout):
+    count = 1200
+    boxes, scores, groups = awkward(rng, layout, count, fmt)
     overlaps, of_finite = boxwise.iou(boxes, boxes, fmt=fmt), np.where(np.isfinite(boxes).all(1), scores, np.nan)
     for threshold in (0.0, 0.3, 0.7):
         expected = reference.greedy(overlaps, of_finite, threshold, groups)

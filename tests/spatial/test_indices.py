@@ -77,19 +77,45 @@ def test_a_search_keeps_to_its_group(rng, step):
     assert work_for_a_box(boxes, (np.arange(len(boxes)) // 20 - 5000) * step) < 6
 
 
-@pytest.mark.parametrize("layout", [*SCENES, "sides that round to nothing"])
-def test_the_gpu_order_keeps_the_leaves_apart(triton, layout):
+def with_a_line(count):
+    """A grid, in which every other box is one long line of no height across the rest."""
+    boxes = SCENES["grid"](count)
+    boxes[::2] = 0, 0, 1e4, 0, 0.7
+    return boxes
+
+
+def test_a_search_finds_no_empty_box():
+    tree, found = build(with_a_line(2000), None, OBB, RECTANGLES, False), np.empty(2000, np.int64)
+    count, _ = compiled(search)(tree, (np.float32(-1e5),) * 2 + (np.float32(1e5),) * 2, 0, found)
+    assert sorted(tree.indices[found[:count]]) == list(range(1, 2000, 2))
+
+
+def gpu_nodes(triton, boxes):
     from boxwise.spatial.gpu import table, tree
 
+    given, count = triton.put(boxes), len(boxes)
+    size, dtype = table.table_room(given, count, RECTANGLES, False)
+    figures, nodes = given.new_empty(size), given.new_empty(tree.nodes_room(count, dtype)[0])
+    table.tabulate(figures, given, count, OBB, RECTANGLES, False)
+    tree.build(given, nodes, figures, count, RECTANGLES)
+    return triton.get(nodes).reshape(4, -1)
+
+
+def test_the_gpu_tree_holds_no_empty_box(triton):
+    left, _, right, _ = gpu_nodes(triton, with_a_line(200))
+    assert (left <= right)[:200].sum() == 100
+    assert (right - left).max() < 200
+
+
+@pytest.mark.parametrize("layout", [*SCENES, "sides that round to nothing"])
+def test_the_gpu_order_keeps_the_leaves_apart(triton, layout):
     boxes = spoilt(shuffled(layout if layout in SCENES else "lines of text", 4000 if triton.interpreted else 1_000_000))
     if layout not in SCENES:
         boxes[:, 1] += 2**28 * (boxes[:, 2] > 0)
-    built = tree.build(table.tabulate(triton.put(boxes), OBB, RECTANGLES, False))
-    nodes = triton.get(built.nodes)
+    nodes = gpu_nodes(triton, boxes)
     own, leaves = nodes[:, : len(boxes) : len(boxes) // 100, None], nodes[:, None, len(boxes) :]
     met = (own[:2] <= leaves[2:]).all(0) & (own[2:] >= leaves[:2]).all(0)
-    padding = (own == 0).all((0, 2))
-    assert met[~padding].sum(1).mean() < 6 * 4  # a few at each of up to four levels
+    assert met[met.any(1)].sum(1).mean() < 6 * 4  # a few at each of up to four levels
 
 
 def early_returns(monkeypatch):
@@ -120,7 +146,7 @@ def test_assign_pairs_a_tile_with_few_truths(monkeypatch, set_threads, layout, l
     tracemalloc.start()
     try:
         boxwise.assign(anchors, truths, low=0.3, high=0.7, low_quality=low_quality, fmt="obb")
-        assert tracemalloc.get_traced_memory()[1] < 80 * len(anchors)
+        assert tracemalloc.get_traced_memory()[1] < 45 * len(anchors)
     finally:
         tracemalloc.stop()
     assert returns
@@ -217,6 +243,7 @@ def test_assign_through_the_tree(real, set_threads, monkeypatch, layout, in_orde
     set_threads(2)
     anchors = SCENES[layout](2600).round() if in_order else crowded(layout, 2600)
     truths = np.tile(truths_of(np.tile(anchors, (3, 1))), (2, 1))[::-1]  # each twice, so that they tie
+    anchors.flags.writeable = in_order or real.name != "numpy" or layout != "grid"
     matches, iou = real.run(boxwise.assign, anchors, truths, fmt="obb", **LIMITS)
     finite, usable = ~np.isnan(anchors[:, 0]), np.flatnonzero(~np.isnan(truths[:, 0]))
     overlaps = boxwise.iou(truths[usable], anchors[finite], fmt="obb").T

@@ -1,7 +1,7 @@
 """Each anchor's best truth, with no matrix.
 
 A few truths are scanned for each tile of anchors. Many are searched for in a tree; and unless the anchors of a tile
-lie together already, they are put in spatial order, so that it meets few truths.
+lie together already, they take their turns in spatial order, so that it meets few truths.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from boxwise.ops.assign.formula import BACKGROUND
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import cast, maximum, minimum, wide
 from boxwise.spatial.cpu.boxes import as_images
-from boxwise.spatial.cpu.order import centre, spatial_order, taken
+from boxwise.spatial.cpu.order import centre, spatial_order
 from boxwise.spatial.cpu.scratch import PerThread
 from boxwise.spatial.cpu.table import PAIR_NS, TABLE_ROWS, TILE, precision
 from boxwise.spatial.cpu.tree import Tree, build, search
@@ -27,6 +27,7 @@ _FEW_TRUTHS = 384  # testing a tile against so many costs as much as sorting its
 _FEW_ANCHORS = 4 * TILE  # so few tiles scan the truths sooner than a tree of them is built
 _BRIEF = 1 << 14  # pairs of a call that is over before threads or Ctrl-C matter
 _ALL_VALID, _NO_PEAKS = np.empty(0, bool), new_peaks(0)
+_AS_THEY_ARE = np.empty(0, np.int64)
 
 
 def _in_passes(
@@ -54,12 +55,9 @@ def _in_passes(
         run(JUDGE, PerThread(lambda: merged), 10 + truth_ns / 20)
 
 
-def _index(truths: np.ndarray, valid: np.ndarray | None, fmt: int, shape_code: int, wide: bool) -> Index:
-    tree = build(truths if valid is None else truths.compress(valid, 0), None, fmt, shape_code, wide)
-    if valid is not None:
-        tree = tree._replace(indices=np.flatnonzero(valid)[tree.indices])
+def _lowest_finite(tree: Tree) -> int:
     finite = tree.indices[~np.isnan(tree.table[0, : len(tree.indices)])]
-    return Index(tree, int(finite.min()) if len(finite) else BACKGROUND)
+    return int(finite.min()) if len(finite) else BACKGROUND
 
 
 def _is_scattered(anchors: np.ndarray, fmt: int, tree: Tree, found: np.ndarray, most: int) -> bool:
@@ -84,23 +82,18 @@ def _by_tree(
     matches: np.ndarray, best: np.ndarray, shape_code: int, wide: bool, anchor_fmt: int, truth_fmt: int, *limits: float,
 ) -> None:  # fmt: skip
     """One image after another. Anchors that they share are put in order at most once."""
-    order, found = None, np.empty(truths.shape[1], np.int64)
+    turns, found = _AS_THEY_ARE, np.empty(truths.shape[1], np.int64)
     for image in range(len(truths)):
-        index = _index(truths[image], None if valid is None else valid[image], truth_fmt, shape_code, wide)
+        among = None if valid is None else np.flatnonzero(valid[image])
+        tree = build(truths[image], None, truth_fmt, shape_code, wide, among)
         if image < len(anchors):
-            own, order = anchors[image], None
-        if order is None and indivisible(
-            compiled(_is_scattered), 5 * len(own), own[None], anchor_fmt, index.tree, found, _FEW_TRUTHS
-        ):
-            order = spatial_order(own, anchor_fmt)
-            own = taken(own, order)
-        wanted = matches[image], best[image]
-        results = wanted if order is None else [np.empty_like(part) for part in wanted]
-        arrays = own[None], truths[image][None], _ALL_VALID, *(part[None] for part in results)
-        _in_passes(kernel, index, index.tree.table.dtype, 50, *arrays, anchor_fmt, truth_fmt, *limits)
-        if order is not None:
-            for whole, part in zip(wanted, results, strict=True):
-                indivisible(whole.__setitem__, 20 * len(order), order, part)
+            own, turns = anchors[image][None], _AS_THEY_ARE
+        check = compiled(_is_scattered)
+        if not len(turns) and indivisible(check, 5 * own.shape[1], own, anchor_fmt, tree, found, _FEW_TRUTHS):
+            turns = spatial_order(own[0], anchor_fmt)
+        index = Index(tree, _lowest_finite(tree), turns)
+        arrays = own, truths[image][None], _ALL_VALID, matches[image][None], best[image][None]
+        _in_passes(kernel, index, tree.table.dtype, 50, *arrays, anchor_fmt, truth_fmt, *limits)
 
 
 def assign(

@@ -10,11 +10,12 @@ import numpy as np
 
 from boxwise.core.threads import MAX_WORK
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import INFINITY, NAN
+from boxwise.geometry.boxes import NAN
 from boxwise.geometry.overlap import IOU, apart
 from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, maximum, minimum, where
+from boxwise.spatial.cpu.boxes import read_row, write_row
 from boxwise.spatial.cpu.table import (
     ALL_WORDS,
     DENSE,
@@ -24,9 +25,12 @@ from boxwise.spatial.cpu.table import (
     envelope_at,
     figure_at,
     fill_tile,
+    hide_if_empty,
     near_bits,
     new_run,
     new_tile,
+    prefetch_box,
+    prefetch_value,
     put_envelope,
     put_figure,
     ratios_among,
@@ -39,15 +43,17 @@ MATCH, JUDGE = 1, 2
 
 _PEAK, _FIRST_TILE, _LAST_TILE = range(3)  # the columns of `peaks`, which has a row for each truth
 
-_new_envelopes = on_stack(4, WORD)
+_new_envelopes, _new_boxes = on_stack(4, WORD), on_stack(1, TILE, 8)
 
 
 class Index(NamedTuple):
-    """The truths of one image that take part."""
+    """The truths of one image that take part, and the order in which its anchors meet them."""
 
     tree: Tree
     lowest: int
     """The lowest index among them, or BACKGROUND."""
+    turns: np.ndarray
+    """The anchors in spatial order. Empty if they lie together as they are."""
 
 
 def _tabulate_truths(table: np.ndarray, truths: np.ndarray, valid: np.ndarray, image: int, fmt: int) -> int:
@@ -105,12 +111,22 @@ def merged_peaks(peaks: list[np.ndarray]) -> np.ndarray:
     return merged
 
 
-def _hide_empty(tile: np.ndarray, size: int) -> None:
-    """Give empty anchors an envelope that meets nothing: padding coincides, and would meet that of the truths."""
-    far = cast(INFINITY, tile[0, 0])
+def _take_boxes(anchors: np.ndarray, turns: np.ndarray, size: int, boxes: np.ndarray) -> None:
     for k in range(size):
-        if not shape.size(figure_at(tile, k)) > 0.0:
-            put_envelope(tile, k, (far, far, -far, -far))
+        prefetch_box(anchors, turns, k)
+        write_row(boxes, 0, k, read_row(anchors, 0, turns[k]))
+
+
+def _take(whole: np.ndarray, turns: np.ndarray, size: int, run: np.ndarray) -> None:
+    for k in range(size):
+        prefetch_value(whole, turns, k)
+        run[k] = whole[np.uint64(turns[k])]
+
+
+def _put(whole: np.ndarray, turns: np.ndarray, size: int, run: np.ndarray) -> None:
+    for k in range(size):
+        prefetch_value(whole, turns, k)
+        whole[np.uint64(turns[k])] = run[k]
 
 
 def _enclose_words(tile: np.ndarray, size: int, envelopes: np.ndarray) -> int:
@@ -139,8 +155,14 @@ def match_tiles(
         image, first = item // tiles, item % tiles * TILE
         size, wanted, listed = minimum(TILE, total - first), steps != JUDGE, count
         winners, own_best, own_peaks = matches[image, first:], best[image, first:], peaks[image * count :]
+        boxes, own_image, own_first = anchors, image if len(anchors) > 1 else 0, first
         if index is not None:
             lowest, wanted = index.lowest, True
+            if len(index.turns):
+                boxes, own_first, winners, own_best = _new_boxes(best[0, 0]), 0, new_run(0), new_run(best[0, 0])
+                _take_boxes(anchors, index.turns[first:], size, boxes)
+                _take(matches[0], index.turns[first:], 0 if steps & MATCH else size, winners)
+                _take(best[0], index.turns[first:], 0 if steps & MATCH else size, own_best)
         if index is None:
             if item == start or first == 0:
                 lowest = _tabulate_truths(table, truths, valid, image, truth_fmt)
@@ -149,9 +171,10 @@ def match_tiles(
         for k in range(size):
             promoted[k] = False
         if wanted:
-            fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, size, anchor_fmt, like)
+            fill_tile(tile, boxes, own_image, own_first, size, anchor_fmt, like)
             if index is not None:
-                _hide_empty(tile, size)
+                for k in range(size):
+                    hide_if_empty(tile, k)
             words = _enclose_words(tile, size, envelopes)
             region = bounds(envelopes, 0, words)
             for k in range(size if steps & MATCH else 0):
@@ -179,4 +202,7 @@ def match_tiles(
                         promoted[k if hits == DENSE else found[k]] |= cast(values[k], peak) == peak
         for k in range(size if steps & JUDGE else 0):
             winners[k] = verdict(winners[k], own_best[k], promoted[k], low, high)
+        if index is not None and len(index.turns):
+            _put(matches[0], index.turns[first:], size, winners)
+            _put(best[0], index.turns[first:], size if steps & MATCH else 0, own_best)
     return stop

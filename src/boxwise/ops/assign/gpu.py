@@ -20,14 +20,16 @@ from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
+from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.order import spatial_order
-from boxwise.spatial.gpu.table import figure_at, read_figure, tabulate
-from boxwise.spatial.gpu.tree import Arguments, build, or_nowhere, search
+from boxwise.spatial.gpu.table import figure_at, read_figure, table_room, tabulate
+from boxwise.spatial.gpu.tree import Arguments, build, nodes_room, or_nowhere, search
 from boxwise.spatial.gpu.warp import WORD, as_words, last_first, near_rows, picked
 
 # With so few truths, or so few pairs, taking them all is quicker than the launches that sort them.
 _FEW_TRUTHS, _FEW_PAIRS = 1024, 1 << 28
 _AT_ONCE = 1 << 15  # fewer anchors than this take no less time
+_TRUTHS = 1024  # that one program prepares
 
 
 def _unmatched(anchor: Figure, like: Block) -> Arguments:
@@ -129,17 +131,28 @@ def _search(
         _judge(state, first, tl.load(lowest + image), matches + i, best + i, turn < total, low, high)
 
 
-def _truth_table(
-    truths: Tensor, valid: Tensor | None, batch: int, fmt: int, shape_code: int, wide: bool
-) -> tuple[Tensor, Tensor]:
-    """A table with a left side of NaN for truths that take no part, and the first of each image that does."""
-    table = tabulate(truths, fmt, shape_code, wide)
-    left = table[0].view(batch, -1)
+def _takes_part(table: Pointer, valid: Pointer, j: Block, mask: Block) -> Block:
+    left = tl.load(table + j, mask, NAN)
+    usable = left == left
     if valid is not None:
-        left.masked_fill_(~valid.view(batch, -1), NAN)
-    count = left.shape[1]
-    lowest = torch.arange(count, device=table.device).masked_fill(left.isnan(), count).amin(1)
-    return table, lowest.masked_fill_(lowest == count, BACKGROUND)
+        usable &= tl.load(valid + j, mask, 0) != 0
+    return usable
+
+
+def _prepare_truths(table: Pointer, valid: Pointer, peaks: Pointer, lowest: Pointer, count: Int) -> None:
+    """Give truths that take no part a left side of NaN, clear `peaks`, and find each image's first that takes part."""
+    per_image, offsets = tl.cdiv(count, _TRUTHS), tl.arange(0, _TRUTHS)
+    image, start = tl.program_id(0) // per_image, tl.program_id(0) % per_image * _TRUTHS
+    j, inside = image * count + start + offsets, start + offsets < count
+    tl.store(table + j, NAN, inside & ~_takes_part(table, valid, j, inside))
+    if peaks is not None:
+        tl.store(peaks + j, 0.0, inside)
+    if start == 0:
+        first, found = start, start + count
+        while (first < count) & (found == count):
+            usable = _takes_part(table, valid, image * count + first + offsets, first + offsets < count)
+            first, found = first + _TRUTHS, tl.min(tl.where(usable, first + offsets, count))
+        tl.store(lowest + image, tl.where(found < count, found, BACKGROUND))
 
 
 def assign(
@@ -150,23 +163,34 @@ def assign(
     (*lead, count, truth_width), (*own, total, width) = truths.shape, anchors.shape
     batch = math.prod(lead)
     results = anchors.new_empty((*lead, total), dtype=torch.int64), anchors.new_empty((*lead, total))
-    peaks = anchors.new_zeros((batch, count)) if least <= 1 else None
-    passes = (results,) if peaks is None else ((None, None), results)
+    promoting = least <= 1
+    passes = ((None, None), results) if promoting else (results,)
     programs, anchors_an_image = batch * blocks(total, WORD), total if own else 0
     if count <= _FEW_TRUTHS or count * max(batch * total, _AT_ONCE) <= _FEW_PAIRS or not programs:
+        peaks = anchors.new_zeros((batch, count)) if promoting else None
         for outputs in passes:
             compiled(_scan, (shape, SHAPES[shape_code]))(
                 programs, anchors, truths, valid, peaks, *outputs, total, anchors_an_image, count, low, high, least,
                 warps=1, FMT=anchor_fmt, WIDTH=width, TRUTH_FMT=truth_fmt, TRUTH_WIDTH=truth_width, WIDE=wide,
             )  # fmt: skip
         return results
-    table = tabulate(anchors, anchor_fmt, shape_code, wide)
-    truth_table, lowest = _truth_table(truths, valid, batch, truth_fmt, shape_code, wide)
-    turns, tree = spatial_order(table, batch if own else 1, by_size=True), build(truth_table, batch)
+    images = batch if own else 1
+    all_anchors, all_truths = images * total, batch * count
+    truth_room = table_room(truths, all_truths, shape_code, wide)
+    table, truth_table, nodes, lowest, peaks = workspace(
+        anchors, table_room(anchors, all_anchors, shape_code, wide), truth_room, nodes_room(all_truths, truth_room[1]),
+        (batch, torch.int64), (all_truths * promoting, anchors.dtype),
+    )  # fmt: skip
+    peaks = peaks if promoting else None
+    tabulate(table, anchors, all_anchors, anchor_fmt, shape_code, wide)
+    tabulate(truth_table, truths, all_truths, truth_fmt, shape_code, wide)
+    compiled(_prepare_truths)(batch * blocks(count, _TRUTHS), truth_table, valid, peaks, lowest, count)
+    turns = spatial_order(anchors, table, all_anchors, images, by_size=True)
+    tree = build(truths, nodes, truth_table, all_truths, shape_code, batch)
     for outputs in passes:
         compiled(_search, (shape, SHAPES[shape_code]))(
             programs, table, turns, truth_table, lowest, peaks, *outputs, *tree,
-            total, anchors_an_image, table.shape[1], count, low, high, least,
+            total, anchors_an_image, all_anchors, count, low, high, least,
             warps=1, NARROW=anchors.dtype is torch.float32,
         )  # fmt: skip
     return results

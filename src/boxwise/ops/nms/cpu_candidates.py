@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.core.threads import parallel
+from boxwise.core.threads import indivisible, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY, Extent
 from boxwise.geometry.overlap import IOS, IOU, PROBIOU
-from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms.cpu_ranking import rank_into
-from boxwise.ops.nms.formula import MEASURES, probiou_envelope
+from boxwise.ops.nms.formula import MEASURES, probiou_envelope, search_window
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.primitives import Real, absolute, cast, divide, maximum, minimum, wide
+from boxwise.runtime.primitives import Real, minimum, wide
 from boxwise.spatial.cpu.bitset_index import mark, new_bitset_index, put
-from boxwise.spatial.cpu.order import taken
 from boxwise.spatial.cpu.table import envelope_at, figure_at, put_envelope, read_figure
 from boxwise.spatial.cpu.tree import Tree, build, enclose, group_at, search
 
@@ -28,8 +26,6 @@ BOX_NS = 200
 NO_GROUPS = np.empty(0, np.int64)
 
 _FLOAT64 = np.dtype(np.float64)
-_MARGIN = 0.01  # an IoU this far below the threshold does not round to above it
-_ROUNDING = 2.0**-22
 
 
 class Lists(NamedTuple):
@@ -48,26 +44,6 @@ def as_lists(integers: np.ndarray) -> Lists:
     return Lists(integers[0], integers[1], integers[2], integers[3])
 
 
-def search_window(figure: Figure, threshold: float) -> tuple[Extent, tuple[Real, Real]]:
-    """For an IoU above `threshold`, another box must meet this window, and have a size in this range.
-
-    It has to cover that share of the figure, and so to reach well into its envelope from every side.
-    """
-    envelope, size, share = shape.envelope(figure), wide(shape.size(figure)), maximum(threshold - _MARGIN, 0.0)
-    left, top, right, bottom = wide(envelope[0]), wide(envelope[1]), wide(envelope[2]), wide(envelope[3])
-    slack = _ROUNDING * (absolute(left) + absolute(top) + absolute(right) + absolute(bottom))
-    across = maximum(divide(share * size, bottom - top + slack) - slack, 0.0)
-    down = maximum(divide(share * size, right - left + slack) - slack, 0.0)
-    like = envelope[0]
-    window = (
-        cast(left + across, like),
-        cast(top + down, like),
-        cast(right - across, like),
-        cast(bottom - down, like),
-    )
-    return window, (share * size, divide(size, share))
-
-
 def window_at(table: np.ndarray, j: int, threshold: float) -> tuple[Extent, tuple[Real, Real]]:
     return search_window(figure_at(table, j), threshold)
 
@@ -83,7 +59,8 @@ def _keep_envelopes(start: int, stop: int, table: np.ndarray, threshold: float) 
 
 def _gaussian_envelopes(start: int, stop: int, table: np.ndarray, threshold: float) -> None:
     for j in range(start, stop):
-        put_envelope(table, j, probiou_envelope(figure_at(table, j), threshold))
+        if shape.size(figure_at(table, j)) > 0.0:
+            put_envelope(table, j, probiou_envelope(figure_at(table, j), threshold))
 
 
 @functools.cache
@@ -111,11 +88,20 @@ def index_image(
     return count
 
 
+def _to_ranks(indices: np.ndarray, order: np.ndarray, total: int) -> None:
+    ranks = np.empty(total, np.uint32)
+    ranks[order] = np.arange(len(order), dtype=np.uint32)
+    indices[:] = ranks.take(indices)
+
+
 def ranked_tree(
     boxes: np.ndarray, groups: np.ndarray | None, order: np.ndarray, fmt: int, shape_code: int, wide: bool
 ) -> Tree:
-    """A tree of the boxes in `order`, whose `indices` are therefore ranks."""
-    return build(taken(boxes, order), None if groups is None else taken(groups, order), fmt, shape_code, wide)
+    """A tree of the boxes in `order`, with their ranks as its `indices`."""
+    among = None if len(order) == len(boxes) else indivisible(np.sort, 15 * len(order), order)
+    tree = build(boxes, groups, fmt, shape_code, wide, among)
+    indivisible(_to_ranks, 20 * len(order), tree.indices, order, len(boxes))
+    return tree
 
 
 def widen_for_probiou(tree: Tree, shape_code: int, threshold: float) -> None:

@@ -22,11 +22,16 @@ _KEPT, _WAITING = range(2)  # what `progress` counts
 def _by_region(ranks: np.ndarray) -> np.ndarray:
     """The places, each _REGION of them roughly by rank, so that few have to wait. Keys of 32 bits sort fastest."""
     count, spare_bits = len(ranks), 32 - _REGION_BITS
-    places, whole = np.arange(count, dtype=np.uint32), count - count % _REGION
-    keys = (ranks >> max(count.bit_length() - spare_bits, 0)).astype(np.uint32) << _REGION_BITS | places & _REGION - 1
-    keys[:whole].reshape(-1, _REGION).sort()
-    keys[whole:].sort()
-    return places >> _REGION_BITS << _REGION_BITS | keys & _REGION - 1
+    keys = np.empty((-(-count // _REGION), _REGION), np.uint32)  # all in place: fresh pages cost more than the work
+    places = keys.ravel()[:count]
+    keys[-1] = (1 << spare_bits) - 1
+    np.right_shift(ranks, max(count.bit_length() - spare_bits, 0), out=places, casting="unsafe")
+    keys <<= _REGION_BITS
+    keys |= np.arange(_REGION, dtype=np.uint32)
+    keys.sort()
+    keys &= _REGION - 1
+    keys |= np.arange(0, count, _REGION, dtype=np.uint32)[:, None]
+    return places
 
 
 def _by_score(ranks: np.ndarray) -> np.ndarray:
@@ -87,4 +92,5 @@ def greedy_by_tree(
     scratch = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count + LANES, tree.table.dtype)
     kernel = greedy_kernel(_decide, shape_code, mode)
     in_order(kernel, 0, count, BOX_NS, tree, visits, *scratch, kept, progress, threshold, boxes.dtype.type(0))
+    del tree, visits
     return indivisible(_in_rank_order, 10 * count, order, kept[: progress[_KEPT]])[:max_keep]

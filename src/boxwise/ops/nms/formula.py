@@ -7,7 +7,7 @@ from boxwise.geometry.boxes import Extent, Row, is_finite, length
 from boxwise.geometry.overlap import IOS, IOU, PROBIOU, by_gaussians, denominator, exceeds, ratio, smaller
 from boxwise.geometry.probiou import FAR
 from boxwise.geometry.shape import Figure
-from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, exp, log, sqrt, where, wide
+from boxwise.runtime.primitives import Flag, Option, Real, absolute, cast, divide, exp, log, maximum, sqrt, where, wide
 
 GAUSSIAN, LINEAR = range(2)
 METHODS = {"gaussian": GAUSSIAN, "linear": LINEAR}
@@ -16,6 +16,7 @@ MODES = {"iou": IOU, "ios": IOS, "probiou": PROBIOU}
 MEASURES: dict[int, tuple[Any, ...]] = {IOU: (), IOS: ((denominator, smaller),), PROBIOU: ((ratio, by_gaussians),)}
 """Greedy kernels are written for IoU, and compiled with these substitutes for each mode."""
 
+_MARGIN = 0.01  # an IoU this far below the threshold does not round to above it
 _ALMOST = 1 - 2.0**-6  # a ProbIoU of this share of the threshold does not round to above it
 _TINY = 2.0**-100  # but for thresholds below this, where float32 has few digits
 _ROUNDING, _NARROW_LOSES = 2.0**-21, 2.0**-26  # float32 cannot add the second to 1
@@ -25,6 +26,21 @@ def takes_part(row: Row, score: Real, min_score: Real) -> Flag:
     """A `min_score` of NaN stands for none."""
     least = cast(min_score, score)
     return is_finite(row) & (score == score) & ((score > least) | (least != least))
+
+
+def search_window(figure: Figure, threshold: Real) -> tuple[Extent, tuple[Real, Real]]:
+    """For an IoU above `threshold`, another box must meet this window, and have a size in this range.
+
+    It has to cover that share of the figure, and so to reach well into its envelope from every side.
+    """
+    envelope, size, share = shape.envelope(figure), wide(shape.size(figure)), maximum(threshold - _MARGIN, 0.0)
+    left, top, right, bottom = wide(envelope[0]), wide(envelope[1]), wide(envelope[2]), wide(envelope[3])
+    slack = 0.5 * _ROUNDING * (absolute(left) + absolute(top) + absolute(right) + absolute(bottom))
+    across = maximum(divide(share * size, bottom - top + slack) - slack, 0.0)
+    down = maximum(divide(share * size, right - left + slack) - slack, 0.0)
+    like = envelope[0]
+    window = cast(left + across, like), cast(top + down, like), cast(right - across, like), cast(bottom - down, like)
+    return window, (share * size, divide(size, share))
 
 
 def _widened(low: Real, high: Real, before: Real, after: Real) -> tuple[Real, Real]:

@@ -17,14 +17,14 @@ from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import IOU, PROBIOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms import gpu_small
-from boxwise.ops.nms.formula import MEASURES
+from boxwise.ops.nms.formula import MEASURES, search_window
 from boxwise.ops.nms.gpu_ranking import rank_into, widen_for_probiou
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
 from boxwise.runtime.triton.workspace import workspace
-from boxwise.spatial.gpu.table import envelope_at, figure_at, table_form
-from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, search
+from boxwise.spatial.gpu.table import envelope_at, figure_at, table_room
+from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, nodes_room, search
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
 _COMPARED = 32  # one warp, so that threads wait only for their neighbours
@@ -143,7 +143,7 @@ def _suppress_leaf(ranks: Block, near: Block, total: Int, arguments: Arguments) 
 def _suppress_later(
     table: Pointer, groups: Pointer, live: Pointer, matrix: Pointer, counts: Pointer,
     nodes: Pointer, order: Pointer, count: Int, pitch: Int, end: Int, max_keep: Int, threshold: Float,
-    NARROW: tl.constexpr,
+    NARROW: tl.constexpr, BY_IOU: tl.constexpr,
 ) -> None:  # fmt: skip
     """The programs share the searches of the boxes that a whole chunk, up to rank `end`, has just kept."""
     so_far, like = tl.load(counts), tl.zeros((WORD,), tl.float32 if NARROW else tl.float64)
@@ -155,9 +155,9 @@ def _suppress_later(
         figure = figure_at(table, count, rank)
         if shape.size(figure) > 0.0:
             tree, zero = (nodes, order, count, pitch), tl.zeros((), tl.int64)
-            envelope = envelope_at(table, count, rank, rank < count)
+            window = search_window(figure, threshold)[0] if BY_IOU else envelope_at(table, count, rank, rank < count)
             arguments = figure, table, live, groups, rank, count, end, threshold, like
-            search(tree, zero, count, task % shares, shares, meets_envelope, envelope, _suppress_leaf, arguments, zero)
+            search(tree, zero, count, task % shares, shares, meets_envelope, window, _suppress_leaf, arguments, zero)
 
 
 def _greedy(
@@ -166,16 +166,17 @@ def _greedy(
     mode: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
-    (rows, dtype), chunk = table_form(boxes, shape_code, wide), min(blocks(count, _STEP) * _STEP, _CHUNK)
-    table, live, matrix, ranked_groups = workspace(
-        boxes, (rows * batch * count, dtype), (batch * count, torch.int32),
-        (batch * (chunk // WORD + 1) * chunk, torch.int32), (0 if groups is None else batch * count, torch.int64),
+    room, chunk = table_room(boxes, batch * count, shape_code, wide), min(blocks(count, _STEP) * _STEP, _CHUNK)
+    by_tree = batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM
+    table, live, matrix, ranked_groups, nodes = workspace(
+        boxes, room, (batch * count, torch.int32), (batch * (chunk // WORD + 1) * chunk, torch.int32),
+        (0 if groups is None else batch * count, torch.int64), nodes_room(count, room[1]) if by_tree else (0, room[1]),
     )  # fmt: skip
     given, groups = (boxes, scores, groups), None if groups is None else ranked_groups
     rank_into(table, live, groups, *given, batch, count, fmt, shape_code, wide, min_score)
     if mode == PROBIOU:
         widen_for_probiou(table, batch * count, shape_code, threshold)
-    tree = build(table.view(rows, count)) if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM else None
+    tree = build(boxes, nodes, table, count, shape_code) if by_tree else None
     counts, narrow = boxes.new_empty(batch, dtype=torch.int64), boxes.dtype is torch.float32
     kept = counts.new_empty((batch, max_keep) if padded else max_keep)
     compare, settle = compiled(_compare, (shape, SHAPES[shape_code]), *MEASURES[mode]), compiled(_settle)
@@ -189,7 +190,7 @@ def _greedy(
         if tree and not last:
             compiled(_suppress_later, (shape, SHAPES[shape_code]), *MEASURES[mode])(
                 _SEARCHERS, table, groups, live, matrix, counts, *tree, start + chunk, max_keep, threshold,
-                warps=1, NARROW=narrow,
+                warps=1, NARROW=narrow, BY_IOU=mode == IOU,
             )  # fmt: skip
     return kept, counts
 

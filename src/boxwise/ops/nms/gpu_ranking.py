@@ -26,7 +26,7 @@ def _score_keys(
     tl.store(keys + i, tl.where(wanted, 0.0 - score, NAN), i < total)
 
 
-def score_keys(boxes: Tensor, scores: Tensor, min_score: float) -> Tensor:
+def _keys(boxes: Tensor, scores: Tensor, min_score: float) -> Tensor:
     """A key sorts the best box first, and is NaN for one that takes no part."""
     keys, total = torch.empty_like(scores), scores.numel()
     compiled(_score_keys)(blocks(total, _BOXES), boxes, scores, keys, total, min_score, WIDTH=boxes.shape[-1])
@@ -91,7 +91,7 @@ def rank_into(
     """List the best `count` of each image's boxes: their table, their indices (-1 if they take no part) and groups."""
     *_, total, width = boxes.shape
     counted = batch * total * total <= _COUNTED_PAIRS
-    keys = None if counted and count == total else score_keys(boxes, scores, min_score)
+    keys = None if counted and count == total else _keys(boxes, scores, min_score)
     order = None if keys is None or counted else keys.argsort(stable=True)
     compiled(_tabulate, (shape, SHAPES[shape_code]))(
         batch * (blocks(total, _RANKED) if counted else blocks(count, _BOXES)),

@@ -14,13 +14,22 @@ from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY
 from boxwise.geometry.overlap import IOU, apart, ratio
 from boxwise.geometry.shapes import SHAPES
-from boxwise.ops.nms.formula import decayed
-from boxwise.ops.nms.gpu_ranking import score_keys
+from boxwise.ops.nms.formula import decayed, takes_part
 from boxwise.runtime.primitives import cast
-from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, compiled
+from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
+from boxwise.runtime.triton.workspace import workspace
+from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.order import spatial_order
-from boxwise.spatial.gpu.table import envelope_at, figure_at, tabulate
-from boxwise.spatial.gpu.tree import level_above
+from boxwise.spatial.gpu.table import (
+    envelope_at,
+    figure_at,
+    put_envelope,
+    put_figure,
+    read_figure,
+    table_room,
+    tabulate,
+)
+from boxwise.spatial.gpu.tree import or_nowhere
 
 _LEAF = 256
 _FEW_LEAVES = 64  # so few are tidier as a rectangular grid than along a curve
@@ -39,14 +48,26 @@ def _file_best(tops: Pointer, names: Pointer, leaf: Int, scores: Block, indices:
     tl.store(names + leaf, name)
 
 
-def _begin(keys: Pointer, order: Pointer, scores: Pointer, tops: Pointer, names: Pointer, count: Int) -> None:
-    """A box that is out has the score minus infinity."""
+def _begin(
+    boxes: Pointer, given_scores: Pointer, given_groups: Pointer, given_order: Pointer,
+    table: Pointer, nodes: Pointer, order: Pointer, groups: Pointer, scores: Pointer, tops: Pointer, names: Pointer,
+    count: Int, leaves: Int, min_score: Float, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill a leaf, in the given order if there is one. A box that is out has the score minus infinity."""
     leaf = tl.program_id(0).to(tl.int64)
     places = leaf * _LEAF + tl.arange(0, _LEAF)
-    indices = tl.load(order + places, places < count, 0)
-    key = tl.load(keys + indices)
-    score = tl.where((places < count) & (key == key), -key, -INFINITY)
-    tl.store(scores + places, score, places < count)
+    inside = places < count
+    indices = places if given_order is None else tl.load(given_order + places, inside, 0)
+    score, figure = tl.load(given_scores + indices, inside, 0.0), read_figure(boxes, indices, inside, FMT, WIDTH, WIDE)
+    wanted = inside & takes_part(read_row(boxes, indices, inside, WIDTH), score, min_score)
+    score = tl.where(wanted, score, -INFINITY)
+    put_figure(table, count, places, inside, figure)
+    tl.store(order + places, indices, inside)
+    tl.store(scores + places, score, inside)
+    if groups is not None:
+        tl.store(groups + places, tl.load(given_groups + indices, inside, 0), inside)
+    left, top, right, bottom = or_nowhere(shape.envelope(figure), wanted & (shape.size(figure) > 0.0))
+    put_envelope(nodes, leaves, leaf, leaf < leaves, (tl.min(left), tl.min(top), tl.max(right), tl.max(bottom)))
     _file_best(tops, names, leaf, score, indices, places)
 
 
@@ -102,8 +123,6 @@ def _soft_nms(
 def _slab_order(table: Tensor) -> Tensor:
     """The columns sorted by x, cut into slabs of whole leaves, and sorted by y within each."""
     count = table.shape[1]
-    if count <= _LEAF:
-        return torch.arange(count, device=table.device)
     slab = _LEAF * math.ceil(math.sqrt(count / _LEAF))
     slab_of = torch.arange(count, dtype=torch.int32, device=table.device) // slab
     slab_of = torch.empty_like(slab_of).scatter_(0, (table[0] + table[2]).argsort(stable=True), slab_of)
@@ -120,17 +139,25 @@ def soft_nms(
     kept, kept_scores = boxes.new_empty(max_keep, dtype=torch.int64), scores.new_empty(max_keep)
     if not max_keep:
         return kept, kept_scores
-    table = tabulate(boxes, fmt, shape_code, wide)
-    order = spatial_order(table) if count > _FEW_LEAVES * _LEAF else _slab_order(table)
-    table = table.index_select(1, order)
-    nodes = level_above(table, _LEAF)
-    leaves = nodes.shape[1]
-    state = scores.new_empty(count), scores.new_empty(leaves), kept.new_empty(leaves)
-    compiled(_begin)(leaves, score_keys(boxes, scores, min_score), order, *state, count)
+    leaves, order, (size, dtype) = blocks(count, _LEAF), None, table_room(boxes, count, shape_code, wide)
+    table, nodes, indices, own_groups, *rest = workspace(
+        boxes, (size, dtype), (4 * leaves, dtype), (count, torch.int64), (0 if groups is None else count, torch.int64),
+        (count, scores.dtype), (leaves, scores.dtype), (leaves, torch.int64),
+    )  # fmt: skip
+    if leaves > 1:
+        tabulate(table, boxes, count, fmt, shape_code, wide)
+        order = spatial_order(boxes, table, count) if leaves > _FEW_LEAVES else _slab_order(table.view(-1, count))
+    state, of_shape = (
+        (table, nodes, indices, None if groups is None else own_groups, *rest),
+        (shape, SHAPES[shape_code]),
+    )
+    compiled(_begin, of_shape)(
+        leaves, boxes, scores, groups, order, *state, count, leaves, min_score,
+        FMT=fmt, WIDTH=boxes.shape[1], WIDE=wide,
+    )  # fmt: skip
     kept_count = kept.new_empty(1)
-    compiled(_soft_nms, (shape, SHAPES[shape_code]))(
-        1, table, nodes, order, None if groups is None else groups[order], *state, kept, kept_scores, kept_count,
-        count, leaves, max_keep, sigma, threshold, min_score,
+    compiled(_soft_nms, of_shape)(
+        1, *state, kept, kept_scores, kept_count, count, leaves, max_keep, sigma, threshold, min_score,
         warps=8, METHOD=method, NARROW=boxes.dtype is torch.float32,
     )  # fmt: skip
     length = int(kept_count)

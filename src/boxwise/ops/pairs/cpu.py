@@ -15,9 +15,19 @@ from boxwise.geometry.overlap import IOU, exceeds
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.iou.cpu import iou_matrix
 from boxwise.runtime.numba.compiler import compiled
+from boxwise.runtime.primitives import minimum
 from boxwise.spatial.cpu.order import spatial_order
 from boxwise.spatial.cpu.scratch import PerThread
-from boxwise.spatial.cpu.table import LANES, found_ratios, new_tile, prefetch_box, read_figure
+from boxwise.spatial.cpu.table import (
+    LANES,
+    TILE,
+    found_ratios,
+    new_run,
+    new_tile,
+    prefetch_box,
+    prefetch_value,
+    read_figure,
+)
 from boxwise.spatial.cpu.tree import Tree, build, search
 
 _BUFFER = 1 << 16  # pairs that are sorted at a time, unless one row has more
@@ -48,33 +58,49 @@ def _list_pairs(
     start: int, stop: int, tree: Tree, a: np.ndarray, turns: np.ndarray, counts: np.ndarray,
     fmt: int, min_iou: float, scratch: _Scratch,
 ) -> tuple[int, int]:  # fmt: skip
-    """List the cells of the rows `turns[start:stop]`, and count each turn's. Returns the next turn, and the total."""
+    """List the cells of the rows `turns[start:stop]`, and count each row's. Returns the next turn, and the total."""
     found, ratios, cells, values = scratch
     tile, total, work = new_tile(ratios[0]), 0, 0
     for turn in range(start, stop):
         if total > _BUFFER or work > MAX_WORK:
             return turn, total
         prefetch_box(a, turns, turn)
+        prefetch_value(counts, turns, turn)
         figure, before = read_figure(a, 0, turns[turn], fmt, ratios[0]), total
         near, cost = search(tree, shape.envelope(figure), 0, found) if shape.size(figure) > 0.0 else (0, 0)
         found_ratios(figure, tree.table, found, near, tile, ratios)
         for k in range(near):
             cells[total], values[total] = turn * len(tree.indices) + tree.indices[found[k]], ratios[k]
             total += exceeds(ratios[k], min_iou, values[0])
-        counts[turn], work = total - before, work + cost
+        counts[turns[turn]], work = total - before, work + cost
     return stop, total
 
 
+def _write_rows(start: int, stop: int, starts: np.ndarray, rows: np.ndarray) -> None:
+    for row in range(start, stop):
+        for target in range(starts[row], starts[row + 1]):
+            rows[target] = row
+
+
 def _place(
-    part: _Part, turns: np.ndarray, counts: np.ndarray, starts: np.ndarray, columns: int,
-    cols: np.ndarray, values: np.ndarray,
-) -> None:  # fmt: skip
-    """Move a part into the result, in which the pairs of each turn begin at `starts`."""
-    source = 0
-    for turn in range(part.start, part.stop):
-        for target in range(starts[turn], starts[turn] + counts[turn]):
-            cols[target], values[target] = part.cells[source] - turn * columns, part.values[source]
-            source += 1
+    part: _Part, turns: np.ndarray, starts: np.ndarray, columns: int, cols: np.ndarray, values: np.ndarray
+) -> None:
+    """Move a part into the result, in which the pairs of each row begin at `starts`.
+
+    The starts of a run of turns are looked up first, so that those loads overlap.
+    """
+    source, firsts, ends = 0, new_run(0), new_run(0)
+    for run in range(part.start, part.stop, TILE):
+        size = minimum(part.stop - run, TILE)
+        for k in range(size):
+            prefetch_value(starts, turns, run + k)
+            firsts[k], ends[k] = starts[turns[run + k]], starts[turns[run + k] + 1]
+        for k in range(size):
+            prefetch_value(cols, firsts[:size], k)
+            prefetch_value(values, firsts[:size], k)
+            for target in range(firsts[k], ends[k]):
+                cols[target], values[target] = part.cells[source] - (run + k) * columns, part.values[source]
+                source += 1
 
 
 class _Walk:
@@ -92,9 +118,9 @@ class _Walk:
             )
         )  # fmt: skip
 
-    def through(self, turns: np.ndarray, parts: list[_Part] | None = None) -> np.ndarray:
-        """Return the count of pairs for each of the rows `turns`, and add the pairs to `parts`."""
-        counts, found, row_ns = np.empty(len(turns), np.int64), 0, 300 + min(len(self._tree.indices), 1000)
+    def through(self, turns: np.ndarray, counts: np.ndarray, parts: list[_Part] | None = None) -> None:
+        """Write the count of pairs of each of the rows `turns` to `counts`, and add the pairs to `parts`."""
+        found, row_ns = 0, 300 + min(len(self._tree.indices), 1000)
 
         def step(start: int, stop: int) -> int:
             nonlocal found
@@ -109,28 +135,19 @@ class _Walk:
             return stop
 
         parallel(lambda start, stop: in_order(step, start, stop, row_ns), len(turns), row_ns)
-        return counts
 
 
-def _refuse_too_many(walk: _Walk, turns: np.ndarray) -> None:
+def _refuse_too_many(walk: _Walk, turns: np.ndarray, by_row: np.ndarray) -> None:
     """Raise, before any is stored, if a sample of the rows or else a count shows more pairs than memory holds."""
     rows, pair_bytes = len(turns), walk.pair_bytes
-    counts = sorted(walk.through(np.random.default_rng(0).integers(0, rows, _SAMPLE)).tolist())
+    sample = np.random.default_rng(0).integers(0, rows, _SAMPLE)
+    walk.through(sample, by_row)
+    counts = sorted(by_row[sample].tolist())
     likely = rows * sum(counts) // _SAMPLE
     if max(rows // share * counts[rank] for rank, share in _ONE_IN.items()) * pair_bytes > host_bytes():
         require(f"About {likely:,} pairs", likely * pair_bytes, None, FEWER_PAIRS)
     if likely * pair_bytes > host_bytes():  # counting them is quicker than listing them, and takes no memory
-        walk.through(turns)
-
-
-def _rows_and_starts(turns: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row of each pair of the result, and where in it the pairs of each turn begin."""
-    by_row = np.empty_like(counts)
-    by_row[turns] = counts
-    rows = np.arange(len(turns)).repeat(by_row)
-    starts = by_row.cumsum(out=by_row).take(turns)
-    starts -= counts
-    return rows, starts
+        walk.through(turns, by_row)
 
 
 def _by_tree(
@@ -138,17 +155,19 @@ def _by_tree(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     walk, columns = _Walk(build(b, None, b_fmt, shape_code, wide), a, a_fmt, shape_code, min_iou), len(b)
     turns = spatial_order(a, a_fmt) if columns > _CACHED else np.arange(len(a))
+    starts, parts = np.zeros(len(a) + 1, np.int64), list[_Part]()
+    counts = starts[1:]
     if len(a) * columns * walk.pair_bytes > host_bytes():
-        _refuse_too_many(walk, turns)
-    parts: list[_Part] = []
-    counts = walk.through(turns, parts)
+        _refuse_too_many(walk, turns, counts)
+    walk.through(turns, counts, parts)
     del walk
-    rows, starts = indivisible(_rows_and_starts, 20 * len(a) + 2 * int(counts.sum()), turns, counts)
-    cols, values = np.empty_like(rows), np.empty(len(rows), a.dtype)
+    total = indivisible(lambda: int(starts.cumsum(out=starts)[-1]), 3 * len(a))
+    rows, cols, values = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, a.dtype)
+    parallel(compiled(_write_rows), len(a), 3 + 2 * total / len(a), starts, rows)
 
     def place(start: int, stop: int) -> None:
         for part in parts[start:stop]:
-            compiled(_place)(part, turns, counts, starts, columns, cols, values)
+            compiled(_place)(part, turns, starts, columns, cols, values)
 
     parallel(place, len(parts), (20 * len(a) + 3 * len(rows)) / len(parts))
     return rows, cols, values

@@ -9,9 +9,10 @@ from boxwise.geometry import shape
 from boxwise.geometry.overlap import IOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, compiled
+from boxwise.runtime.triton.workspace import workspace
 from boxwise.spatial.gpu.order import spatial_order
-from boxwise.spatial.gpu.table import figure_at, tabulate
-from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, search
+from boxwise.spatial.gpu.table import figure_at, table_room, tabulate
+from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, nodes_room, search
 from boxwise.spatial.gpu.warp import WORD
 
 _CACHED = 1 << 19  # a tree of so few columns stays in the cache, in whatever order the rows come
@@ -48,13 +49,15 @@ def overlapping_pairs(
     ends = a.new_zeros(rows, dtype=torch.int64)
     if not (rows and columns):
         return ends.new_empty(0), ends.new_empty(0), a.new_empty(0)
-    a_table, b_table = tabulate(a, a_fmt, shape_code, wide), tabulate(b, b_fmt, shape_code, wide)
-    turns = spatial_order(a_table) if columns > _CACHED else None
-    inputs, kernel = (
-        (a_table, turns, b_table, *build(b_table), ends),
-        compiled(_list_pairs, (shape, SHAPES[shape_code])),
-    )
-    kernel(rows, *inputs, ends.new_empty(0), a.new_empty(0), rows, min_iou, warps=1)
+    a_room, b_room = table_room(a, rows, shape_code, wide), table_room(b, columns, shape_code, wide)
+    nothing = (0, torch.int64), (0, a.dtype)  # for the cells and the values of the pass that only counts
+    a_table, b_table, nodes, *unwritten = workspace(a, a_room, b_room, nodes_room(columns, b_room[1]), *nothing)
+    tabulate(a_table, a, rows, a_fmt, shape_code, wide)
+    tabulate(b_table, b, columns, b_fmt, shape_code, wide)
+    turns = spatial_order(a, a_table, rows) if columns > _CACHED else None
+    inputs = a_table, turns, b_table, *build(b, nodes, b_table, columns, shape_code), ends
+    kernel = compiled(_list_pairs, (shape, SHAPES[shape_code]))
+    kernel(rows, *inputs, *unwritten, rows, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])
     if count > LARGE:  # sorting takes twice the room of the results
         require(f"{count:,} pairs", count * (40 + a.itemsize), a, FEWER_PAIRS)

@@ -112,11 +112,14 @@ def _clumps(keys: np.ndarray, index_bits: int) -> list[np.ndarray]:
     return [keys[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
-def _arrange(boxes: np.ndarray, groups: np.ndarray | None, fmt: int) -> tuple[np.ndarray, np.ndarray]:
-    count = boxes.shape[1]
-    keys, index_bits, edges = np.arange(count), count.bit_length(), np.array([0, count])
+def _arrange(
+    boxes: np.ndarray, groups: np.ndarray | None, fmt: int, among: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    keys, index_bits = np.arange(boxes.shape[1]) if among is None else among.copy(), boxes.shape[1].bit_length()
+    count, edges = len(keys), np.array([0, len(keys)])
     waiting = [keys] if count > _WORTH_SORTING else []
     if groups is not None and count:
+        groups = groups if among is None else groups[among]
         lowest = groups.min()
         fit = int(groups.max()) - int(lowest) < 1 << 63 - index_bits
         keys |= (groups - lowest if fit else np.unique(groups, return_inverse=True)[1]) << index_bits
@@ -133,15 +136,15 @@ def _arrange(boxes: np.ndarray, groups: np.ndarray | None, fmt: int) -> tuple[np
     return keys, edges
 
 
-def grouped_order(boxes: np.ndarray, groups: np.ndarray | None, fmt: int) -> tuple[np.ndarray, np.ndarray]:
-    """Order (N, D) boxes by rising group, then in space. Returns their indices, and the edges between groups."""
-    return indivisible(_arrange, 50 * len(boxes), boxes[None], groups, fmt)
+def grouped_order(
+    boxes: np.ndarray, groups: np.ndarray | None, fmt: int, among: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Order (N, D) boxes by rising group, then in space. Returns their indices, and the edges between groups.
+
+    If `among` is given, only the boxes of those indices take part.
+    """
+    return indivisible(_arrange, 50 * len(boxes), boxes[None], groups, fmt, among)
 
 
 def spatial_order(boxes: np.ndarray, fmt: int) -> np.ndarray:
     return grouped_order(boxes, None, fmt)[0]
-
-
-def taken(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """`values[order]`, during which Ctrl-C is seen."""
-    return indivisible(values.take, 20 * len(order), order, 0)

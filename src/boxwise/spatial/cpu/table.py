@@ -12,7 +12,7 @@ from boxwise.geometry.overlap import IOU, apart, ratio
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.numba.memory import address_of, prefetch
+from boxwise.runtime.numba.memory import address_of, prefetch, prefetch_element
 from boxwise.runtime.numba.primitives import bit_count, lowest_bit, on_stack
 from boxwise.runtime.primitives import Real, cast, maximum, minimum
 from boxwise.spatial.cpu.boxes import read_row
@@ -52,11 +52,20 @@ def read_figure(boxes: np.ndarray, image: int, i: int, fmt: int, like: Real) -> 
     return shape.read(row_like(read_row(boxes, image, i), like), fmt)
 
 
+def _upcoming(order: np.ndarray, k: int) -> int:
+    return order[np.uint64(minimum(k + _AHEAD, len(order) - 1))]
+
+
 def prefetch_box(boxes: np.ndarray, order: np.ndarray, k: int) -> None:
     """While box `order[k]` of (1, N, D) boxes is read, ask for a later one."""
-    first = address_of(boxes) + order[np.uint64(minimum(k + _AHEAD, len(order) - 1))] * boxes.strides[1]
+    first = address_of(boxes) + _upcoming(order, k) * boxes.strides[1]
     prefetch(first)
     prefetch(first + boxes.strides[1] - 1)
+
+
+def prefetch_value(values: np.ndarray, order: np.ndarray, k: int) -> None:
+    """The same for a flat array."""
+    prefetch_element(values, _upcoming(order, k))
 
 
 def put_envelope(table: np.ndarray, j: int, envelope: Extent) -> None:
@@ -67,6 +76,13 @@ def put_figure(table: np.ndarray, j: int, figure: Figure) -> None:
     put_envelope(table, j, shape.envelope(figure))
     for field in range(shape.FIELDS):
         table[4 + field, j] = figure[field]
+
+
+def hide_if_empty(table: np.ndarray, j: int) -> None:
+    """Give a figure of no area an envelope that meets nothing. Such figures often coincide, as padding does."""
+    far = cast(INFINITY, table[0, j])
+    if not shape.size(figure_at(table, j)) > 0.0 and table[0, j] == table[0, j]:
+        put_envelope(table, j, (far, far, -far, -far))
 
 
 def envelope_at(table: np.ndarray, j: int) -> Extent:

@@ -22,6 +22,7 @@ from boxwise.spatial.cpu.table import (
     TABLE_ROWS,
     WORD,
     bounds,
+    hide_if_empty,
     list_bits,
     near_bits,
     precision,
@@ -65,6 +66,7 @@ def _fill(start: int, stop: int, tree: Tree, boxes: np.ndarray, fmt: int) -> Non
             prefetch_box(boxes, indices, place)
             figure = read_figure(boxes, 0, indices[place], fmt, table[0, 0])
             put_figure(table, place, figure)
+            hide_if_empty(table, place)
             left = shape.envelope(figure)[0]  # NaN unless the box is finite; its size may overflow to NaN anyway
             bits |= np.int64(left == left) << (place - first)
         tree.live[word] = bits
@@ -76,17 +78,19 @@ def _enclose(start: int, stop: int, table: np.ndarray, below: int, count: int, a
         put_envelope(table, above + word, bounds(table, below + word * WORD, below + minimum((word + 1) * WORD, count)))
 
 
-def build(boxes: np.ndarray, groups: np.ndarray | None, fmt: int, shape_code: int, wide: bool) -> Tree:
-    """Index (N, D) boxes. Those that are not finite are never found."""
-    indices, edges = grouped_order(boxes, groups, fmt)
-    counts = [len(boxes)]
+def build(
+    boxes: np.ndarray, groups: np.ndarray | None, fmt: int, shape_code: int, wide: bool, among: np.ndarray | None = None
+) -> Tree:
+    """Index (N, D) boxes, or those whose indices are `among`. Only finite ones that have an area are ever found."""
+    indices, edges = grouped_order(boxes, groups, fmt, among)
+    counts = [len(indices)]
     while counts[-1] > WORD:
         counts.append(_words(counts[-1]))
     levels = [0, *itertools.accumulate(WORD * _words(count) for count in counts)]
     table = np.empty((TABLE_ROWS, levels[-1] + 16), precision(boxes, wide).dtype)
     own_groups = np.arange(len(edges) - 1).repeat(np.diff(edges)) if len(edges) > 2 else _NO_GROUPS
     tree = Tree(table, np.array(levels), np.full(levels[-1] // WORD, -1), indices, edges, own_groups)
-    parallel(compiled(_fill, (shape, SHAPES[shape_code])), _words(len(boxes)), 30 * WORD, tree, boxes[None], fmt)
+    parallel(compiled(_fill, (shape, SHAPES[shape_code])), _words(len(indices)), 30 * WORD, tree, boxes[None], fmt)
     enclose(tree)
     return tree
 

@@ -20,7 +20,7 @@ _CELLS = 1 << _LEVELS  # a side of the grid
 _CELLS_A_BOX = 16  # along a side; anchors lie far closer together than they are wide
 _LAST = (1 << 63) - 1
 _SIZE_SHIFT = 56  # the 7 bits above hold a class of sizes
-_WIDTHS, _HEIGHTS, _COUNT = range(3)  # what `sums` holds
+_SAMPLE = 128  # boxes that give the typical sides
 
 
 def _has_area(envelope: Extent) -> Block:
@@ -33,27 +33,26 @@ def _logarithm(side: Block, mask: Block) -> Block:
     return tl.where(mask, bits_of(wide(side)), 0.0).to(tl.int64)
 
 
-def _sum_sides(table: Pointer, sums: Pointer, count: Int) -> None:
-    j = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
-    envelope = envelope_at(table, count, j, j < count)
-    real = _has_area(envelope)
-    tl.atomic_add(sums + _WIDTHS, tl.sum(_logarithm(envelope[2] - envelope[0], real)), sem="relaxed")
-    tl.atomic_add(sums + _HEIGHTS, tl.sum(_logarithm(envelope[3] - envelope[1], real)), sem="relaxed")
-    tl.atomic_add(sums + _COUNT, tl.sum(real.to(tl.int64)), sem="relaxed")
+def _typical(sides: Block, real: Block) -> Block:
+    """Roughly the geometric mean of the `real` sides, or 1 if there are none."""
+    count = tl.sum(real.to(tl.int64))
+    return tl.where(count > 0, from_bits(wide(tl.sum(_logarithm(sides, real)) // tl.maximum(count, 1))), 1.0)
 
 
-def _cell(low: Block, high: Block, logarithms: Int, count: Int) -> Block:
-    typical = tl.where(count > 0, from_bits(wide(logarithms // tl.maximum(count, 1))), 1.0)
+def _cell(low: Block, high: Block, typical: Block) -> Block:
     turns = (wide(low) + wide(high)) / typical * (0.5 * _CELLS_A_BOX / _CELLS)
     share = turns - floor(turns)
     return (tl.where(share >= 0.0, share, 0.0) * _CELLS).to(tl.int64)
 
 
-def _curve_keys(table: Pointer, sums: Pointer, keys: Pointer, count: Int, BY_SIZE: tl.constexpr) -> None:
+def _curve_keys(table: Pointer, keys: Pointer, count: Int, BY_SIZE: tl.constexpr) -> None:
+    """All programs take the same sample, which follows no period of the order."""
+    sampled = (tl.arange(0, _SAMPLE).to(tl.int64) * 0x9E3779B & 0xFFFFFFF) * count >> 28
+    sample = envelope_at(table, count, sampled, sampled < count)
     j = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
-    envelope, real = envelope_at(table, count, j, j < count), tl.load(sums + _COUNT)
-    x = _cell(envelope[0], envelope[2], tl.load(sums + _WIDTHS), real)
-    y = _cell(envelope[1], envelope[3], tl.load(sums + _HEIGHTS), real)
+    envelope, real = envelope_at(table, count, j, j < count), _has_area(sample)
+    x = _cell(envelope[0], envelope[2], _typical(sample[2] - sample[0], real))
+    y = _cell(envelope[1], envelope[3], _typical(sample[3] - sample[1], real))
     distance = tl.zeros((_BOXES,), tl.int64)
     for level in tl.static_range(_LEVELS):
         x, y, distance = descend(x, y, distance, _LEVELS - 1 - level)
@@ -63,14 +62,12 @@ def _curve_keys(table: Pointer, sums: Pointer, keys: Pointer, count: Int, BY_SIZ
     tl.store(keys + j, tl.where(envelope[0] == envelope[0], distance, _LAST), j < count)
 
 
-def spatial_order(table: Tensor, images: int = 1, by_size: bool = False) -> Tensor:
-    """The columns of a table, which has as many for each of its `images`, image by image and then in space.
+def spatial_order(like: Tensor, table: Pointer, count: int, images: int = 1, by_size: bool = False) -> Tensor:
+    """The `count` columns of a table, which has as many for each of its `images`, image by image and then in space.
 
-    With `by_size`, figures of about one size stay together, and the largest come first.
+    They come on the device of `like`. With `by_size`, figures of about one size stay together, the largest first.
     """
-    count = table.shape[1]
-    sums, keys = table.new_zeros(3, dtype=torch.int64), table.new_empty(count, dtype=torch.int64)
-    compiled(_sum_sides)(blocks(count, _BOXES), table, sums, count)
-    compiled(_curve_keys)(blocks(count, _BOXES), table, sums, keys, count, BY_SIZE=by_size)
+    keys = like.new_empty(count, dtype=torch.int64)
+    compiled(_curve_keys)(blocks(count, _BOXES), table, keys, count, BY_SIZE=by_size)
     order = keys.argsort(stable=True)
     return order if images == 1 else order[(order // (count // images)).int().argsort(stable=True)]

@@ -63,17 +63,12 @@ def _tabulate(
     put_figure(table, count, i, i < count, read_figure(boxes, i, i < count, FMT, WIDTH, WIDE))
 
 
-def table_form(boxes: Tensor, shape_code: int, wide: bool) -> tuple[int, torch.dtype]:
-    """The rows and the type of a table of these boxes."""
-    return 4 + SHAPES[shape_code].FIELDS, torch.float64 if wide else boxes.dtype
+def table_room(boxes: Tensor, count: int, shape_code: int, wide: bool) -> tuple[int, torch.dtype]:
+    """The part of a workspace that holds a table of `count` such boxes."""
+    return (4 + SHAPES[shape_code].FIELDS) * count, torch.float64 if wide else boxes.dtype
 
 
-def tabulate(boxes: Tensor, fmt: int, shape_code: int, wide: bool) -> Tensor:
-    """The table of (..., D) boxes."""
-    width = boxes.shape[-1]
-    count = boxes.numel() // width
-    rows, dtype = table_form(boxes, shape_code, wide)
-    table = boxes.new_empty((rows, count), dtype=dtype)
+def tabulate(table: Pointer, boxes: Tensor, count: int, fmt: int, shape_code: int, wide: bool) -> None:
+    """Fill the table of (..., D) boxes, which are `count` in all."""
     kernel = compiled(_tabulate, (shape, SHAPES[shape_code]))
-    kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=width, WIDE=wide)
-    return table
+    kernel(blocks(count, _BOXES), boxes, table, count, FMT=fmt, WIDTH=boxes.shape[-1], WIDE=wide)

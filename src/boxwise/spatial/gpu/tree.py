@@ -6,15 +6,18 @@ is its place. Each further level follows at once, with an envelope for each WORD
 
 from typing import Any, NamedTuple
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY, Extent
 from boxwise.geometry.overlap import apart
+from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.triton.compiler import Block, Int, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import lowest_bit
 from boxwise.spatial.gpu.order import spatial_order
-from boxwise.spatial.gpu.table import envelope_at, put_envelope
+from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope
 from boxwise.spatial.gpu.warp import WORD, as_words
 
 Arguments = Any
@@ -43,42 +46,56 @@ def or_nowhere(envelope: Extent, wanted: Block) -> Extent:
     )  # fmt: skip
 
 
-def _enclose(
-    below: Pointer, order: Pointer, above: Pointer, below_pitch: Int, pitch: Int,
-    source: Int, count: Int, target: Int, FAN: tl.constexpr,
-) -> None:  # fmt: skip
-    """Enclose each FAN of `count` columns from `source`. With an `order`, they are taken in it and copied as well."""
+def _runs() -> tuple[Block, Block]:
+    """This program's runs, and the WORD columns of each."""
     run = tl.program_id(0).to(tl.int64) * _RUNS + tl.arange(0, _RUNS)
-    j = run[:, None] * FAN + tl.arange(0, FAN)[None, :]
-    column = source + j if order is None else tl.load(order + j, j < count, 0)
-    envelope = or_nowhere(envelope_at(below, below_pitch, column, j < count), j < count)
-    if order is not None:
-        put_envelope(above, pitch, j, j < count, envelope)
-    around = tl.min(envelope[0], 1), tl.min(envelope[1], 1), tl.max(envelope[2], 1), tl.max(envelope[3], 1)
-    put_envelope(above, pitch, target + run, run * FAN < count, around)
+    return run, run[:, None] * WORD + tl.arange(0, WORD)[None, :]
 
 
-def level_above(table: Tensor, fan: int) -> Tensor:
-    """The envelope of each run of `fan` columns, less those that are NaN."""
-    count = table.shape[1]
-    runs = blocks(count, fan)
-    above = table.new_empty((4, runs))
-    compiled(_enclose)(blocks(runs, _RUNS), table, None, above, count, runs, 0, count, 0, FAN=fan)
-    return above
+def _around(envelopes: Extent) -> Extent:
+    return tl.min(envelopes[0], 1), tl.min(envelopes[1], 1), tl.max(envelopes[2], 1), tl.max(envelopes[3], 1)
 
 
-def build(table: Tensor, images: int = 1) -> Tree:
-    """Index the columns of a table, which has as many for each of its `images`. Those that are NaN are never found."""
-    counts = [table.shape[1], blocks(table.shape[1], WORD)]
-    while counts[-1] > WORD:
-        counts.append(blocks(counts[-1], WORD))
-    in_space, pitch, enclose, source = spatial_order(table, images), sum(counts), compiled(_enclose), 0
-    tree = Tree(table.new_empty((4, pitch)), in_space, counts[0], pitch)
-    for count in counts[:-1]:
-        below, order = (tree.nodes, None) if source else (table, tree.order)
-        places = below.shape[1], pitch, source, count, source + count
-        enclose(blocks(count, WORD * _RUNS), below, order, tree.nodes, *places, FAN=WORD)
-        source += count
+def _fill(table: Pointer, nodes: Pointer, order: Pointer, count: Int, pitch: Int) -> None:
+    """Levels 0 and 1."""
+    run, place = _runs()
+    column = tl.load(order + place, place < count, 0)
+    has_area = (place < count) & (shape.size(figure_at(table, count, column)) > 0.0)
+    envelopes = or_nowhere(envelope_at(table, count, column, place < count), has_area)
+    put_envelope(nodes, pitch, place, place < count, envelopes)
+    put_envelope(nodes, pitch, count + run, run * WORD < count, _around(envelopes))
+
+
+def _enclose(nodes: Pointer, pitch: Int, first: Int, count: Int) -> None:
+    """The level above the one that has `count` columns from `first`."""
+    run, j = _runs()
+    envelopes = or_nowhere(envelope_at(nodes, pitch, first + j, j < count), j < count)
+    put_envelope(nodes, pitch, first + count + run, run * WORD < count, _around(envelopes))
+
+
+def _level_sizes(count: int) -> list[int]:
+    sizes = [count, blocks(count, WORD)]
+    while sizes[-1] > WORD:
+        sizes.append(blocks(sizes[-1], WORD))
+    return sizes
+
+
+def nodes_room(count: int, dtype: torch.dtype) -> tuple[int, torch.dtype]:
+    """The part of a workspace that holds the nodes for a table of `count` columns."""
+    return 4 * sum(_level_sizes(count)), dtype
+
+
+def build(like: Tensor, nodes: Pointer, table: Pointer, count: int, shape_code: int, images: int = 1) -> Tree:
+    """Index the `count` columns of a table, which has as many for each of its `images`, on the device of `like`.
+
+    Figures that have no area, or whose left side is NaN, are never found.
+    """
+    sizes, first = _level_sizes(count), count
+    tree = Tree(nodes, spatial_order(like, table, count, images), count, sum(sizes))
+    compiled(_fill, (shape, SHAPES[shape_code]))(blocks(count, WORD * _RUNS), table, *tree)
+    for size in sizes[1:-1]:
+        compiled(_enclose)(blocks(size, WORD * _RUNS), nodes, tree.pitch, first, size)
+        first += size
     return tree
 
 
