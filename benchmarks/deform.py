@@ -10,7 +10,7 @@ from benchmarks.harness.rows import Row, Target, deferred, optional
 from tests.deform.reference import with_grid_sample
 
 SHAPES = [(100, 167), (50, 84), (25, 42), (13, 21)]
-HEADS, CHANNELS, POINTS = 8, 32, 4
+HEADS, CHANNELS, POINTS, LAYERS = 8, 32, 4, 6
 MICROS = {"encoder": (280, 1500), "decoder": (100, 400)}
 
 
@@ -53,7 +53,19 @@ def _step(attend, values, locations, weights, gradient):
 
     def run():
         result = attend(leaves[0], SHAPES, *leaves[1:])
-        return result.detach(), *torch.autograd.grad(result, leaves, gradient)
+        return result, *torch.autograd.grad(result, leaves, gradient)
+
+    return run
+
+
+def _layers(attend, values, locations, weights, gradient):
+    """A decoder's layers and one backward. A training step, too, starts autograd and waits for the GPU only once."""
+    layers = [[each.detach().requires_grad_() for each in (values, locations, weights)] for _ in range(LAYERS)]
+    leaves, gradients = [leaf for layer in layers for leaf in layer], [gradient] * LAYERS
+
+    def run():
+        results = [attend(layer[0], SHAPES, *layer[1:]) for layer in layers]
+        return results[0], *torch.autograd.grad(results, leaves, gradients)[:3]
 
     return run
 
@@ -69,11 +81,13 @@ def _check(peer, locations, found):
 
 
 @deferred
-def _attention(name, device, part, backward, target=None, dtype=torch.float32, deterministic=False):
+def _attention(name, device, part, backward, target=None, dtype=torch.float32, deterministic=False, step=_step):
     *arrays, gradient = workload(part, device, dtype)
-    ours = functools.partial(boxwise.deform_attention, deterministic=deterministic)
+    ours = boxwise.deform_attention
+    if deterministic:
+        ours = functools.partial(ours, deterministic=True)
     ours, peer, mmcv = (
-        attend and _step(attend, *arrays, gradient if backward else None)
+        attend and step(attend, *arrays, gradient if backward else None)
         for attend in (ours, _grid_sample, _mmcv(device))
     )
     return Row(
@@ -90,3 +104,6 @@ def rows(device):
         if on_gpu:
             yield _attention(f"{name}, with backward, float16", device, part, True, dtype=torch.float16)
             yield _attention(f"{name}, with backward, deterministic", device, part, True, deterministic=True)
+    if device == "cuda":
+        name = f"deformable attention, {LAYERS} decoder layers, with backward"
+        yield _attention(name, device, "decoder", True, step=_layers)

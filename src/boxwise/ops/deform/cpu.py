@@ -209,8 +209,10 @@ def _swapped(array: np.ndarray, channels: int) -> np.ndarray:
 
 def _stored(values: np.ndarray, channels: int, points: int) -> tuple[np.ndarray, bool]:
     """The memory of the values with so many channels, for so many `points` a head; and whether it is head by head."""
-    by_head = values.shape[2] > 1 and points > _POINTS_A_PIXEL * values.shape[1]
-    return _swapped(values, channels).ravel() if by_head else _padded(values, channels), by_head
+    _, pixels, heads, own = values.shape
+    if heads > 1 and points > _POINTS_A_PIXEL * pixels:
+        return _swapped(values, channels).ravel(), True
+    return values.ravel() if own == channels else _padded(values, channels), False
 
 
 def attend(
@@ -226,14 +228,16 @@ def attend(
     levels, wide = _levels(shapes, sides, points, pixels), channels + -channels % LANES
     if (size := images * queries * heads * wide) > LARGE:
         require(f"Attention of shape {(images, queries, heads * channels)}", size * values.itemsize)
-    out = np.zeros((images, queries, heads, wide), values.dtype)
+    out = np.zeros(size, values.dtype)
     if size and count:
-        items, cost = images * heads * -(-queries // _QUERIES), min(queries, _QUERIES) * count
+        items = images * heads * -(-queries // _QUERIES)
+        cost = weights.size / items * (_POINT_NS + _CHANNEL_NS * wide)
         memory, by_head = _stored(values, wide, queries * count)
-        arrays = memory, locations.ravel(), weights.ravel(), out.ravel()
         sizes = pixels, queries, heads, wide, count, by_head
-        parallel(compiled(_attend), items, cost * (_POINT_NS + _CHANNEL_NS * wide), levels, sizes, *arrays)
-    return (out if wide == channels else out[..., :channels].copy()).reshape(images, queries, heads * channels)
+        parallel(compiled(_attend), items, cost, levels, sizes, memory, locations.ravel(), weights.ravel(), out)
+    if wide != channels:
+        out = out.reshape(-1, wide)[:, :channels].copy()
+    return out.reshape(images, queries, heads * channels)
 
 
 def attend_backward(
@@ -248,17 +252,11 @@ def attend_backward(
     grad_locations, grad_weights = np.empty(locations.shape, values.dtype), np.empty(weights.shape, values.dtype)
     if weights.size:
         gradient = _padded(gradient.reshape(images, queries, heads, channels), wide)
-        arrays = (
-            gradient,
-            memory,
-            locations.ravel(),
-            weights.ravel(),
-            sums,
-            grad_locations.ravel(),
-            grad_weights.ravel(),
-        )
+        given = gradient, memory, locations.ravel(), weights.ravel()
+        grads = sums, grad_locations.ravel(), grad_weights.ravel()
         sizes, cost = (pixels, queries, heads, wide, count, by_head), 2 * (_POINT_NS + _CHANNEL_NS * wide)
-        parallel(compiled(_spread), images * heads * len(points), queries * max(points) * cost, levels, sizes, *arrays)
+        items = images * heads * len(points)
+        parallel(compiled(_spread), items, queries * max(points) * cost, levels, sizes, *given, *grads)
     if of_values and by_head:
         sums = _swapped(sums.reshape(images, heads, pixels, wide), channels)
     elif of_values:
