@@ -7,10 +7,19 @@ from torch import Tensor
 from boxwise.core.formats import WIDTHS
 from boxwise.ops.flip.formula import HORIZONTAL, VERTICAL, mirror_box
 from boxwise.runtime.primitives import cast
-from boxwise.runtime.triton.compiler import Float, Int, Int32, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row, write_row
 
 _BOXES = 256
+
+
+def read_image(index: Pointer, i: Block, mask: Block, count: Int, batch: Int) -> tuple[Block, Block]:
+    """The image of boxes `i`, and whether it is in the batch. Without `index`, each image has `count` boxes."""
+    if index is None:
+        image = i // count
+    else:
+        image = tl.load(index + i, mask, -1)
+    return image, mask & (image >= 0) & (image < batch)
 
 
 def _flip_boxes(
@@ -20,11 +29,7 @@ def _flip_boxes(
     i = tl.program_id(0).to(tl.int64) * _BOXES + tl.arange(0, _BOXES)
     mask = i < total
     row = read_row(boxes, i, mask, WIDTH)
-    if index is None:
-        image = i // count
-    else:
-        image = tl.load(index + i, mask, -1)
-    chosen = mask & (image >= 0) & (image < batch)
+    image, chosen = read_image(index, i, mask, count, batch)
     if which is not None:
         chosen &= tl.load(which + image, chosen, False)
     if sizes is None:

@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.core.formats import WIDTHS
+from boxwise.ops.flip.gpu import read_image
 from boxwise.ops.warp import formula
 from boxwise.ops.warp.formula import DRAWS, MOSAIC, MOSAIC_IMAGES, Matrix, Size
 from boxwise.ops.warp.formula_boxes import transformed, visible_share
@@ -75,11 +76,7 @@ def _transform(
     i = tl.program_id(0).to(tl.int64) * _ITEMS + tl.arange(0, _ITEMS)
     mask = i < total
     row = read_row(boxes, i, mask, WIDTH)
-    if index is None:
-        image = i // count
-    else:
-        image = tl.load(index + i, mask, -1)
-    placed = mask & (image >= 0) & (image < batch)
+    image, placed = read_image(index, i, mask, count, batch)
     matrix = read_matrix(matrices, matrix_count, image, placed, ROWS)
     if INVERSE:
         matrix = formula.inverted(matrix)
