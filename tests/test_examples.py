@@ -46,29 +46,36 @@ def test_tally_counts_duplicates_wrong_classes_and_loose_fits_as_false():
     assert train_oriented.tally(found, scenes).tolist() == [1, 3, 4]
 
 
-def _mirrored_by_chance(scenes):
-    return Scenes(*boxwise.random_flip(scenes.images, scenes.boxes, fmt="obb")[:2], scenes.labels)
-
-
-def test_detector_learns_a_few_scenes_and_their_mirror_images_and_finds_the_same_in_onnx(tmp_path, monkeypatch):
-    monkeypatch.setattr(train_oriented, "augment", _mirrored_by_chance)  # mosaics cannot be learnt by heart
+def test_detector_learns_a_few_mosaics_by_heart_and_finds_the_same_in_onnx(tmp_path):
     torch.manual_seed(0)
     model, scenes = Detector(96).to(DEVICE), SceneMaker(96, DEVICE, 0)(4)
-    mirrored = Scenes(*boxwise.flip(scenes.images, scenes.boxes, fmt="obb"), scenes.labels)
-    assert train_oriented.tally(model.eval().detect(scenes.images), scenes)[0] == 0
-    train_oriented.train(model, lambda batch: scenes, batch=4, steps=120)
-    hits, objects, detections = sum(train_oriented.tally(model.eval().detect(s.images), s) for s in (scenes, mirrored))
+
+    def with_the_same_draws(batch):
+        torch.manual_seed(1)
+        return scenes
+
+    mosaics = train_oriented.augment(with_the_same_draws(4))
+    assert train_oriented.tally(model.eval().detect(mosaics.images), mosaics)[0] == 0
+    train_oriented.train(model, with_the_same_draws, batch=4, steps=80)
+    hits, objects, detections = train_oriented.tally(model.eval().detect(mosaics.images), mosaics)
     assert objects >= 8
     assert hits >= 0.8 * max(objects, detections)
 
     from tests.onnx.helpers import onnx, session_of  # this skips what is left, if they are missing
 
     train_oriented.export(model, tmp_path / "detector.onnx")
-    images = torch.cat([scenes.images, mirrored.images]).cpu()
+    images = mosaics.images[:3].cpu()
     boxes, labels = session_of(onnx.load(tmp_path / "detector.onnx"))(images.numpy())
     expected = model.cpu().detect(images)
     np.testing.assert_array_equal(labels, expected.labels)
     np.testing.assert_allclose(boxes, expected.boxes, atol=1e-3)  # the convolutions round in their own way
+
+
+def test_training_on_mosaics_finds_the_objects_of_new_scenes(cuda, tmp_path, capsys):
+    train_oriented.main(["-o", str(tmp_path / "found.png")])
+    recall, precision = re.search(r"recall ([\d.]+)%, precision ([\d.]+)%", capsys.readouterr().out).groups()
+    assert float(recall) > 90
+    assert float(precision) > 90
 
 
 @pytest.mark.parametrize(("limit", "steps"), [(["--steps", "3"], 3), (["--seconds", "1e-12"], 1)])
