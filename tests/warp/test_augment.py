@@ -57,6 +57,28 @@ def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng
             np.testing.assert_array_equal(backend.get(out).transpose(1, 2, 0), expected.images)
 
 
+@pytest.mark.parametrize("channels", [3, 11])
+def test_letterbox_reads_any_strides_and_channels(backend, rng, channels):
+    if backend.interpreted:
+        pytest.skip("the interpreter is slow")
+    wider = rng.integers(0, 256, (90, 410, channels + 1), np.uint8)
+    fill, given = list(range(channels)), backend.put(wider)
+    views = [np.s_[:, :, :-1], np.s_[::2, ::2, 1:]] + [np.s_[::-1, ::-1, :0:-1]] * (backend.name == "numpy")
+    for view in views:
+        found = backend.get(boxwise.letterbox(given[view], (80, 300), fill=fill, **LAST).images)
+        for c in range(channels):
+            expected = boxwise.letterbox(wider[view][..., c].copy(), (80, 300), fill=c).images
+            np.testing.assert_array_equal(found[..., c], expected)
+
+
+def test_letterbox_spreads_nan_only_where_it_has_weight_and_keeps_the_fill_exact(backend, rng):
+    image = rng.random((6, 12, 3), np.float32)
+    image[2, 3, 0], image[5, 11, 1] = np.nan, np.inf
+    found = backend.run(boxwise.letterbox, image, 4, fill=0.447, **LAST)[0]
+    np.testing.assert_allclose(found[1:3], image.reshape(2, 3, 4, 3, 3).mean((1, 3)), rtol=1e-5)
+    assert (found[[0, 3]] == np.float32(0.447)).all()
+
+
 def test_random_affine_is_warp_by_its_matrices_and_follows_its_generator(backend, rng):
     images, boxes = np.stack(pictures(rng, (20, 28), (20, 28))), rng.uniform(4, 16, (2, 3, 5)).astype(np.float32)
 

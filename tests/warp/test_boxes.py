@@ -122,3 +122,8 @@ def test_shapes_and_types():
     assert boxwise.transform([1, 2, 3, 4], np.eye(3)).tolist() == [1, 2, 3, 4]
     with pytest.raises(RuntimeError, match="no gradient"):
         boxwise.transform(torch.ones(1, 4, requires_grad=True), torch.eye(3)).sum().backward()
+
+
+def test_one_matrix_serves_every_image_of_an_index(backend):
+    boxes, shift = np.tile(np.float32([0, 0, 2, 2]), (3, 1)), np.float32([[1, 0, 5], [0, 1, 0]])
+    assert backend.run(boxwise.transform, boxes, shift, np.array([0, 7, -1]))[:, 0].tolist() == [5, 5, 0]

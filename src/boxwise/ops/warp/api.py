@@ -29,6 +29,13 @@ _ROLES: dict[str, Any] = {
 }  # fmt: skip
 
 
+def _without_pixels(length: int) -> Batch:
+    return Batch([], length, None, [0, 0], [0, 0])
+
+
+_ONE_IMAGE, _ANY_IMAGE = _without_pixels(1), _without_pixels(2**63 - 1)
+
+
 @operator(boxes=Boxes(), matrices=Data(), index=Data(optional=True), returns=[Boxes()])
 def transform(
     boxes: Kind, matrices: Array, index: Array | None = None, *, inverse: bool = False, fmt: str | None = None
@@ -54,15 +61,18 @@ def transform(
     """
     prepare = plan_given(matrices)
     move = _plan_boxes(boxes, index, matrices, fmt, flag("inverse", inverse), False)
+    for_all = matrices.ndim == 2
 
     def run(boxes: Array, matrices: Array, index: Array) -> Array:
-        for_all = matrices.ndim == 2 and index is None
         matrices = prepare(matrices, None)
-        batch = Batch([], matrices.shape[0], None, [0, 0], [0, 0])
-        if for_all and boxes.ndim != 2:
-            rows = boxes.reshape(math.prod(boxes.shape[:-1]), boxes.shape[-1])
-            return move(rows, None, matrices, batch)[0].reshape(boxes.shape)
-        return move(boxes, index, matrices, batch)[0]
+        if not for_all:
+            return move(boxes, index, matrices, _without_pixels(matrices.shape[0]))[0]
+        if index is not None:
+            return move(boxes, index, matrices, _ANY_IMAGE)[0]
+        if boxes.ndim == 2:
+            return move(boxes, None, matrices, _ONE_IMAGE)[0]
+        rows = boxes.reshape(math.prod(boxes.shape[:-1]), boxes.shape[-1])
+        return move(rows, None, matrices, _ONE_IMAGE)[0].reshape(boxes.shape)
 
     return run
 
@@ -295,16 +305,20 @@ def _plan_boxes(
         if index is not None:
             raise ValueError("index must be None when there are no boxes")
         return lambda boxes, index, matrices, batch: (None, None)
-    code, stored, shares = format_of("boxes", boxes, fmt), stored_dtype(boxes), result_dtype(boxes)
-    prepare_boxes, prepare_index = dense_as(boxes, working_dtype(boxes)), indices_as("index", index)
+    code, working = format_of("boxes", boxes, fmt), working_dtype(boxes)
+    stored, shares = stored_dtype(boxes), result_dtype(boxes)
+    prepare_boxes, prepare_index = dense_as(boxes, working), indices_as("index", index)
     transform_boxes = kernel("warp.transform_boxes", boxes, matrices)
 
     def run(boxes: Array, index: Array, matrices: Array, batch: Batch) -> tuple[Array, Array]:
-        count = boxes_an_image(boxes, index, batch.length)
+        _, length, sizes, size, output = batch
+        count = boxes_an_image(boxes, index, length)
         rows, visible = transform_boxes(
-            prepare_boxes(boxes), prepare_index(index), matrices, batch.sizes, batch.size, batch.output,
-            count, batch.length, inverse, measured, code,
+            prepare_boxes(boxes), prepare_index(index), matrices, sizes, size, output,
+            count, length, inverse, measured, code,
         )  # fmt: skip
-        return cast(rows, stored), cast(visible, shares) if measured else None
+        if stored != working or shares != working:
+            rows, visible = cast(rows, stored), cast(visible, shares)
+        return rows, visible if measured else None
 
     return run

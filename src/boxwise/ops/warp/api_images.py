@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.core.arrays import HALVES, Array, as_array, cast, detached, dtype_name, is_compiling, is_tensor, namespace
+from boxwise.core.arrays import (
+    HALVES,
+    Array,
+    as_array,
+    beside,
+    cast,
+    detached,
+    dtype_name,
+    is_compiling,
+    is_tensor,
+    namespace,
+)
 from boxwise.core.checks import choice, flag, positive, real, several, whole
 from boxwise.core.images import as_batch, as_planes, check_out, from_planes, is_channels_last, store
 from boxwise.core.memory import LARGE, require
@@ -48,6 +59,8 @@ class Batch(NamedTuple):
 
 
 def _sides(name: str, value: Any) -> list[int]:
+    if type(value) is int and 0 < value <= MAX_SIDE:
+        return [value, value]
     if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0:
         sides = [whole(name, side, 1) for side in several(name, value, 2, "(height, width)")]
     else:
@@ -66,23 +79,28 @@ def plan_batch(images: Any, layout: str | None, sized: bool) -> Plan[Batch]:
             came = f"{dtype_name(image)} of shape {tuple(image.shape)} at place {place}"
             raise ValueError(f"a list of images must hold single images of one type and rank, got {came}")
 
+    def planes_of(images: Array) -> Array:
+        return as_planes(as_batch("images", images, channels_last, unbatched=True), channels_last)
+
     def run(images: Any, sizes: Any, output_size: Any) -> Batch:
-        given = images if listed else [images]
-        planes = [as_planes(as_batch("images", each, channels_last, unbatched=True), channels_last) for each in given]
-        length, channels, height, width = planes[0].shape
+        planes = [planes_of(each) for each in images] if listed else [planes_of(images)]
+        length, _, height, width = planes[0].shape
         if listed:
             if sizes is not None:
                 raise ValueError("sizes must be None for a list of images, which have their own")
-            if any(each.shape[1] != channels for each in planes):
-                came = sorted({each.shape[1] for each in planes})
+            shapes = [each.shape for each in planes]
+            if any(shape[1] != shapes[0][1] for shape in shapes):
+                came = sorted({shape[1] for shape in shapes})
                 raise ValueError(f"images must all have one count of channels, got {came}")
-            length, sizes = len(planes), [(each.shape[2], each.shape[3]) for each in planes]
-            height, width = max([pair[0] for pair in sizes]), max([pair[1] for pair in sizes])
+            length, pairs = len(planes), [(shape[2], shape[3]) for shape in shapes]
+            height, width = max([pair[0] for pair in pairs]), max([pair[1] for pair in pairs])
         if height > MAX_SIDE or width > MAX_SIDE:
             raise ValueError(f"images must have at most {MAX_SIDE} pixels a side, got {height} × {width}")
         size = [height, width]
         output = _sides("output_size", output_size) if sized or output_size is not None else size
-        if sizes is not None:
+        if listed:
+            sizes = beside(planes[0], pairs, "float64")
+        elif sizes is not None:
             each, common = image_sizes("sizes", sizes, planes[0], length, "float64")
             check_within(sizes, (height, width))
             sizes, size = each, size if each is not None else [int(common[0]), int(common[1])]
@@ -119,6 +137,29 @@ def _for_each(name: str, values: list[float], channels: int) -> list[float]:
     return values if len(values) > 1 else values * channels
 
 
+def _plan_colors(style: Style, source: str) -> Plan[tuple[list[float], list[float], list[float]]]:
+    """Plan a function of the count of channels that gives the fill, the gain and the bias of each."""
+    fills = _fills(style.fill, source)
+    means = (
+        [0.0]
+        if style.mean is None
+        else [real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", style.mean)]
+    )
+    gains = [1.0] if style.std is None else [1 / positive("std", each) for each in _numbers("std", style.std)]
+    if max(gains) > _LARGEST:
+        raise ValueError(f"std must be at least {1 / _LARGEST:.0e}, got {style.std!r}")
+
+    def for_each(channels: int) -> tuple[list[float], list[float], list[float]]:
+        scales = _for_each("std", gains, channels)
+        shifts = [0.0 - mean * gain for mean, gain in zip(_for_each("mean", means, channels), scales, strict=True)]
+        return _for_each("fill", fills, channels), scales, shifts
+
+    if len(fills) == len(means) == len(gains) == 1:
+        biases = for_each(1)[2]
+        return lambda channels: (fills * channels, gains * channels, biases * channels)
+    return for_each
+
+
 def _result_type(style: Style, source: str, tensor: bool) -> str:
     scaled = style.mean is not None or style.std is not None
     if style.dtype is None:
@@ -150,15 +191,11 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         raise TypeError("images get no gradient from a warp, so they must be detached")
     rule = choice("interpolation", style.interpolation, {"bilinear": bilinear, "nearest": NEAREST_ZERO})
     antialias = flag("antialias", style.antialias) and rule != NEAREST_ZERO
-    fills, result = _fills(style.fill, source), _result_type(style, source, tensor)
-    means = [
-        real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", 0 if style.mean is None else style.mean)
-    ]
-    gains = [1 / positive("std", each) for each in _numbers("std", 1 if style.std is None else style.std)]
+    colors_for, result = _plan_colors(style, source), _result_type(style, source, tensor)
     has_halves = tensor and runs_on_gpu(like.device)  # Numba has none
     read, written = ("float32" if name in HALVES and not has_halves else name for name in (source, result))
     itemsize, rank = _FLOATS.get(written, like.itemsize), like.ndim
-    batched, versioned = isinstance(images, list) or rank == 4, tensor and not is_compiling()
+    batched, compiling = isinstance(images, list) or rank == 4, tensor and is_compiling()
     warp_into = kernel("warp.images.warp_images_into", *given, differentiable=False)
 
     def as_given(planes: Array) -> Array:
@@ -167,7 +204,7 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         return view if batched else view[0]
 
     def new(first: Array, count: int, channels: int, height: int, width: int) -> Array:
-        if not is_compiling() and count * channels * height * width > LARGE:
+        if not compiling and count * channels * height * width > LARGE:
             require(f"{count} images of {height} × {width}", count * channels * height * width * itemsize, first)
         if is_interleaved(first, channels_last):
             return as_planes(empty(first, (count, height, width, channels), written), True)
@@ -185,19 +222,20 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         return planes if written == result and _is_dense(planes) and not (tensor and out.requires_grad) else None
 
     def run(batch: Batch, matrices: Array, out: Any) -> Array:
-        first = batch.planes[0]
-        channels = first.shape[1]
-        scales = _for_each("std", gains, channels)
-        shifts = [0.0 - mean * gain for mean, gain in zip(_for_each("mean", means, channels), scales, strict=True)]
-        colors = _for_each("fill", fills, channels), scales, shifts
-        shape = batch.length // group, channels, *batch.output
-        target = None if out is None else as_target(out, first, *shape)
-        planes = new(first, *shape) if target is None else target
-        sources = batch.planes if read == source else [cast(each, read) for each in batch.planes]
-        warp_into(planes, sources, detached(matrices), batch.sizes, batch.size, *colors, group, rule, antialias)
+        sources, length, sizes, size, (height, width) = batch
+        first = sources[0]
+        count, channels = length // group, first.shape[1]
+        colors = colors_for(channels)
+        target = None if out is None else as_target(out, first, count, channels, height, width)
+        planes = new(first, count, channels, height, width) if target is None else target
+        if read != source:
+            sources = [cast(each, read) for each in sources]
+        warp_into(planes, sources, detached(matrices), sizes, size, *colors, group, rule, antialias)
+        if out is None:
+            return as_given(planes if written == result else cast(planes, result))
         if target is None:
-            return as_given(cast(planes, result)) if out is None else store(out, as_given(planes))
-        if versioned:
+            return store(out, as_given(planes))
+        if tensor and not compiling:
             namespace(out).autograd.graph.increment_version(out)
         return out
 

@@ -13,7 +13,7 @@ from boxwise.spatial.cpu.boxes import as_one_image, read_row, write_row
 
 NO_SIZES = np.zeros((0, 2))
 
-_MATRIX_NS, _BOX_NS = 60, 250
+_MATRIX_NS, _BOX_NS = 60, 150
 _NO_INDEX, _NO_DRAWS = np.zeros(0, np.int64), np.zeros((0, DRAWS))
 _draw = on_stack(DRAWS)
 
@@ -33,8 +33,8 @@ def read_size(sizes: np.ndarray, size: tuple[int, int], image: int) -> Size:
 
 
 def _place(
-    start: int, stop: int, out: np.ndarray, draws: np.ndarray, sizes: np.ndarray, size: tuple[int, int],
-    output: tuple[int, int], ranges: tuple[float, ...], way: int,
+    start: int, stop: int, out: np.ndarray, draws: np.ndarray, sizes: np.ndarray, height: int, width: int,
+    rows: int, columns: int, ranges: tuple[float, ...], way: int,
 ) -> None:  # fmt: skip
     n = _draw(wide(0.0))
     for image in range(start, stop):
@@ -42,7 +42,7 @@ def _place(
             uniform = draws[image // MOSAIC_IMAGES if way == MOSAIC else image, k] if len(draws) else 0.0
             n[k] = ranges[2 * k] + (ranges[2 * k + 1] - ranges[2 * k]) * uniform
         draw = n[0], n[1], n[2], n[3], n[4], n[5], n[6]
-        affine = formula.placed(image, read_size(sizes, size, image), (wide(output[0]), wide(output[1])), draw, way)
+        affine = formula.placed(image, read_size(sizes, (height, width), image), (wide(rows), wide(columns)), draw, way)
         for k in range(6):
             out[image, k // 3, k % 3] = affine[k]
 
@@ -57,13 +57,13 @@ def place_images(
     """
     parallel(
         compiled(_place), len(out), _MATRIX_NS, out, _NO_DRAWS if draws is None else np.asarray(draws, np.float64),
-        NO_SIZES if sizes is None else sizes, tuple(size), tuple(output), tuple(ranges), way,
+        NO_SIZES if sizes is None else sizes, size[0], size[1], output[0], output[1], tuple(ranges), way,
     )  # fmt: skip
 
 
 def _transform(
     start: int, stop: int, out: np.ndarray, visible: np.ndarray, boxes: np.ndarray, index: np.ndarray,
-    matrices: np.ndarray, sizes: np.ndarray, size: tuple[int, int], output: tuple[int, int],
+    matrices: np.ndarray, sizes: np.ndarray, height: int, width: int, rows: int, columns: int,
     count: int, batch: int, inverse: bool, fmt: int,
 ) -> None:  # fmt: skip
     for i in range(start, stop):
@@ -74,8 +74,8 @@ def _transform(
             if inverse:
                 matrix = formula.inverted(matrix)
             if len(visible):
-                canvas = wide(output[0]), wide(output[1])
-                share = visible_share(row, matrix, read_size(sizes, size, image), canvas, fmt)
+                size = read_size(sizes, (height, width), image)
+                share = visible_share(row, matrix, size, (wide(rows), wide(columns)), fmt)
             row = transformed(row, matrix, fmt)
         write_row(out, 0, i, row)
         if len(visible):
@@ -90,11 +90,12 @@ def transform_boxes(
 
     Without `index`, each of the `batch` images has `count` boxes. It has a matrix of its own, or all have one.
     """
-    out, visible = np.empty(boxes.shape, boxes.dtype), np.empty(boxes.shape[:-1] if measured else 0, boxes.dtype)
+    shape, dtype = boxes.shape, boxes.dtype
+    out, visible = np.empty(shape, dtype), np.empty(shape[:-1] if measured else 0, dtype)
     rows = as_one_image(boxes)
     parallel(
-        compiled(_transform), rows.shape[1], _BOX_NS, out.reshape(rows.shape), visible.reshape(-1), rows,
+        compiled(_transform), rows.shape[1], _BOX_NS, as_one_image(out), visible.ravel(), rows,
         _NO_INDEX if index is None else index.ravel(), np.asarray(matrices, np.float64),
-        NO_SIZES if sizes is None else sizes, tuple(size), tuple(output), count, batch, inverse, fmt,
+        NO_SIZES if sizes is None else sizes, size[0], size[1], output[0], output[1], count, batch, inverse, fmt,
     )  # fmt: skip
     return out, visible

@@ -1,23 +1,57 @@
 """What the kernels for images are given, and what they first work out about a cell."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from boxwise.ops.warp import formula
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.cpu import read_matrix, read_size
-from boxwise.ops.warp.cpu_strips import Source
 from boxwise.ops.warp.formula import Matrix
+from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
 from boxwise.runtime.primitives import Real, cast, wide
 
 Target = Any
 """An address, the bytes between its images, channels, rows and pixels, and its channels, height and width."""
 Sources = Any
 """A row of address and steps for each array, the matrices, the sizes, the size, and the sources of one output."""
+Source = Any
+"""The address, the bytes between channels, between rows and between pixels, and the height and width."""
 Place = Any
 """The output of a cell, and its top and left."""
 
 FILL, GAIN, BIAS = range(3)
 """The rows of the colours."""
+
+
+class Colors(NamedTuple):
+    """What follows from the types and the colours of a call."""
+
+    table: np.ndarray
+    """A column for each channel, in the type of the sums."""
+    bits: np.ndarray | None
+    """Those of each fill, if pixels are only copied."""
+    bounds: tuple[float, float]
+    source: np.ndarray
+    """One element of that type, as Numba reads it."""
+    result: np.ndarray
+    of_bytes: bool
+    rounding: tuple[Any, ...]
+    """The substitutes for the type of the result."""
+
+
+@functools.lru_cache(64)
+def colors_of(source: np.dtype, result: np.dtype, rule: int, *values: float) -> Colors:
+    """The `values` are the fills, then the gains, and then the biases."""
+    names, table = (source.name, result.name), np.reshape(values, (3, -1))
+    copy = only_copies(rule, *names, table[GAIN].tolist(), table[BIAS].tolist())
+    bits = table[FILL].astype(result).view(f"u{result.itemsize}") if copy else None
+    pixel, stored_pixel = (np.zeros(1, "uint8" if name == "bool" else name) for name in names)
+    rounding = ((stored, _stored_whole),) * (result.kind != "f")
+    return Colors(
+        table.astype(summed_as(*names)), bits, limits(names[1]), pixel, stored_pixel, pixel.dtype == np.uint8, rounding
+    )
 
 
 def _narrowed(m: Matrix, like: Real) -> Matrix:
@@ -42,6 +76,10 @@ def plan_of(
     return source, _narrowed(inverse, like), touches, inside, cast(down, like), cast(across, like)
 
 
-def stored(value: Real, low: Real, high: Real) -> Real:
-    """A float stays as it is. Kernels that write integers are compiled with `rounded` in its place."""
-    return value
+def stored(value: Real, gain: Real, bias: Real, low: Real, high: Real) -> Real:
+    """A pixel of floats. Kernels that write integers are compiled with `_stored_whole` in its place."""
+    return pixels.normalized(value, gain, bias)
+
+
+def _stored_whole(value: Real, gain: Real, bias: Real, low: Real, high: Real) -> Real:
+    return pixels.rounded(value, low, high)

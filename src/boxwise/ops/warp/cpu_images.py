@@ -1,30 +1,27 @@
 """Warp images, a cell at a time, so that a turned source stays in the cache. Pixels go by address, for any strides."""
 
-from typing import Any
-
 import numpy as np
 
-from boxwise.core.arrays import dtype_name
-from boxwise.core.images import as_planes, from_planes
+from boxwise.core.strides import is_interleaved
 from boxwise.core.threads import AWAITED_NS, parallel
-from boxwise.geometry.sampling import NEAREST_ZERO
+from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
 from boxwise.ops.warp import cpu_strips as strips
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.cpu import NO_SIZES
-from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Place, Sources, Target, plan_of, stored
-from boxwise.ops.warp.cpu_resize import interleaves, resize
+from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Place, Sources, Target, colors_of, plan_of, stored
+from boxwise.ops.warp.cpu_resize import FOR_BYTES, resize, with_scratch
 from boxwise.ops.warp.cpu_strips import ROWS, STRIP
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
-from boxwise.ops.warp.pixel_types import is_separable, limits, only_copies, summed_as
+from boxwise.runtime.numba.addresses import data_address
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.memory import address_of, copy_bytes, poke
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, divide, minimum
 
 _STRIPS = CELL // ROWS
-_SAMPLE_NS = 2.5
+_SAMPLE_NS, _ELEMENT_NS = 2.5, 0.3
 _LONGEST_STEP = 2**31 - 1
-_BYTES = strips.add, strips.add_bytes
+_FOR_BYTES = strips.add, strips.add_bytes
 
 _cell_values, _cell_cover = on_stack(_STRIPS, CHANNELS, STRIP), on_stack(_STRIPS, STRIP)
 _values, _line, _woven = on_stack(CHANNELS, STRIP), on_stack(STRIP), on_stack(3 * STRIP)
@@ -70,20 +67,21 @@ def _finish(
     low, high, share = cast(bounds[0], samples), cast(bounds[1], samples), divide(1.0, samples)
     for c in range(colors.shape[1]):
         fill, gain, bias = colors[FILL, c], colors[GAIN, c], colors[BIAS, c]
-        for s in range(0 if covered else STRIP):
-            sums[c, s] = pixels.with_fill(sums[c, s], cover[s], samples, fill)
         for s in range(STRIP):
-            values[c, s] = stored(pixels.normalized(sums[c, s], share, gain, bias), low, high)
+            value = sums[c, s] * share
+            value = value if covered else pixels.with_fill(value, cover[s] * share, fill)
+            values[c, s] = stored(value, gain, bias, low, high)
 
 
 def _blend(
-    start: int, stop: int, target: Target, sources: Sources, rule: int, antialias: bool, colors: np.ndarray,
-    bounds: tuple[float, float], pixel: Any, result: Any,
+    start: int, stop: int, target: Target, sources: Sources, rule: int, antialias: bool, table: np.ndarray, first: int,
+    bounds: tuple[float, float], pixel: np.ndarray, result: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill some cells. The source and the output have the types of `pixel` and `result`."""
-    zero, channels = cast(0.0, colors[0, 0]), colors.shape[1]
+    """Fill some cells, in the channels from `first` on. The source has the type of `pixel`."""
+    zero, channels = cast(0.0, table[0, 0]), target[5]
+    colors = table[:, first : first + channels]
     sums, cover, offsets, weights = _cell_values(zero), _cell_cover(zero), _line(0), _values(zero)
-    values, blank = _values(result), False
+    values, blank = _values(result[0]), False
     for item in range(start, stop):
         place, samples, covered = _place(target, item), zero, False
         for member in range(sources[4]):
@@ -97,7 +95,7 @@ def _blend(
                     for q in range(int(across)):
                         dy, dx = pixels.sample_offset(cast(p, zero), down), pixels.sample_offset(cast(q, zero), across)
                         strips.weigh(offsets, weights, cover[k], source, inverse, (top, left, dy, dx), rule, inside)
-                        strips.add(sums[k], offsets, weights, source, channels, pixel)
+                        strips.add(sums[k], offsets, weights, source, channels, pixel[0])
             if touches:
                 samples, covered = down * across, covered or inside
         for k in range(_strips(target, place)):
@@ -117,9 +115,9 @@ def _clear(sums: np.ndarray, cover: np.ndarray, channels: int) -> None:
             sums[c, s] = 0.0
 
 
-def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndarray, zero: Real) -> None:
-    """Fill some cells with the bits of the nearest pixels. Positions have the precision of `zero`."""
-    values, offsets, half = _cell_values(fills[0]), _line(0), cast(0.5, zero)
+def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndarray, like: Real) -> None:
+    """Fill some cells with the bits of the nearest pixels. Positions have the precision of `like`."""
+    values, offsets, zero, half = _cell_values(fills[0]), _line(0), cast(0.0, like), cast(0.5, like)
     for item in range(start, stop):
         place = _place(target, item)
         for k in range(_strips(target, place)):
@@ -138,13 +136,9 @@ def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.nda
 def _readable(images: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`images`, or a copy if `out` would overwrite them or if a step within a plane does not fit 32 bits."""
     _, _, row_step, step = images.strides
-    return (
-        images.copy() if max(abs(row_step), abs(step)) > _LONGEST_STEP or np.may_share_memory(images, out) else images
-    )
-
-
-def _copied(images: np.ndarray, interleaved: bool) -> np.ndarray:
-    return as_planes(from_planes(images, interleaved).copy(), interleaved)
+    if abs(row_step) > _LONGEST_STEP or abs(step) > _LONGEST_STEP or np.may_share_memory(images, out):
+        return images.copy()
+    return images
 
 
 def warp_images_into(
@@ -154,37 +148,35 @@ def warp_images_into(
     """Fill (B, C, h, w) `out`, which is dense in either memory format, each image of it from `group` sources in turn.
 
     `images` holds one (N, C, H, W) batch, or N batches of one image. They have `size`, or the smaller `sizes`, and N
-    matrices or one for all. Each channel has a fill, and a gain and a bias that follow.
+    matrices or one for all. Each channel has a fill, and a gain and a bias that follow if `out` holds floats.
     """
     outputs, channels, rows, columns = out.shape
     if not out.size:
         return
-    images, names = [_readable(each, out) for each in images], (dtype_name(images[0]), dtype_name(out))
-    if separable := is_separable(rule, names[0]):
-        woven = interleaves(images[0]) or 1
-        images = [each if interleaves(each) == woven else _copied(each, woven > 1) for each in images]
-    table = np.array([(each.ctypes.data, *each.strides) for each in images], np.int64)
+    images = [_readable(each, out) for each in images]
+    table = np.array([(data_address(each), *each.strides) for each in images], np.int64)
     sources = table, np.asarray(matrices, np.float64), NO_SIZES if sizes is None else sizes, tuple(size), group
-    real, copy = np.dtype(summed_as(*names)), only_copies(rule, *names, gains, biases)
-    pixel, result = (np.dtype("uint8" if name == "bool" else name).type(0) for name in names)
-    rounding = [(stored, pixels.rounded)] * (out.dtype.kind != "f")
-    substitutes = [_BYTES] * (type(pixel) is np.uint8) + rounding
+    colors = colors_of(images[0].dtype, out.dtype, rule, *fills, *gains, *biases)
+    # The strides of an axis of one element mean nothing, but the kernels go by them.
+    address, steps = data_address(out), (*out.strides[:3], out.itemsize * (1 if out.flags.c_contiguous else channels))
+    if rule == BILINEAR_BORDER:
+        woven = channels if is_interleaved(images[0]) else 1
+        cost = min(_ELEMENT_NS * channels * (columns + size[1] * max(1, antialias * size[0] / rows)), AWAITED_NS)
+        kernel, target = (
+            compiled(resize, *[FOR_BYTES] * colors.of_bytes, *colors.rounding),
+            (address, *steps, channels, rows, columns),
+        )
+        return parallel(with_scratch, outputs * rows, cost, kernel, target, sources, antialias, woven, colors)
     cells = -(-rows // CELL) * -(-columns // CELL)
     cost = min(_SAMPLE_NS * max(CELL * CELL, antialias * group * size[0] * size[1] / cells), AWAITED_NS)
-    # The strides of an axis of one element mean nothing, but `_write` goes by them.
-    steps = *out.strides[:3], out.itemsize * (1 if out.flags.c_contiguous else channels)
-    if separable:
-        target, colors = (out.ctypes.data, *steps, channels, rows, columns), np.array([fills, gains, biases], real)
-        return resize(outputs, target, sources, antialias, woven, colors, limits(names[1]), result.dtype, rounding)
     for first in range(0, channels, CHANNELS):
         part = slice(first, first + CHANNELS)
-        target = out.ctypes.data + first * steps[1], *steps, len(fills[part]), rows, columns
+        target = address + first * steps[1], *steps, min(channels - first, CHANNELS), rows, columns
         if first:
             table[:, 0] += CHANNELS * table[:, 2]
-        if copy:
-            bits = np.array(fills[part]).astype(out.dtype).view(f"u{out.itemsize}")
-            parallel(compiled(_copy), outputs * cells, cost, target, sources, bits, real.type(0))
+        if colors.bits is not None:
+            parallel(compiled(_copy), outputs * cells, cost, target, sources, colors.bits[part], colors.table[0, 0])
         else:
-            colors = np.array([fills[part], gains[part], biases[part]], real)
-            arguments = target, sources, rule, antialias, colors, limits(names[1]), pixel, result
-            parallel(compiled(_blend, *substitutes), outputs * cells, cost, *arguments)
+            kernel = compiled(_blend, *[_FOR_BYTES] * colors.of_bytes, *colors.rounding)
+            arguments = rule, antialias, colors.table, first, colors.bounds, colors.source, colors.result
+            parallel(kernel, outputs * cells, cost, target, sources, *arguments)

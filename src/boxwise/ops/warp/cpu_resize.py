@@ -1,78 +1,111 @@
-"""The letterbox of bytes, one axis after the other: whole rows are blended in SIMD, and then each pixel's channels.
+"""The letterbox, one axis after the other: whole rows are blended in SIMD, and then each pixel's channels.
 
-A line is a row of all channels if those are interleaved, and else of one.
+A line is a row of all channels if those are interleaved, and else of one. It has `woven` channels.
 """
 
 from typing import Any
 
 import numpy as np
 
-from boxwise.core.threads import AWAITED_NS, parallel
-from boxwise.geometry.sampling import BILINEAR_BORDER, Taps
 from boxwise.ops.warp import formula_pixels as pixels
-from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Sources, Target, plan_of, stored
-from boxwise.ops.warp.cpu_strips import Source
+from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Colors, Source, Sources, Target, plan_of, stored
 from boxwise.ops.warp.formula import Matrix
-from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.lanes import LANES, fused, load_lanes, repeated, store_lanes
-from boxwise.runtime.numba.memory import address_of, bytes_at, copy_bytes, poke
-from boxwise.runtime.primitives import Real, cast, divide, maximum, minimum
+from boxwise.runtime.numba.memory import address_of, bytes_at, copy_bytes, peek, poke, prefetch
+from boxwise.runtime.primitives import Real, cast, divide, fma, maximum, minimum
 
-_ELEMENT_NS = 0.4
+Listed = Any
+"""The offset in the line of each tap of some columns, and the weight of each."""
+Ahead = Any
+"""An address that the next row of the output will read, and the bytes to ask for with each column."""
 
-
-def _taps(inverse: Matrix, pixel: int, k: int, count: Real, size: Real, axis: int) -> Taps:
-    at = cast(pixel, size) + pixels.sample_offset(cast(k, size), count)
-    return pixels.edge_taps(pixels.source_of(inverse, at, at, False)[axis], size, BILINEAR_BORDER)
+_BLOCK = 128  # columns at a time, so that all stays in the nearest cache
 
 
 def _list_columns(
-    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, inverse: Matrix, width: Real, across: Real, woven: int
+    offsets: np.ndarray, weights: np.ndarray, inverse: Matrix, width: Real, across: Real, columns: int, woven: int
 ) -> tuple[int, int]:
-    """List the samples of the columns that show the image. Returns the first of those, and the one after them."""
-    first, end, listed, columns = 0, 0, 0, len(cover) // woven
+    """List the taps of the columns that show the image. Returns the first of those, and the one after them.
+
+    A tap without weight reads the zeros that follow the line, since its pixel may not be finite.
+    """
+    first, end, listed, zeros = 0, 0, 0, int(width) * woven
     for j in range(columns):
-        total = cast(0.0, width)
-        for q in range(int(across) if listed + across <= len(offsets) else 0):
-            column, left, right = _taps(inverse, j, q, across, width, 1)
-            offsets[listed + q], weights[listed + q, 0], weights[listed + q, 1] = int(column) * woven, left, right
-            total += left + right
-        for c in range(woven):
-            cover[j * woven + c] = total
-        if total > 0.0:
-            first, end, listed = first if listed else j, j + 1, listed + int(across)
+        x = cast(j, width)
+        if pixels.shows(inverse[0], inverse[2], x, width) and listed + 2 * int(across) <= len(offsets):
+            first, end = first if listed else j, j + 1
+            for q in range(int(across)):
+                at = x + pixels.sample_offset(cast(q, width), across)
+                column, left, right = pixels.resized_taps(inverse[0], inverse[2], at, width)
+                offsets[listed] = int(column) * woven if left > 0.0 else zeros
+                offsets[listed + 1] = (int(column) + 1) * woven if right > 0.0 else zeros
+                weights[listed], weights[listed + 1] = left, right
+                listed += 2
     return first, end
 
 
-def _blend_rows(line: np.ndarray, source: Source, count: int, inverse: Matrix, i: int, down: Real) -> Real:
-    """Sum the samples down a row of the output into `count` elements. Returns their cover."""
-    address, _, row_step, _, height, _ = source
-    cover = cast(0.0, down)
-    for p in range(int(down) if height > 0.0 else 0):
-        row, upper, lower = _taps(inverse, i, p, down, height, 0)
-        above, fresh = bytes_at(address + int(row) * row_step), cover == 0.0
-        below = bytes_at(address + (int(row) + (lower > 0.0)) * row_step)
-        for k in range(count if upper + lower > 0.0 else 0):
-            total = pixels.added(0.0 if fresh else line[k], upper, cast(above[k], down), True)
-            line[k] = pixels.added(total, lower, cast(below[k], down), True)
-        cover += upper + lower
-    return cover
+def _elements(address: int, spare: np.ndarray, count: int) -> Any:
+    """The elements from an address on, as something that a loop can read in SIMD."""
+    if address != address_of(spare):
+        copy_bytes(address_of(spare), address, count * spare.itemsize)
+    return spare
+
+
+def _bytes(address: int, spare: np.ndarray, count: int) -> Any:
+    return bytes_at(address)
+
+
+FOR_BYTES = _elements, _bytes
+"""A substitute that saves the copy."""
+
+
+def _read(spare: np.ndarray, source: Source, row: int, woven: int) -> int:
+    """The address of a dense line. That is the `spare` one if the pixels must be gathered."""
+    address, channel_step, row_step, step, _, width = source
+    address += row * row_step
+    if step == woven * spare.itemsize and (woven == 1 or channel_step == spare.itemsize):
+        return address
+    for c in range(woven):
+        for j in range(int(width)):
+            spare[np.uint64(j * woven + c)] = peek(address + c * channel_step + j * step, spare[0])
+    return address_of(spare)
+
+
+def _blend_rows(
+    line: np.ndarray, raw: np.ndarray, source: Source, inverse: Matrix, y: Real, down: Real, woven: int
+) -> None:
+    """Sum the samples down a row of the output. A row without weight is not read: zeros take its place."""
+    count = int(source[5]) * woven
+    for p in range(int(down)):
+        at = y + pixels.sample_offset(cast(p, y), down)
+        row, upper, lower = pixels.resized_taps(inverse[4], inverse[5], at, source[4])
+        one, other = raw[0 if upper > 0.0 else 2], raw[1 if lower > 0.0 else 2]
+        above = _elements(_read(one, source, int(row), woven) if upper > 0.0 else address_of(one), one, count)
+        below = _elements(_read(other, source, int(row) + 1, woven) if lower > 0.0 else address_of(other), other, count)
+        for k in range(0 if p else count):
+            line[k] = fma(lower, cast(below[k], y), upper * cast(above[k], y))
+        for k in range(count if p else 0):
+            line[k] = fma(lower, cast(below[k], y), fma(upper, cast(above[k], y), line[k]))
+
+
+def _next_rows(source: Source, inverse: Matrix, y: Real, down: Real, columns: int) -> Ahead:
+    row, _, lower = pixels.resized_taps(inverse[4], inverse[5], y + divide(0.5, down), source[4])
+    return source[0] + int(row) * source[2], (int(down) + (lower > 0.0)) * source[2] // maximum(columns, 1)
 
 
 def _blend_columns(
-    sums: np.ndarray, line: np.ndarray, offsets: np.ndarray, weights: np.ndarray, first: int, end: int, across: int,
-    woven: int,
-) -> None:  # fmt: skip
-    """Each store spills into the pixels that follow, which come later."""
-    zeros = repeated(cast(0.0, line[0]))
-    for j in range(end - first):
-        total = zeros
-        for q in range(across):
-            n = np.uint64(j * across + q)
-            total = fused(repeated(weights[n, 0]), load_lanes(line, offsets[n]), total)
-            total = fused(repeated(weights[n, 1]), load_lanes(line, offsets[n] + woven), total)
-        store_lanes(sums, (first + j) * woven, total)
-    store_lanes(sums, end * woven, zeros)
+    sums: np.ndarray, line: np.ndarray, listed: Listed, count: int, taps: int, woven: int, ahead: Ahead
+) -> None:
+    """A store spills into the channels that follow, which come later."""
+    offsets, weights = listed
+    for c in range((woven - 1) // LANES * LANES, -1, -LANES):
+        for j in range(count):
+            prefetch(ahead[0] + j * ahead[1])
+            total = repeated(cast(0.0, line[0]))
+            for tap in range(taps):
+                n = np.uint64(j * taps + tap)
+                total = fused(repeated(weights[n]), load_lanes(line, c + offsets[n]), total)
+            store_lanes(sums, c + j * woven, total)
 
 
 def _write(target: Target, start: int, values: np.ndarray, woven: int) -> None:
@@ -85,62 +118,57 @@ def _write(target: Target, start: int, values: np.ndarray, woven: int) -> None:
                 poke(start + c * channel_step + j * step, values[np.uint64(j * woven + c)])
 
 
-def _resize(
+def resize(
     start: int, stop: int, target: Target, sources: Sources, antialias: bool, woven: int, colors: np.ndarray,
-    bounds: tuple[float, float], line: np.ndarray, sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray,
-    cover: np.ndarray, values: np.ndarray,
+    bounds: tuple[float, float], raw: np.ndarray, reals: np.ndarray, offsets: np.ndarray, results: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill some rows, counted through all images. `colors` has a line of fills, gains and biases for each plane."""
-    zero, rows = cast(0.0, line[0]), target[6]
+    """Fill some rows, counted through all images."""
+    _, _, _, _, _, channels, rows, columns = target
+    line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
+    values, blank, zero = results[0], results[1], cast(0.0, line[0])
     low, high = cast(bounds[0], zero), cast(bounds[1], zero)
     for image in range(start // rows, (stop + rows - 1) // rows):
         source, inverse, _, _, down, across = plan_of(target, sources, (image, 0, 0), 0, antialias, zero)
         address, channel_step, row_step, step, height, width = source
-        first, end = _list_columns(offsets, weights, cover, inverse, width, across, woven)
-        samples, share = down * across, divide(1.0, down * across)
-        for plane in range(len(colors)):
-            own, blank = (address + plane * channel_step, channel_step, row_step, step, height, width), False
-            fills, gains, biases = colors[plane, FILL], colors[plane, GAIN], colors[plane, BIAS]
+        first, end = _list_columns(offsets, weights, inverse, width, across, columns, woven)
+        share, taps = divide(1.0, down * across), 2 * int(across)
+        for c in range(woven):
+            line[int(width) * woven + c] = 0.0
+        for plane in range(channels // woven):
+            own = address + plane * channel_step, channel_step, row_step, step, height, width
+            for c in range(woven):
+                fill, gain, bias = colors[FILL, plane + c], colors[GAIN, plane + c], colors[BIAS, plane + c]
+                value = stored(fill, gain, bias, low, high)
+                for j in range(columns):
+                    at = np.uint64(j * woven + c)
+                    gains[at], biases[at], values[at], blank[at] = gain, bias, value, value
             for i in range(maximum(start - image * rows, 0), minimum(stop - image * rows, rows)):
-                covered = _blend_rows(line, own, int(width) * woven, inverse, i, down)
-                if covered > 0.0 or not blank:  # or else the last line was all fill too
-                    blank = covered == 0.0
-                    if blank or i == maximum(start - image * rows, 0):
-                        for k in range(len(sums)):
-                            sums[k] = 0.0
-                    if not blank and across == 1.0:
-                        _blend_columns(sums, line, offsets, weights, first, end, 1, woven)
-                    elif not blank:
-                        _blend_columns(sums, line, offsets, weights, first, end, int(across), woven)
-                    for k in range(len(values)):
-                        total = pixels.with_fill(sums[k], covered * cover[k], samples, fills[k])
-                        values[k] = stored(pixels.normalized(total, share, gains[k], biases[k]), low, high)
-                _write(target, target[0] + image * target[1] + plane * target[2] + i * target[3], values, woven)
+                showing = pixels.shows(inverse[4], inverse[5], cast(i, zero), height)
+                if showing:
+                    _blend_rows(line, raw, own, inverse, cast(i, zero), down, woven)
+                ahead, pace = _next_rows(own, inverse, cast(i + 1, zero), down, end - first)
+                for j in range(0, end - first if showing else 0, _BLOCK):
+                    count, listed = minimum(end - first - j, _BLOCK), (offsets[j * taps :], weights[j * taps :])
+                    if taps == 2:  # as a constant, it unrolls
+                        _blend_columns(sums, line, listed, count, 2, woven, (ahead + j * pace, pace))
+                    else:
+                        _blend_columns(sums, line, listed, count, taps, woven, (ahead + j * pace, pace))
+                    block = values[(first + j) * woven :]
+                    for k in range(count * woven):
+                        block[k] = stored(sums[k] * share, gains[k], biases[k], low, high)
+                row = target[0] + image * target[1] + plane * target[2] + i * target[3]
+                _write(target, row, values if showing else blank, woven)
 
 
-def interleaves(images: np.ndarray) -> int:
-    """The channels in a line of (B, C, H, W) images, or 0 if their rows are not dense."""
-    channels, (_, channel_step, _, step) = images.shape[1], images.strides
-    return 1 if step == 1 else channels if step == channels <= LANES and channel_step == 1 else 0
-
-
-def resize(
-    outputs: int, target: Target, sources: Sources, antialias: bool, woven: int, colors: np.ndarray,
-    bounds: tuple[float, float], result: np.dtype, substitutes: list[Any],
-) -> None:  # fmt: skip
-    """Fill the target from sources that have `woven` channels in a line."""
-    *_, channels, rows, columns = target
-    height, width = sources[3]
-    lines = np.tile(colors.reshape(3, -1, woven).transpose(1, 0, 2), columns).copy()
-    kernel, listed, real = compiled(_resize, *substitutes), 2 * width + columns + 256, colors.dtype
-
-    def some(start: int, stop: int) -> None:
-        kernel(
-            start, stop, target, sources, antialias, woven, lines, bounds,
-            np.zeros((width + 1) * woven + LANES, real), np.empty(columns * woven + LANES, real),
-            np.empty(listed, np.int64), np.empty((listed, 2), real), np.empty(columns * woven, real),
-            np.empty(columns * woven, result),
-        )  # fmt: skip
-
-    cost = _ELEMENT_NS * channels * (columns + width * max(1, antialias * height / rows))
-    parallel(some, outputs * rows, min(cost, AWAITED_NS))
+def with_scratch(
+    start: int, stop: int, kernel: Any, target: Target, sources: Sources, antialias: bool, woven: int, colors: Colors
+) -> None:
+    """Run `resize` with lines of its own, as each thread needs."""
+    columns, width = target[7], sources[3][1]
+    taps = 2 * (width + columns)
+    length = max((max(width, columns) + 1) * woven + LANES, taps)
+    kernel(
+        start, stop, target, sources, antialias, woven, colors.table, colors.bounds,
+        np.zeros((3, (width + 1) * woven), colors.source.dtype), np.empty((5, length), colors.table.dtype),
+        np.empty(taps, np.uint32), np.empty((2, columns * woven), colors.result.dtype),
+    )  # fmt: skip

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.geometry.sampling import BILINEAR_ZERO
 from boxwise.ops.warp import formula_pixels as pixels
+from boxwise.ops.warp.cpu_cells import Source
 from boxwise.ops.warp.formula import Matrix
 from boxwise.ops.warp.formula_pixels import CELL
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast
 
-Source = Any
-"""The address, the bytes between channels, between rows and between pixels, and the height and width."""
 Strip = Any
 """The y and x of the top left pixel, and of the sample within a pixel."""
 
@@ -69,8 +67,6 @@ def weigh(
     _place(places, inverse, strip)
     if inside:
         _weigh(places, weights, cover, source, rule, True)
-    elif rule == BILINEAR_ZERO:
-        _weigh(places, weights, cover, source, BILINEAR_ZERO, False)
     else:
         _weigh(places, weights, cover, source, rule, False)
     for s in range(STRIP):  # apart, since 64-bit numbers would halve the vectors of the rest

@@ -4,6 +4,7 @@ from boxwise.core.formats import OBB, QUAD
 from boxwise.geometry.angles import RIGHT_ANGLE
 from boxwise.geometry.boxes import (
     NAN,
+    Extent,
     Frame,
     Row,
     change_unit,
@@ -41,6 +42,11 @@ _SIMILAR = 2.0**-20  # a matrix of float32 is a similarity only to within its ro
 _NOISE = 2.0**-30
 
 
+def anywhere(test: Flag) -> Flag:
+    """Whether a test holds for any of the boxes in hand. The GPU has a block of them, and its own such function."""
+    return test
+
+
 def _mapped_quad(matrix: Matrix, quad: Row) -> Row:
     x0, y0 = mapped(matrix, quad[0], quad[1])
     x1, y1 = mapped(matrix, quad[2], quad[3])
@@ -63,24 +69,29 @@ def _outline(box: Row, fmt: Option) -> Row:
     return box
 
 
+def _fitted(quad: Row, heading_x: Real, heading_y: Real, fmt: Option) -> Frame:
+    """The least rectangle around a quad. Its w side is that which lies nearest to a heading."""
+    x, y, w, h, tilt = least_rectangle(quad)
+    quarters = floor((arctan2(heading_y, heading_x) - tilt) * (1 / RIGHT_ANGLE) + 0.5)
+    odd = quarters != 2.0 * floor(0.5 * quarters)
+    return x, y, where(odd, h, w), where(odd, w, h), change_unit(tilt + quarters * RIGHT_ANGLE, OBB, fmt)
+
+
 def _mapped_frame(matrix: Matrix, frame: Frame, quad: Row, fmt: Option) -> Frame:
     """A rotated box, given the `quad` that it becomes. Its w side follows the image of its w side."""
     x, y, w, h, angle = frame
     ux, uy, vx, vy = jacobian(matrix, x, y)
     hand, scale = where(ux * vy < uy * vx, -1.0, cast(1.0, x)), length(ux, uy)
-    similar = absolute(vx + hand * uy) + absolute(vy - hand * ux) <= _SIMILAR * scale
-    similar = similar & (matrix[6] == 0.0) & (matrix[7] == 0.0)
-    turned = hand * angle + change_unit(arctan2(uy, ux), OBB, fmt)
-
-    cos, sin = heading(angle, fmt)
-    fit_x, fit_y, fit_w, fit_h, tilt = least_rectangle(quad)
-    quarters = floor((arctan2(uy * cos + vy * sin, ux * cos + vx * sin) - tilt) * (1 / RIGHT_ANGLE) + 0.5)
-    odd, tilt = quarters != 2.0 * floor(0.5 * quarters), change_unit(tilt + quarters * RIGHT_ANGLE, OBB, fmt)
+    bent = absolute(vx + hand * uy) + absolute(vy - hand * ux) > _SIMILAR * scale
+    bent = bent | (matrix[6] != 0.0) | (matrix[7] != 0.0)
     x, y = mapped(matrix, x, y)
-    return (
-        where(similar, x, fit_x), where(similar, y, fit_y), where(similar, w * scale, where(odd, fit_h, fit_w)),
-        where(similar, h * scale, where(odd, fit_w, fit_h)), where(similar, turned, tilt),
-    )  # fmt: skip
+    w, h, turned = w * scale, h * scale, hand * angle + change_unit(arctan2(uy, ux), OBB, fmt)
+    if anywhere(bent):
+        cos, sin = heading(angle, fmt)
+        fit_x, fit_y, fit_w, fit_h, tilt = _fitted(quad, ux * cos + vx * sin, uy * cos + vy * sin, fmt)
+        x, y, w, h = where(bent, fit_x, x), where(bent, fit_y, y), where(bent, fit_w, w), where(bent, fit_h, h)
+        turned = where(bent, tilt, turned)
+    return x, y, w, h, turned
 
 
 def transformed(row: Row, matrix: Matrix, fmt: Option) -> Row:
@@ -122,12 +133,8 @@ def _area_under(start_x: Real, start_y: Real, end_x: Real, end_y: Real, size: Si
     return 0.5 * ((x1 - x0) * (y0 + y1) + (x2 - x1) * (y1 + y2) + (x3 - x2) * (y2 + y3))
 
 
-def visible_share(row: Row, matrix: Matrix, size: Size, output: Size, fmt: Option) -> Real:
-    """The share of a box's exact image that lies both on the picture that it came with and on the output.
-
-    An outline that is clamped into a rectangle encloses just the part that lay within that.
-    """
-    outline = untangled(_outline(wide_row(row), fmt))
+def _shown_area(outline: Row, matrix: Matrix, size: Size, output: Size) -> Real:
+    """An outline that is clamped into a rectangle encloses just the part that lay within that."""
     x0, y0, x1, y1, x2, y2, x3, y3 = outline
     area = cast(0.0, x0)
     for _ in range(4):
@@ -135,6 +142,23 @@ def visible_share(row: Row, matrix: Matrix, size: Size, output: Size, fmt: Optio
         area += _area_under(u0, v0, u1, v1, output) + _area_under(u1, v1, u2, v2, output)
         area += _area_under(u2, v2, u3, v3, output)
         x0, y0, x1, y1, x2, y2, x3, y3 = x1, y1, x2, y2, x3, y3, x0, y0
-    share = absolute(divide(area, signed_area(_mapped_quad(matrix, outline))))
-    shows = _has_image(matrix, outline) & (signed_area(outline) != 0.0) & (share > _NOISE) & (share < 2.0)
-    return where(shows, where(share > 1.0 - _NOISE, 1.0, share), 0.0)
+    return area
+
+
+def _is_within(extent: Extent, size: Size) -> Flag:
+    return (minimum(extent[0], extent[1]) >= 0.0) & (extent[2] <= size[1]) & (extent[3] <= size[0])
+
+
+def visible_share(row: Row, matrix: Matrix, size: Size, output: Size, fmt: Option) -> Real:
+    """The share of a box's exact image that lies both on the picture that it came with and on the output."""
+    outline = untangled(_outline(wide_row(row), fmt))
+    moved = _mapped_quad(matrix, outline)
+    extent = quad_extent(moved)
+    shows = (minimum(extent[2], extent[3]) > 0.0) & (extent[0] < output[1]) & (extent[1] < output[0])
+    shows = shows & _has_image(matrix, outline) & (signed_area(outline) != 0.0)
+    whole = _is_within(quad_extent(outline), size) & _is_within(extent, output)
+    share = where(shows & whole, cast(1.0, extent[0]), 0.0)
+    cut = shows & (share == 0.0)
+    if anywhere(cut):
+        share = where(cut, absolute(divide(_shown_area(outline, matrix, size, output), signed_area(moved))), share)
+    return where((share > _NOISE) & (share < 2.0), where(share > 1.0 - _NOISE, 1.0, share), 0.0)

@@ -97,14 +97,24 @@ def inner_taps(at: Real, size: Real) -> Taps:
 
 
 def edge_taps(at: Real, size: Real, rule: Option) -> Taps:
-    """Taps anywhere, moved so that both pixels are on a source that has two. A border ends where the image does."""
+    """Taps anywhere, moved so that both pixels are on a source that has two."""
     at = clamp(at, -1.0, size + 1.0)
     pixel, first, second = sampling.taps(at, size, rule, at)
-    if rule == sampling.BILINEAR_BORDER:
-        first, second = where(sampling.within(at, size), first, 0.0), where(sampling.within(at, size), second, 0.0)
     start = quick_clamp(pixel, 0.0, maximum(size - 2.0, 0.0))
     early, late = pixel < start, pixel > start
     return start, where(early, second, where(late, 0.0, first)), where(early, 0.0, where(late, first, second))
+
+
+def resized_taps(scale: Real, shift: Real, at: Real, size: Real) -> Taps:
+    """Taps along one axis of a resize, which repeats its border. Both pixels are on a source that has two."""
+    pixel, first, second = sampling.taps(fma(scale, at, shift), size, sampling.BILINEAR_BORDER, at)
+    late = pixel > maximum(size - 2.0, 0.0)
+    return where(late, pixel - 1.0, pixel), where(late, 0.0, first), where(late, first, second)
+
+
+def shows(scale: Real, shift: Real, pixel: Real, size: Real) -> Flag:
+    """Whether a row or column of a resize lies on the source. None lies partly on it."""
+    return sampling.within(fma(scale, pixel + 0.5, shift), size)
 
 
 def weights_of(down: Taps, across: Taps) -> tuple[Real, Real, Real, Real]:
@@ -124,14 +134,14 @@ def added(total: Real, weight: Real, value: Real, finite: Option) -> Real:
     return result
 
 
-def with_fill(total: Real, cover: Real, samples: Real, fill: Real) -> Real:
-    missing = samples - cover
-    return where(missing > _NO_FILL * samples, fma(missing, fill, total), total)
+def with_fill(mean: Real, cover: Real, fill: Real) -> Real:
+    """A pixel of which the sources `cover` only a share."""
+    missing = 1.0 - cover
+    return where(missing > _NO_FILL, fma(missing, fill, mean), mean)
 
 
-def normalized(total: Real, share: Real, gain: Real, bias: Real) -> Real:
-    """The pixel, given the sum of its samples and the `share` of each."""
-    return fma(total * share, gain, bias)
+def normalized(value: Real, gain: Real, bias: Real) -> Real:
+    return fma(value, gain, bias)
 
 
 def rounded(value: Real, low: Real, high: Real) -> Real:

@@ -8,7 +8,7 @@ from boxwise.core.formats import WIDTHS
 from boxwise.ops.flip.gpu import read_image
 from boxwise.ops.warp import formula
 from boxwise.ops.warp.formula import DRAWS, MOSAIC, MOSAIC_IMAGES, Matrix, Size
-from boxwise.ops.warp.formula_boxes import transformed, visible_share
+from boxwise.ops.warp.formula_boxes import anywhere, transformed, visible_share
 from boxwise.runtime.primitives import cast, wide
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Ints, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row, write_row
@@ -68,6 +68,10 @@ def place_images(
     )
 
 
+def _in_block(test: Block) -> Block:
+    return tl.max(test.to(tl.int32), 0) != 0
+
+
 def _transform(
     out: Pointer, visible: Pointer, boxes: Pointer, index: Pointer, matrices: Pointer, sizes: Pointer,
     size: Ints, output: Ints, total: Int, count: Int, batch: Int, matrix_count: Int,
@@ -96,7 +100,7 @@ def transform_boxes(
     """See `boxwise.ops.warp.cpu.transform_boxes`."""
     out, visible = torch.empty_like(boxes), boxes.new_empty(boxes.shape[:-1] if measured else 0)
     total, (matrix_count, rows, _) = boxes.numel() // WIDTHS[fmt], matrices.shape
-    compiled(_transform)(
+    compiled(_transform, (anywhere, _in_block))(
         blocks(total, _ITEMS), out, visible if measured else None, boxes, index, matrices, sizes,
         tuple(size), tuple(output), total, count, batch, matrix_count,
         ROWS=rows, INVERSE=inverse, FMT=fmt, WIDTH=WIDTHS[fmt],

@@ -13,7 +13,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from boxwise.core.arrays import beside, dtype_name
+from boxwise.core.arrays import beside
 from boxwise.geometry.rounding import clamp
 from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
 from boxwise.ops.warp import formula
@@ -21,7 +21,7 @@ from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.formula import Matrix
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
 from boxwise.ops.warp.gpu import as_size, read_matrix, read_size
-from boxwise.ops.warp.pixel_types import is_separable, limits, only_copies, summed_as
+from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
 from boxwise.runtime.primitives import divide, wide
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, blocks, compiled
 from boxwise.runtime.triton.workspace import workspace
@@ -31,6 +31,8 @@ Source = Any
 """The first pixel, the steps between channels and between rows, and the height and width."""
 Area = Any
 """The top and left of a cell, and the height and width of the output."""
+Pass = Any
+"""The arguments of `_warp` from `fills` to `first`."""
 
 _PLANNED = 128  # cells a program
 _FIELDS = 11  # of an image's plan: the inverse, the height and the width
@@ -152,32 +154,33 @@ def _resized(
     STEP: tl.constexpr, HUGE: tl.constexpr, BYTES: tl.constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
     """All samples of each pixel and their cover, summed down and then across, as the CPU resizes."""
-    _, _, _, height, width = source
-    zero = tl.zeros_like(y)
-    cover_down, cover_across = zero, zero
+    start, _, _, height, width = source
+    FINITE: tl.constexpr = start.dtype.element_ty.is_int()
     for q in range(along):
-        u = pixels.source_of(inverse, y, x + _offset(q, along, height), False)[1]
-        column, left, right = pixels.edge_taps(u, width, BILINEAR_BORDER)
-        cover_down, cover_across = zero, cover_across + (left + right)
+        column, left, right = pixels.resized_taps(inverse[0], inverse[2], x + _offset(q, along, height), width)
         sides = ()  # type: Block
         for _side in tl.static_range(2 * len(sums)):
-            sides += (zero,)
+            sides += (tl.zeros_like(y),)
         for p in range(down):
-            v = pixels.source_of(inverse, y + _offset(p, down, height), x, False)[0]
-            row, upper, lower = pixels.edge_taps(v, height, BILINEAR_BORDER)
-            cover_down += upper + lower
+            row, upper, lower = pixels.resized_taps(inverse[4], inverse[5], y + _offset(p, down, height), height)
             if BYTES:
                 upper, lower = upper * _RAISED, lower * _RAISED
             pixel, longer = _pixel(source, row, column, STEP, HUGE), ()  # type: Block, Block
             for k in tl.static_range(2 * len(sums)):
-                side = pixels.added(sides[k], upper, _tap(pixel, k % 2, k // 2, source, STEP), True)
-                longer += (pixels.added(side, lower, _tap(pixel, 2 + k % 2, k // 2, source, STEP), True),)
+                side = pixels.added(sides[k], upper, _tap(pixel, k % 2, k // 2, source, STEP), FINITE)
+                longer += (pixels.added(side, lower, _tap(pixel, 2 + k % 2, k // 2, source, STEP), FINITE),)
             sides = longer
         result = ()  # type: Block
         for c in tl.static_range(len(sums)):
-            result += (pixels.added(pixels.added(sums[c], left, sides[2 * c], True), right, sides[2 * c + 1], True),)
+            result += (
+                pixels.added(pixels.added(sums[c], left, sides[2 * c], FINITE), right, sides[2 * c + 1], FINITE),
+            )
         sums = result
-    return sums, cover_down * cover_across
+    shown = pixels.shows(inverse[0], inverse[2], x, width) & pixels.shows(inverse[4], inverse[5], y, height)
+    kept = ()  # type: Block
+    for c in tl.static_range(len(sums)):
+        kept += (tl.where(shown, sums[c], 0.0),)
+    return kept, tl.where(shown, (down * along).to(y.dtype), 0.0)
 
 
 def _offset(k: Int32, count: Int32, like: Block) -> Block:
@@ -226,7 +229,7 @@ def _warp(
     out: Pointer, images: Pointer, table: Pointer, plans: Pointer, notes: Pointer, steps: Ints,
     fills: Floats, gains: Floats, biases: Floats, bounds: Floats, bits: Ints,
     first: Int32, channels: Int32, rows: Int32, vectors: Int32, cells: Int32, across: Int32,
-    GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr, COPY: tl.constexpr, SEPARABLE: tl.constexpr,
+    GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr, COPY: tl.constexpr,
     STEP: tl.constexpr, OUT_STEP: tl.constexpr, VECTOR: tl.constexpr, HUGE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Fill a cell of the channels from `first` on, one for each of `fills`. The steps are those between pixels."""
@@ -253,7 +256,7 @@ def _warp(
         inverse = plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8]
         source = _source(images, table, steps, image, first, plan)
         inside = (note & _INSIDE != 0) & (RULE != NEAREST_ZERO)
-        if SEPARABLE:
+        if RULE == BILINEAR_BORDER:
             sums, cover = _resized(sums, source, inverse, y, x, down, tl.where(note != 0, along, 0), STEP, HUGE, BYTES)
         else:
             for p in range(tl.where(note != 0, down, 0)):
@@ -265,18 +268,20 @@ def _warp(
                         sums, cover = _blended(sums, cover, source, v, u, inside, RULE, STEP, HUGE, BYTES)
 
     values = ()  # type: Block
-    samples = (down * along).to(REAL)
+    share = divide(1.0, (down * along).to(REAL))
     edge = (common & _INSIDE == 0) | (RULE == NEAREST_ZERO)
     for c in tl.static_range(len(fills)):
         value = sums[c]
         if not COPY:
             if BYTES:
                 value *= _RESTORED
+            value *= share
             if edge:
-                value = pixels.with_fill(value, cover, samples, fills[c].to(REAL))
-            value = pixels.normalized(value, divide(1.0, samples), gains[c].to(REAL), biases[c].to(REAL))
+                value = pixels.with_fill(value, cover * share, fills[c].to(REAL))
             if RESULT.is_int():
                 value = pixels.rounded(value, bounds[0].to(REAL), bounds[1].to(REAL))
+            else:
+                value = pixels.normalized(value, gains[c].to(REAL), biases[c].to(REAL))
         values += (value.to(RESULT),)
     columns = vectors * VECTOR
     plane = rows.to(tl.int64) * columns
@@ -291,24 +296,33 @@ def _pixel_step(images: Tensor) -> int | None:
     return step if step == 1 or (step == images.shape[1] and channel_step == 1) else None
 
 
-def _span(images: Tensor) -> int:
-    """The elements from the first to the last."""
-    return sum([(side - 1) * step for side, step in zip(images.shape, images.stride(), strict=True)]) + 1
-
-
 def _readable(images: Tensor, step: int, out: Tensor) -> Tensor:
     """`images`, or a copy if their pixels are not `step` apart or if `out` would overwrite them."""
-    gap = out.data_ptr() - images.data_ptr()
-    if images.shape[3] == 1:  # the tap on the right is always read
+    count, channels, height, width = images.shape
+    if width == 1:  # the tap on the right is always read
         images = images.expand(-1, -1, -1, 2)
-    elif _pixel_step(images) == step and not -out.nbytes < gap < _span(images) * images.itemsize:
-        return images
+    elif _pixel_step(images) == step:
+        image_step, channel_step, row_step, _ = images.stride()
+        span = (count - 1) * image_step + (channels - 1) * channel_step + (height - 1) * row_step + (width - 1) * step
+        if not -out.nbytes < out.data_ptr() - images.data_ptr() < (span + 1) * images.itemsize:
+            return images
     return images.clone(memory_format=torch.contiguous_format if step == 1 else torch.channels_last)
 
 
 @functools.lru_cache(64)
-def _bits(fills: tuple[float, ...], dtype: torch.dtype) -> tuple[int, ...]:
-    return tuple(torch.tensor(fills, dtype=torch.float64, device="cpu").to(dtype).view(_BITS[dtype.itemsize]).tolist())
+def _passes(
+    source: torch.dtype, result: torch.dtype, rule: int, *values: float
+) -> tuple[torch.dtype, bool, list[Pass]]:
+    """The type of the sums, whether pixels are only copied, and the passes. `values` has fills, gains and biases."""
+    names, channels = [str(dtype).removeprefix("torch.") for dtype in (source, result)], len(values) // 3
+    fills, gains, biases = values[:channels], values[channels:-channels], values[-channels:]
+    copy, bits = only_copies(rule, names[0], names[1], gains, biases), (0,) * channels
+    if copy:
+        exact = torch.tensor(fills, dtype=torch.float64, device="cpu")
+        bits = tuple(exact.to(result).view(_BITS[result.itemsize]).tolist())
+    parts = [slice(first, first + CHANNELS) for first in range(0, channels, CHANNELS)]
+    passes = [(fills[part], gains[part], biases[part], limits(names[1]), bits[part], part.start) for part in parts]
+    return getattr(torch, summed_as(*names)), copy, passes
 
 
 def warp_images_into(
@@ -321,14 +335,15 @@ def warp_images_into(
         return
     step = _pixel_step(images[0]) or 1
     images = [_readable(each, step, out) for each in images]
-    source, table, names = images[0], None, (dtype_name(images[0]), dtype_name(out))
+    source, table = images[0], None
     if len(images) > 1:
         origin, itemsize = source.data_ptr(), source.itemsize
         table = beside(out, [((each.data_ptr() - origin) // itemsize, *each.stride()[1:3]) for each in images], "int64")
-    huge = max([each.shape[2] * each.stride(2) + each.shape[3] * step for each in images]) >= 2**31
+    huge = size[0] * max([each.stride(2) for each in images]) + (size[1] + 1) * step >= 2**31
+    real, copy, passes = _passes(source.dtype, out.dtype, rule, *fills, *gains, *biases)
     across = blocks(columns, CELL)
     cells = blocks(rows, CELL) * across
-    total, real = outputs * group * cells, getattr(torch, summed_as(*names))
+    total = outputs * group * cells
     plans, notes = workspace(out, (outputs * group * _FIELDS, real), (total, torch.int32))
     matrix_count, matrix_rows, _ = matrices.shape
     compiled(_plan)(
@@ -336,20 +351,16 @@ def warp_images_into(
         total, matrix_count, cells, across, int(antialias), ROWS=matrix_rows,
     )  # fmt: skip
 
-    copy, out_step = only_copies(rule, *names, gains, biases), 1 if out.is_contiguous() else channels
-    bits = _bits(tuple(fills), out.dtype) if copy else (0,) * channels
     if copy:  # one kernel moves all types of a size
         source, out = source.view(_BITS[out.itemsize]), out.view(_BITS[out.itemsize])
     elif source.dtype is torch.bool:
         source, out = source.view(torch.uint8), out.view(torch.uint8) if out.dtype is torch.bool else out
-    separable = is_separable(rule, names[0])
+    out_step = 1 if out.is_contiguous() else channels
     vector = 4 if columns % 4 == 0 and out.data_ptr() % 4 == 0 else 1
-    for first in range(0, channels, CHANNELS):
-        part = slice(first, first + CHANNELS)
+    for each in passes:
         compiled(_warp)(
-            outputs * cells, out, source, table, plans, notes, source.stride()[:3],
-            tuple(fills[part]), tuple(gains[part]), tuple(biases[part]), limits(names[1]), bits[part],
-            first, channels, rows, columns // vector, cells, across, warps=8 if separable else 4,
-            GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy, SEPARABLE=separable,
+            outputs * cells, out, source, table, plans, notes, source.stride()[:3], *each,
+            channels, rows, columns // vector, cells, across, warps=8 if rule == BILINEAR_BORDER else 4,
+            GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy,
             STEP=step, OUT_STEP=out_step, VECTOR=vector, HUGE=huge,
         )  # fmt: skip

@@ -2,10 +2,11 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
+from boxwise.geometry.sampling import NEAREST_ZERO
 
 _WIDE = ("float64", "int32", "uint32", "int64", "uint64")
 
@@ -24,11 +25,6 @@ def limits(dtype: str) -> tuple[float, float]:
     return float(low), float(high) if float(high) == high else math.nextafter(high, 0)
 
 
-def is_separable(rule: int, source: str) -> bool:
-    """Whether samples are summed down first and then across. The rule is that of `letterbox`, which never turns."""
-    return rule == BILINEAR_BORDER and source == "uint8"
-
-
-def only_copies(rule: int, source: str, result: str, gains: list[float], biases: list[float]) -> bool:
+def only_copies(rule: int, source: str, result: str, gains: Sequence[float], biases: Sequence[float]) -> bool:
     """Whether pixels keep their bits."""
     return rule == NEAREST_ZERO and source == result and not any(biases) and all(gain == 1 for gain in gains)
