@@ -35,7 +35,7 @@ from boxwise.runtime.primitives import Real, maximum, minimum, where
 from boxwise.spatial.cpu.boxes import as_images, read_row, write_row
 from boxwise.spatial.cpu.table import precision
 
-_FEW_BOXES, _FEW_PAIRS = 8, 1 << 14  # up to either, testing all pairs is quicker than a grid
+_FEW_BOXES, _FEW_POINTS, _FEW_PAIRS = 8, 4, 1 << 14  # up to any of these, testing all pairs is quicker than a grid
 _SPLIT, _SPLIT_FROM = 4, 64  # parts of a cell's side, and the points a box from which it is split
 _RUN = 256  # points that go through a level, or past a box, together
 _UNUSED = (1 << 63) - 1
@@ -171,7 +171,7 @@ def locate_points(
     lead, points, boxes = points.shape[:-1], as_images(points), as_images(boxes)
     (batch, rows, _), count, like = points.shape, boxes.shape[1], precision(boxes, wide)
     out, of_shape = np.empty((batch, rows), np.int64), (shape, SHAPES[shape_code])
-    if count <= _FEW_BOXES or rows * count <= _FEW_PAIRS or not batch:
+    if count <= _FEW_BOXES or rows <= _FEW_POINTS or rows * count <= _FEW_PAIRS or not batch:
         point_ns = 3 + count * (1 + 20 / max(min(rows, _RUN), 1))
         parallel(compiled(_scan, of_shape), batch * rows, point_ns, points, boxes, out, fmt, margin, like)
     else:
