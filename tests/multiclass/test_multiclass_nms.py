@@ -53,6 +53,13 @@ def random_options(rng, class_count):
     }  # fmt: skip
 
 
+def lower_gpu_limits(monkeypatch, **limits):
+    from boxwise.ops.multiclass import gpu
+
+    for name, value in (limits | {"_plan": gpu._plan.__wrapped__}).items():
+        monkeypatch.setattr(gpu, name, value)
+
+
 def spoil(rng, boxes, scores):
     boxes[rng.random(boxes.shape) < 0.01] = np.nan
     boxes[rng.random(boxes.shape[:-1]) < 0.03] = 0
@@ -104,7 +111,9 @@ def test_classes_act_after_the_best_is_chosen_and_before_the_limits(backend):
 
 
 @pytest.mark.parametrize("method", ["greedy", "fast"])
-def test_several_chunks(backend, rng, method):
+def test_several_chunks(backend, rng, method, monkeypatch):
+    if backend.interpreted:
+        lower_gpu_limits(monkeypatch, _IMAGE_SUPPRESSORS=3, _RANKERS=2)
     boxes, scores = head(rng, 280 if backend.interpreted else 1100, 2, "xyxy", batch=1, objects=400)
     found = check(backend, boxes, scores, fmt="xyxy", multi_label=True, min_score=0.0, max_keep=2000, method=method)
     if not backend.interpreted:
@@ -114,15 +123,33 @@ def test_several_chunks(backend, rng, method):
 @pytest.mark.parametrize("levels", [1, 200])
 def test_far_more_candidates_than_top_k(backend, rng, levels, monkeypatch):
     if backend.interpreted:
-        monkeypatch.setattr("boxwise.ops.multiclass.gpu._SPARE", 2)
-    boxes, scores = head(rng, 50 if backend.interpreted else 3000, 8, "xyxy", batch=1)
+        lower_gpu_limits(monkeypatch, _BUCKETS=16, _BUCKETS_FROM=0)
+    boxes, scores = head(rng, 50 if backend.interpreted else 6000, 8, "xyxy", batch=1)
     scores = np.floor(scores * levels) + 1
     for method in ("greedy",) if backend.interpreted else ("greedy", "fast"):
         check(backend, boxes, scores, fmt="xyxy", multi_label=True, top_k=40, iou_threshold=0.8, method=method)
 
 
+def test_very_many_detections_go_by_a_tree(triton, rng, monkeypatch):
+    lower_gpu_limits(monkeypatch, _TREE_FROM=4)
+    boxes, scores = head(rng, 12, 2, "xyxy", batch=1, objects=2)
+    assert 2 < check(triton, boxes, scores, fmt="xyxy", multi_label=True, max_keep=30).counts[0] < 12
+
+
+@pytest.mark.parametrize("last", [127, 149])
+def test_hundreds_of_classes(backend, rng, last):
+    options = {"fmt": "xyxy", "classes": list(range(1, last + 1, 6)), "min_score": 0.95}
+    ways = [(False, last < 128)] if backend.interpreted else itertools.product((False, True), repeat=2)
+    for planes, multi_label in ways:
+        found = check(backend, *head(rng, 20, 150, "xyxy", batch=1), planes, multi_label=multi_label, **options)
+        assert found.counts[0] > 0 or not multi_label
+
+
 @pytest.mark.parametrize("method", ["greedy", "fast"])
-@pytest.mark.parametrize(("batch", "count", "max_keep"), [(1, 9000, 30000), (16, 2000, 300), (700, 100, 50)])
+@pytest.mark.parametrize(
+    ("batch", "count", "max_keep"),
+    [(1, 9000, 30000), (16, 2000, 300), (700, 100, 50), (2000, 300, 900), (2, 40000, 999)],
+)
 def test_many_programs_agree_with_the_cpu(cuda, rng, method, batch, count, max_keep):
     boxes, scores = head(rng, count, 5, batch=batch, objects=count // 10)
     scores[1::3] *= 0.3
@@ -131,6 +158,22 @@ def test_many_programs_agree_with_the_cpu(cuda, rng, method, batch, count, max_k
     for _ in range(10):
         for part, wanted in zip(boxwise.multiclass_nms(*given, **options), expected, strict=True):
             assert_array_equal(cuda.get(part), wanted)
+
+
+def test_calls_on_several_streams_share_a_busy_card(cuda, rng):
+    """Their programs wait for each other, and here the card cannot hold them all at once."""
+    boxes, scores = head(rng, 3000, 5, batch=4, objects=300)
+    options = {"multi_label": True, "max_keep": 9000, "fmt": "obb"}
+    expected, given = boxwise.multiclass_nms(boxes, scores, **options), (cuda.put(boxes), transposed(cuda, scores))
+    streams, results = [torch.cuda.Stream(priority=-(k % 2)) for k in range(8)], []
+    torch.cuda.synchronize()
+    for stream in streams * 3:
+        with torch.cuda.stream(stream):
+            torch.rand(2**22, device="cuda").sort()
+            results.append(boxwise.multiclass_nms(*given, **options))
+    torch.cuda.synchronize()
+    for found in results:
+        assert_array_equal(cuda.get(found.indices), expected.indices)
 
 
 @pytest.mark.parametrize("sizes", [(0, 4, 2), (2, 0, 2), (2, 4, 0)])

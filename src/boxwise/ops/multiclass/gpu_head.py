@@ -6,10 +6,19 @@ import triton.language as tl
 
 from boxwise.geometry.boxes import Row
 from boxwise.runtime.primitives import cast
-from boxwise.runtime.triton.compiler import Block
+from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
 
 Boxes = Any
 """The first number of an image's boxes, and the steps from one point, class and column to the next."""
+
+
+def boxes_of(boxes: Pointer, steps: Ints, image: Int) -> Boxes:
+    """`steps` are the strides of (B, N, D) or (B, N, C, D) boxes."""
+    if len(steps) == 3:
+        own = boxes + image * steps[0], steps[1], steps[1] * 0, steps[2]
+    else:
+        own = boxes + image * steps[0], steps[1], steps[2], steps[3]
+    return own
 
 
 def at_least_single(values: Block) -> Block:

@@ -1,41 +1,76 @@
-"""An image's scratch. Kernels find its parts themselves: to pass each would be a tenth of a small call."""
+"""An image's scratch. Kernels find its parts themselves: to pass each would be a tenth of a small call.
+
+In int32, it holds: the counters; the length of each segment; with buckets, two counters for each; the scores and then
+the places of the candidates, with the splitters of the buckets behind them; with buckets, the candidates' slots in
+their order; the table; the lists; and the matrix.
+"""
 
 from typing import Any
 
 import triton.language as tl
 
-from boxwise.ops.multiclass.gpu_tasks import TASK_WORDS
-from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
+from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer, blocks
 from boxwise.runtime.triton.primitives import zero_for
+from boxwise.spatial.gpu.warp import WORD
 
 Layout = Any
-"""In int32: the length of an image's scratch, and where its table, its places and its lists start."""
+"""The numbers below, in a tuple."""
+SIZE, ROOM, SEGMENTS, CAPACITY, PITCH, CLASS_COUNT, _VALUES, _PLACES, _TABLE, _LISTS = range(10)
+"""The length of an image's scratch; its slots for candidates; its segments, and the slots of each; the most candidates
+that take part; the number of classes; and where parts start."""
 
-_VALUES = 2 * TASK_WORDS  # the counters of the tasks come first
-_LINE = 32
+TAKEN, DONE, SETTLED, RANKED, KEPT, BLOCKING = 0, 32, 64, 96, 97, 98
+"""The counters. Those that programs contend for have a cache line each."""
+COUNTERS = 128
+MAX_SEGMENTS = 256
+CHUNK = 512
+"""The ranks that settle together."""
 
-
-def layout_of(room: int, double_scores: bool, table_words: int, list_words: int) -> Layout:
-    """For `room` candidates. The parts that may hold float64 start at even places."""
-    table = _VALUES + (2 * room if double_scores else room + room % 2)
-    lists = table + table_words + room
-    return (lists + list_words + _LINE - 1) // _LINE * _LINE, table, table + table_words, lists
-
-
-def _holding(part: Pointer, like: Block) -> Pointer:
-    return part.to(tl.pointer_type(like.dtype))
-
-
-def tasks_of(scratch: Pointer, layout: Ints, image: Int) -> Pointer:
-    return (scratch + image * layout[0]).to(tl.pointer_type(tl.int64))
+Listed = Any
+"""The scores and the places of an image's candidates."""
+Lists = Any
+"""For each rank its slot, its group, and whether an earlier chunk suppresses it; the ranks that may suppress later
+chunks; the slots of the detections; and the matrix."""
 
 
-def candidates_of(scratch: Pointer, layout: Ints, image: Int, scores: Pointer) -> tuple[Pointer, Pointer]:
-    """Their scores, in float64 if `scores` are and else in float32, and their places."""
-    own = scratch + image * layout[0]
-    return _holding(own + _VALUES, zero_for(scores)), own + layout[2]
+def layout_of(
+    room: int, capacity: int, pitch: int, class_count: int, buckets: int, score_words: int, column_words: int
+) -> Layout:
+    """A score takes `score_words`, and a column of the table `column_words`. Parts of float64 start at even places."""
+    values = COUNTERS + MAX_SEGMENTS + 2 * buckets
+    places = values + (room + buckets) * score_words
+    table = blocks(places + room + (buckets + room if buckets else 0), WORD) * WORD
+    lists = table + column_words * pitch
+    size = blocks(lists + 5 * pitch, WORD) * WORD + blocks(min(pitch, CHUNK), WORD) * CHUNK
+    return size, room, blocks(room, capacity), capacity, pitch, class_count, values, places, table, lists
 
 
-def table_and_lists(scratch: Pointer, layout: Ints, image: Int, like: Block) -> tuple[Pointer, Pointer]:
-    own = scratch + image * layout[0]
-    return _holding(own + layout[1], like), own + layout[3]
+def scratch_of(scratch: Pointer, layout: Ints, image: Int) -> Pointer:
+    """An image's own scratch, which the functions below take."""
+    return scratch + image * layout[SIZE]
+
+
+def lengths_in(own: Pointer) -> Pointer:
+    return own + COUNTERS
+
+
+def bucket_counters_in(own: Pointer) -> Pointer:
+    return own + (COUNTERS + MAX_SEGMENTS)
+
+
+def candidates_in(own: Pointer, layout: Ints, scores: Pointer) -> Listed:
+    """Their scores are in float64 if `scores` are, and else in float32."""
+    return (own + layout[_VALUES]).to(tl.pointer_type(zero_for(scores).dtype)), own + layout[_PLACES]
+
+
+def order_in(own: Pointer, layout: Ints, BUCKETS: tl.constexpr) -> Pointer:
+    return own + layout[_PLACES] + layout[ROOM] + BUCKETS
+
+
+def table_in(own: Pointer, layout: Ints, like: Block) -> Pointer:
+    return (own + layout[_TABLE]).to(tl.pointer_type(like.dtype))
+
+
+def lists_in(own: Pointer, layout: Ints) -> Lists:
+    lists, pitch = own + layout[_LISTS], layout[PITCH]
+    return lists, lists + pitch, lists + 2 * pitch, lists + 3 * pitch, lists + 4 * pitch, lists + 5 * pitch

@@ -1,50 +1,44 @@
-"""Phases within one launch, for work whose amount only the device knows.
+"""Steps within one launch, for work whose amount only the device knows.
 
-An image's tasks are numbered phase after phase, and its programs take the next number until none is left. A task waits
-until all those of earlier phases are done. Each of them was taken by a program that is running, so this cannot
-deadlock, however few programs the card holds at once.
+An image's tasks are numbered step after step, and its programs take the next number until none is left. The program
+that finishes a step's last task settles that step. A task of the first step never waits. A later one waits until the
+step before is settled, and so only for tasks with lower numbers. Each of those was taken by a program that had already
+started, and the lowest unfinished one waits for nothing. So this cannot deadlock, in whatever order the card starts the
+programs and however few it holds at once. The counters are zero at the launch.
 """
 
 import triton.language as tl
 
-from boxwise.runtime.triton.compiler import Block, Int, Pointer
+from boxwise.ops.multiclass.gpu_scratch import DONE, SETTLED, TAKEN
+from boxwise.runtime.triton.compiler import Block, Int32, Pointer
 
-TASK_WORDS = 48
-"""The int64 of an image. Its two counters have a cache line each, and the third line is the caller's."""
-OWN = 32
-OVER = 1 << 60
-"""Both counters lie beyond this once the work has been called off."""
-
-_TAKEN, _DONE = 0, 16
+OVER = 2**31 - 1
+"""Beyond any task or step."""
 
 
-def clear_tasks(tasks: Pointer) -> None:
-    """Call this in an earlier launch."""
-    word = tl.arange(0, 64)
-    tl.store(tasks + word, 0, word < TASK_WORDS)
-
-
-def take(tasks: Pointer) -> Block:
+def take(counters: Pointer) -> Block:
     tl.debug_barrier()
-    return tl.atomic_add(tasks + _TAKEN, 1, sem="relaxed")
+    return tl.atomic_add(counters + TAKEN, 1, sem="relaxed")
 
 
-def finish(tasks: Pointer) -> None:
+def finish(counters: Pointer) -> Block:
+    """Return how many tasks are finished. This program then sees all that they wrote."""
     tl.debug_barrier()
-    tl.atomic_add(tasks + _DONE, 1, sem="release")
+    done = tl.atomic_add(counters + DONE, 1, sem="acq_rel")
+    tl.debug_barrier()
+    return done + 1
 
 
-def may_start(tasks: Pointer, earlier: Int) -> Block:
-    """Wait until so many tasks are done. False if the work was called off."""
-    done = tl.full((), -1, tl.int64)
-    while done < earlier:
-        done = tl.atomic_add(tasks + _DONE, 0, sem="acquire")
+def allow(counters: Pointer, step: Int32) -> None:
+    """Let the tasks of `step` start; or with OVER, call off all that are left."""
+    tl.debug_barrier()
+    tl.atomic_xchg(counters + SETTLED, step, sem="release")
+
+
+def may_start(counters: Pointer, step: Int32) -> Block:
+    """Wait until this step is allowed. False if the work was called off."""
+    allowed = tl.zeros((), tl.int32)
+    while allowed < step:
+        allowed = tl.atomic_add(counters + SETTLED, 0, sem="acquire")
         tl.debug_barrier()
-    return done < OVER
-
-
-def call_off(tasks: Pointer) -> None:
-    tl.debug_barrier()
-    tl.atomic_add(tasks + _TAKEN, OVER)
-    tl.atomic_add(tasks + _DONE, OVER)
-    tl.debug_barrier()
+    return allowed != OVER
