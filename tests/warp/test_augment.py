@@ -138,6 +138,17 @@ def test_a_mosaic_is_the_warp_of_its_canvas(backend, rng, interpolation):
     np.testing.assert_allclose(np.column_stack([moved, visible]), np.column_stack(expected), atol=1e-5)
 
 
+@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
+def test_a_mosaic_has_no_seam(backend, interpolation):
+    """At 45°, the centres of pixels lie on the seams."""
+    if backend.interpreted and interpolation == "nearest":
+        pytest.skip("the interpreter is slow")
+    images, side = np.ones((4, 500, 300, 3), np.float32), 32 if backend.interpreted else 200
+    options = {"degrees": (45, 45), "fill": np.nan, "interpolation": interpolation, **LAST}
+    found = boxwise.mosaic(backend.put(images), output_size=side, **options).images
+    np.testing.assert_allclose(backend.get(found), 1, rtol=1e-6)
+
+
 def test_a_mosaic_of_a_batch_with_padded_boxes(rng):
     images, boxes = np.stack(pictures(rng, *[(4, 6)] * 8)), np.tile(np.float32([0, 0, 6, 4]), (8, 2, 1))
     found = boxwise.mosaic(images, boxes, output_size=(8, 12))

@@ -95,6 +95,12 @@ def test_shrinking_averages_all_that_a_pixel_covers(backend, rng):
     np.testing.assert_array_equal(found, boxwise.warp(image, matrix, 32).images)
 
 
+def test_an_image_shrunk_into_a_few_rows_of_a_cell(quick, rng):
+    image, matrix = noise(rng, 60, 90, 3), turn(20, 1 / 6, target=(28, 7))
+    found = warped(quick, image, matrix, (40, 48), fill=30)
+    assert abs(found - reference.warp(image, matrix, (40, 48), 30, samples=(6, 6))).max() < 0.51
+
+
 @pytest.mark.parametrize(("dtype", "channels"), [("float32", 6), ("uint8", 1), ("uint8", 4), ("bool", 2)])
 def test_types_and_channels(quick, rng, dtype, channels):
     images = rng.integers(0, 2 if dtype == "bool" else 250, (1, 50, 70, channels)).astype(dtype)
@@ -215,6 +221,7 @@ def test_pictures_and_torchvision_tensors_come_back_in_their_new_size(rng):
     [
         ({"fill": 256}, ValueError, r"fill must lie in \[0, 255\]"),
         ({"fill": 0.5}, ValueError, "fill must be whole"),
+        ({"images": np.ones((4, 4), int), "fill": 2**60 + 1}, ValueError, "fill must be numbers that float64 holds"),
         ({"mean": (1, 2)}, ValueError, "mean must be a number, or one for each of 3 channels"),
         ({"std": 0}, ValueError, "std must be finite and above 0"),
         ({"std": 2, "dtype": np.uint8}, ValueError, "dtype must be one of"),

@@ -128,6 +128,8 @@ def _fills(fill: Any, source: str) -> list[float]:
     fills = [real("fill", each, low, high) for each in given]
     if any(each % 1 for each in fills):
         raise ValueError(f"fill must be whole numbers for images of {source}, got {fill!r}")
+    if any(isinstance(each, (int, np.integer)) and int(each) != near for each, near in zip(given, fills, strict=True)):
+        raise ValueError(f"fill must be numbers that float64 holds exactly, got {fill!r}")
     return fills
 
 
@@ -165,6 +167,7 @@ def _result_type(style: Style, source: str, tensor: bool) -> str:
     if style.dtype is None:
         return "float32" if scaled and source not in _FLOATS else source
     name = style.dtype.__name__ if isinstance(style.dtype, type) else str(style.dtype).removeprefix("torch.")
+    name = "float64" if style.dtype is float else name
     allowed = [each for each in _FLOATS if tensor or each != "bfloat16"] + ([] if scaled else [source])
     return choice("dtype", name, {each: each for each in allowed})
 

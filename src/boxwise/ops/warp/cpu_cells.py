@@ -18,6 +18,8 @@ Sources = Any
 """A row of address and steps for each array, the matrices, the sizes, the size, and the sources of one output."""
 Source = Any
 """The address, the bytes between channels, between rows and between pixels, and the height and width."""
+Mapping = Any
+"""An inverse matrix, and the top and left of the source in what that gives."""
 Place = Any
 """The output of a cell, and its top and left."""
 
@@ -63,7 +65,7 @@ def _narrowed(m: Matrix, like: Real) -> Matrix:
 
 def plan_of(
     target: Target, sources: Sources, place: Place, member: int, antialias: bool, like: Real
-) -> tuple[Source, Matrix, bool, bool, Real, Real]:
+) -> tuple[Source, Mapping, bool, bool, Real, Real]:
     """How a cell reads one of its sources: whether it touches that and lies inside, and its samples down and across."""
     table, matrices, sizes, size, group = sources
     image = place[0] * group + member
@@ -71,9 +73,23 @@ def plan_of(
     cell = pixels.cell_at(wide(place[1]), wide(place[2]), (wide(target[6]), wide(target[7])))
     touches, inside = pixels.reach_of(inverse, cell, own)
     down, across = pixels.sample_counts(inverse, cell, antialias)
+    corner = wide(0.0), wide(0.0)
+    if group > 1:
+        most = wide(size[0]), wide(size[1])
+        inverse = formula.canvas_of(formula.inverted(read_matrix(matrices, image | (group - 1))), most)
+        corner = formula.corner_on_canvas(image, own, most)
     row, number = (table[image], 0) if len(table) > 1 else (table[0], image)
     source = row[0] + number * row[1], row[2], row[3], row[4], cast(own[0], like), cast(own[1], like)
-    return source, _narrowed(inverse, like), touches, inside, cast(down, like), cast(across, like)
+    mapping = _narrowed(inverse, like), cast(corner[0], like), cast(corner[1], like)
+    return source, mapping, touches, inside, cast(down, like), cast(across, like)
+
+
+def touches_rows(sources: Sources, place: Place, member: int, top: int, rows: int) -> bool:
+    """Whether some rows of a cell may read one of its sources."""
+    _, matrices, sizes, size, group = sources
+    image = place[0] * group + member
+    part = pixels.cell_at(wide(top), wide(place[2]), (wide(top + rows), wide(place[2] + pixels.CELL)))
+    return pixels.reach_of(formula.inverted(read_matrix(matrices, image)), part, read_size(sizes, size, image))[0]
 
 
 def stored(value: Real, gain: Real, bias: Real, low: Real, high: Real) -> Real:

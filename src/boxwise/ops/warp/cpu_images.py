@@ -8,7 +8,18 @@ from boxwise.geometry.sampling import BILINEAR_BORDER, NEAREST_ZERO
 from boxwise.ops.warp import cpu_strips as strips
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.cpu import NO_SIZES
-from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Place, Sources, Target, colors_of, plan_of, stored
+from boxwise.ops.warp.cpu_cells import (
+    BIAS,
+    FILL,
+    GAIN,
+    Place,
+    Sources,
+    Target,
+    colors_of,
+    plan_of,
+    stored,
+    touches_rows,
+)
 from boxwise.ops.warp.cpu_resize import FOR_BYTES, resize, with_scratch
 from boxwise.ops.warp.cpu_strips import ROWS, STRIP
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
@@ -20,6 +31,7 @@ from boxwise.runtime.primitives import Real, cast, divide, minimum
 
 _STRIPS = CELL // ROWS
 _SAMPLE_NS, _ELEMENT_NS = 2.5, 0.3
+_FEW_SAMPLES = 4.0  # with more to a pixel, it pays to ask which strips of a cell are all fill
 _LONGEST_STEP = 2**31 - 1
 _FOR_BYTES = strips.add, strips.add_bytes
 
@@ -85,16 +97,18 @@ def _blend(
     for item in range(start, stop):
         place, samples, covered = _place(target, item), zero, False
         for member in range(sources[4]):
-            source, inverse, touches, inside, down, across = plan_of(target, sources, place, member, antialias, zero)
+            source, mapping, touches, inside, down, across = plan_of(target, sources, place, member, antialias, zero)
             inside = inside and rule != NEAREST_ZERO
             for k in range(_strips(target, place) if touches else 0):
                 if samples == 0.0:
                     _clear(sums[k], cover[k], channels)
+                if down * across > _FEW_SAMPLES and not touches_rows(sources, place, member, place[1] + k * ROWS, ROWS):
+                    continue
                 top, left = cast(place[1] + k * ROWS, zero), cast(place[2], zero)
                 for p in range(int(down)):
                     for q in range(int(across)):
                         dy, dx = pixels.sample_offset(cast(p, zero), down), pixels.sample_offset(cast(q, zero), across)
-                        strips.weigh(offsets, weights, cover[k], source, inverse, (top, left, dy, dx), rule, inside)
+                        strips.weigh(offsets, weights, cover[k], source, mapping, (top, left, dy, dx), rule, inside)
                         strips.add(sums[k], offsets, weights, source, channels, pixel[0])
             if touches:
                 samples, covered = down * across, covered or inside
@@ -125,10 +139,10 @@ def _copy(start: int, stop: int, target: Target, sources: Sources, fills: np.nda
                 for s in range(STRIP):
                     values[k, c, s] = fills[c]
         for member in range(sources[4]):
-            source, inverse, touches, _, _, _ = plan_of(target, sources, place, member, False, zero)
+            source, mapping, touches, _, _, _ = plan_of(target, sources, place, member, False, zero)
             for k in range(_strips(target, place) if touches else 0):
                 strip = cast(place[1] + k * ROWS, zero), cast(place[2], zero), half, half
-                strips.pick(values[k], offsets, source, inverse, strip, len(fills))
+                strips.pick(values[k], offsets, source, mapping, strip, len(fills))
         for k in range(_strips(target, place)):
             _write(target, place, k, values[k])
 

@@ -128,7 +128,7 @@ def resize(
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
     low, high = cast(bounds[0], zero), cast(bounds[1], zero)
     for image in range(start // rows, (stop + rows - 1) // rows):
-        source, inverse, _, _, down, across = plan_of(target, sources, (image, 0, 0), 0, antialias, zero)
+        source, (inverse, _, _), _, _, down, across = plan_of(target, sources, (image, 0, 0), 0, antialias, zero)
         address, channel_step, row_step, step, height, width = source
         first, end = _list_columns(offsets, weights, inverse, width, across, columns, woven)
         share, taps = divide(1.0, down * across), 2 * int(across)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.ops.warp import formula_pixels as pixels
-from boxwise.ops.warp.cpu_cells import Source
-from boxwise.ops.warp.formula import Matrix
+from boxwise.ops.warp.cpu_cells import Mapping, Source
 from boxwise.ops.warp.formula_pixels import CELL
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.primitives import on_stack
@@ -26,19 +25,20 @@ _ROW_OF, _COLUMN_OF = (part.astype(np.float32) for part in np.divmod(np.arange(S
 _fours = on_stack(4, STRIP)
 
 
-def _places(places: np.ndarray, inverse: Matrix, strip: Strip, projective: bool) -> None:
+def _places(places: np.ndarray, mapping: Mapping, strip: Strip, projective: bool) -> None:
     """The y and x of each sample on the source."""
-    top, left, dy, dx = strip
+    (top, left, dy, dx), (inverse, above, before) = strip, mapping
     for s in range(STRIP):
         y, x = top + _ROW_OF[s], left + _COLUMN_OF[s]
-        places[0, s], places[1, s] = pixels.source_of(inverse, y + dy, x + dx, projective)
+        v, u = pixels.source_of(inverse, y + dy, x + dx, projective)
+        places[0, s], places[1, s] = v - above, u - before
 
 
-def _place(places: np.ndarray, inverse: Matrix, strip: Strip) -> None:
-    if inverse[6] == 0.0 and inverse[7] == 0.0:
-        _places(places, inverse, strip, False)
+def _place(places: np.ndarray, mapping: Mapping, strip: Strip) -> None:
+    if mapping[0][6] == 0.0 and mapping[0][7] == 0.0:
+        _places(places, mapping, strip, False)
     else:
-        _places(places, inverse, strip, True)
+        _places(places, mapping, strip, True)
 
 
 def _offset(source: Source, row: Real, column: Real) -> Any:
@@ -59,12 +59,12 @@ def _weigh(places: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: S
 
 
 def weigh(
-    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, inverse: Matrix, strip: Strip,
+    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
     rule: int, inside: bool,
 ) -> None:  # fmt: skip
     """Find the first tap of each sample and the weights of all four. Unless it is `inside`, add those to `cover`."""
     places = _fours(strip[0])
-    _place(places, inverse, strip)
+    _place(places, mapping, strip)
     if inside:
         _weigh(places, weights, cover, source, rule, True)
     else:
@@ -148,11 +148,13 @@ def add_bytes(
         _add_any(sums, offsets, weights, source, channels, like)
 
 
-def pick(values: np.ndarray, offsets: np.ndarray, source: Source, inverse: Matrix, strip: Strip, channels: int) -> None:
+def pick(
+    values: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip, channels: int
+) -> None:
     """Copy the nearest pixel of each sample that lies on the source."""
     address, channel_step, _, _, height, width = source
     places = _fours(strip[0])
-    _place(places, inverse, strip)
+    _place(places, mapping, strip)
     for s in range(STRIP):
         y, x = places[0, s], places[1, s]
         (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)

@@ -101,6 +101,17 @@ def _about(x: Real, y: Real, output: Size, draw: Draw) -> Affine:
     return a + 0.0, b + 0.0, c, d + 0.0, e + 0.0, f  # without negative zeros
 
 
+def canvas_of(inverse: Matrix, size: Size) -> Matrix:
+    """The inverse for the canvas of a mosaic, given that for its last image. The canvas has twice the `size`."""
+    a, b, c, d, e, f, g, h, i = inverse
+    return a, b, c + size[1], d, e, f + size[0], g, h, i
+
+
+def corner_on_canvas(image: Real, own: Size, size: Size) -> tuple[Real, Real]:
+    """The top and left of an image. To subtract them is exact, so the four images leave no seam."""
+    return size[0] - where((image & 2) == 0, own[0], 0.0), size[1] - where((image & 1) == 0, own[1], 0.0)
+
+
 def placed(image: Real, size: Size, output: Size, draw: Draw, way: Option) -> Affine:
     """The matrix of the image that has this number. The four of a mosaic meet at a corner of each."""
     height, width = size

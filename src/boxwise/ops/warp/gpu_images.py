@@ -35,7 +35,7 @@ Pass = Any
 """The arguments of `_warp` from `fills` to `first`."""
 
 _PLANNED = 128  # cells a program
-_FIELDS = 11  # of an image's plan: the inverse, the height and the width
+_FIELDS = 13  # of an image's plan: the inverse, the height and width, and the top and left on a mosaic's canvas
 # A cell's note on a source has these bits, then a byte each for the samples down and across, and one for the shear.
 _TOUCHES, _INSIDE, _STEEP = 1, 2, 4
 # A byte, read as a float32, is its value × 2⁻¹⁴⁹. To scale its weight and the sum costs less than to convert it.
@@ -45,14 +45,20 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def _plan(
     matrices: Pointer, sizes: Pointer, plans: Pointer, notes: Pointer, size: Ints, output: Ints,
-    total: Int, matrix_count: Int, cells: Int32, across: Int32, antialias: Int32, ROWS: tl.constexpr,
+    total: Int, matrix_count: Int, cells: Int32, across: Int32, antialias: Int32,
+    ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     k = tl.program_id(0).to(tl.int64) * _PLANNED + tl.arange(0, _PLANNED)
     image, number, mask = k // cells, (k % cells).to(tl.int32), k < total
     inverse = formula.inverted(read_matrix(matrices, matrix_count, image, mask, ROWS))
     own = read_size(sizes, size, image, mask)
-    plan = inverse + own
-    for field in tl.static_range(_FIELDS):
+    if GROUP > 1:
+        last = formula.inverted(read_matrix(matrices, matrix_count, image | (GROUP - 1), mask, ROWS))
+        most = as_size(size, own[0])
+        plan = formula.canvas_of(last, most) + own + formula.corner_on_canvas(image, own, most)
+    else:
+        plan = inverse + own
+    for field in tl.static_range(len(plan)):
         tl.store(plans + image * _FIELDS + field, plan[field], mask & (number == 0))
     cell = pixels.cell_at(wide(number // across * CELL), wide(number % across * CELL), as_size(output, own[0]))
     touches, inside = pixels.reach_of(inverse, cell, own)
@@ -252,7 +258,7 @@ def _warp(
         sums += (tl.zeros(y.shape, RESULT) + bits[c].to(RESULT) if COPY else cover,)
     for member in range(GROUP):
         note, image = tl.load(notes + member * cells.to(tl.int64)), output * GROUP + member
-        plan = read_fields(plans + image * _FIELDS, 1, _FIELDS)
+        plan = read_fields(plans + image * _FIELDS, 1, _FIELDS if GROUP > 1 else _FIELDS - 2)
         inverse = plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8]
         source = _source(images, table, steps, image, first, plan)
         inside = (note & _INSIDE != 0) & (RULE != NEAREST_ZERO)
@@ -262,6 +268,8 @@ def _warp(
             for p in range(tl.where(note != 0, down, 0)):
                 for q in range(along):
                     v, u = pixels.source_of(inverse, y + _offset(p, down, y), x + _offset(q, along, x), PROJECTIVE)
+                    if GROUP > 1:
+                        v, u = v - plan[11], u - plan[12]
                     if COPY:
                         sums = _picked(sums, source, v, u, STEP, HUGE)
                     else:
@@ -348,7 +356,7 @@ def warp_images_into(
     matrix_count, matrix_rows, _ = matrices.shape
     compiled(_plan)(
         blocks(total, _PLANNED), matrices, sizes, plans, notes, tuple(size), (rows, columns),
-        total, matrix_count, cells, across, int(antialias), ROWS=matrix_rows,
+        total, matrix_count, cells, across, int(antialias), ROWS=matrix_rows, GROUP=group,
     )  # fmt: skip
 
     if copy:  # one kernel moves all types of a size
