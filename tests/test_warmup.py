@@ -3,6 +3,8 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -71,8 +73,35 @@ def test_warmup_leaves_its_kernels_on_the_disk(command, one_job, tmp_path, monke
     assert {path.name.split(".")[1] for path in tmp_path.glob("cache/*/*.kernel")} == {"_flip_boxes", "_flip_rows"}
 
 
-def test_warmup_fails_if_it_can_keep_nothing(command, one_job, monkeypatch):
+@pytest.fixture
+def in_threads(monkeypatch):
     monkeypatch.setattr(warmup, "ProcessPoolExecutor", lambda count, *_: ThreadPoolExecutor(count))
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(BrokenProcessPool(), "was killed or crashed"), (KeyError(7), "flip.warmup failed for float32 on cpu: KeyError")],
+)
+def test_warmup_says_what_failed(command, one_job, in_threads, monkeypatch, error, message):
+    monkeypatch.setattr(warmup.Job, "run", Mock(side_effect=error))
+    code, text = command("warmup")
+    assert (code, message in text) == (1, True)
+
+
+def test_warmup_starts_no_more_processes_than_the_card_holds(monkeypatch, set_threads):
+    set_threads(8)
+    monkeypatch.setattr(warmup, "host_bytes", lambda: 2**40)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (3 * 2**30, 8 * 2**30))
+    assert [warmup._process_count(device) for device in warmup.Device] == [8, 3]
+
+
+def test_warmup_for_a_missing_device(command, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    code, text = command("warmup", "--device", "cuda")
+    assert (code, "PyTorch sees no CUDA device" in text) == (2, True)
+
+
+def test_warmup_fails_if_it_can_keep_nothing(command, one_job, in_threads, monkeypatch):
     monkeypatch.setattr(status, "UNWRITABLE", {"/somewhere"})
     assert command("warmup") == (1, "Error: kernels cannot be kept in /somewhere; set NUMBA_CACHE_DIR")
 

@@ -1,6 +1,7 @@
 """`boxwise info`: versions, threads, which back ends work, which shortcuts are on, and what `patch` replaces."""
 
 import contextlib
+import enum
 import importlib.machinery
 import importlib.metadata
 import math
@@ -19,6 +20,11 @@ from boxwise.runtime.torch.state import is_plain
 _PACKAGES = ("numpy", "numba", "pillow", "torch", "triton")
 _BOXES = [[0.0, 0.0, 2.0, 2.0, 0.0], [0.0, 0.0, 2.0, 2.0, math.pi / 4]]  # turned, as the most demanding kernel needs
 _OVERLAP = 0.5**0.5
+
+
+class Device(enum.StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
 
 
 def _version(package: str) -> str:

@@ -1,17 +1,17 @@
 """`boxwise warmup`: compile the usual kernels ahead of their first call."""
 
-import enum
 import logging
 import multiprocessing
 import signal
 import time
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from typing import Annotated, NamedTuple
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from typing import Annotated, NamedTuple, NoReturn
 
 import typer
 
 import boxwise
-from boxwise.cli.info import gpu_status
+from boxwise.cli.info import Device, gpu_status
 from boxwise.cli.messages import say, showing
 from boxwise.core.container import host_bytes
 from boxwise.core.loading import load
@@ -20,12 +20,8 @@ from boxwise.ops.samples import Samples
 from boxwise.runtime import status
 
 _PROCESS_BYTES = 2**31  # with PyTorch and a CUDA context
+_PROCESS_GPU_BYTES = 2**30
 _MAX_PROCESSES = 16
-
-
-class Device(enum.StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
 
 
 class Job(NamedTuple):
@@ -40,10 +36,19 @@ class Job(NamedTuple):
 
 
 def jobs(device: str) -> list[Job]:
-    """Commands compute on the CPU in float64, so those kernels are always among them."""
-    places = [("cpu", "float32"), ("cpu", "float64")] + [("cuda", "float32")] * (device == "cuda")
+    """Commands compute on the CPU in float64, so those kernels are always among them. The GPU's take longest."""
+    places = [("cuda", "float32")] * (device == "cuda") + [("cpu", "float32"), ("cpu", "float64")]
     of_operators = [Job(f"{family}.warmup", *place) for place in places for family in families()]
-    return [Job("boxwise.scenes.warmup", "cpu", "float64"), *of_operators]
+    of_commands = [Job("boxwise.scenes.warmup", "cpu", "float64"), Job("boxwise.cli.demo.warmup", device, "float32")]
+    return of_operators + of_commands
+
+
+def _process_count(device: Device) -> int:
+    """One for each core, if the memory of the host and of the card holds so many."""
+    limits = [boxwise.get_num_threads(), _MAX_PROCESSES, host_bytes() // _PROCESS_BYTES]
+    if device is Device.CUDA:
+        limits.append(load("torch").cuda.mem_get_info()[0] // _PROCESS_GPU_BYTES)
+    return max(1, min(limits))
 
 
 def _start_worker() -> None:
@@ -56,26 +61,35 @@ def _work(job: Job) -> list[str]:
     return sorted(status.UNWRITABLE)
 
 
+def _fail(cause: str) -> NoReturn:
+    say(f"Error: {cause}", aside=True)
+    raise typer.Exit(1)
+
+
+def _check(job: Job, future: Future[list[str]]) -> None:
+    if isinstance(error := future.exception(), BrokenProcessPool):
+        _fail("a compiling process was killed or crashed; if memory is short, set OMP_NUM_THREADS to start fewer")
+    if error:
+        _fail(f"{job.module} failed for {job.dtype} on {job.device}: {type(error).__name__}: {error}")
+    if unwritable := future.result():
+        _fail(f"kernels cannot be kept in {', '.join(unwritable)}; set NUMBA_CACHE_DIR")
+
+
 def warmup(
     device: Annotated[Device, typer.Option(help="With cuda, the GPU's kernels too.")] = Device.CPU,
 ) -> None:
     """Compile the usual kernels now, so that later calls and commands need not."""
     if device is Device.CUDA and not (state := gpu_status()).startswith("works"):
-        say(f"Error: the GPU back end is {state}", aside=True)
-        raise typer.Exit(1)
-    todo, started, unwritable = jobs(device.value), time.monotonic(), set()
-    count = max(1, min(boxwise.get_num_threads(), len(todo), _MAX_PROCESSES, host_bytes() // _PROCESS_BYTES))
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+        raise typer.BadParameter(f"the GPU back end is {state}", param_hint="--device")
+    todo, started = jobs(device.value), time.monotonic()
+    pool = ProcessPoolExecutor(_process_count(device), multiprocessing.get_context("spawn"), _start_worker)
     try:
         with showing("Compiling") as progress:
             progress(0, len(todo))
-            for done, future in enumerate(as_completed([pool.submit(_work, job) for job in todo]), 1):
-                if unwritable := set(future.result()):
-                    break
+            futures = {pool.submit(_work, job): job for job in todo}
+            for done, future in enumerate(as_completed(futures), 1):
+                _check(futures[future], future)
                 progress(done, len(todo))
     finally:
         pool.shutdown(cancel_futures=True)
-    if unwritable:
-        say(f"Error: kernels cannot be kept in {', '.join(sorted(unwritable))}; set NUMBA_CACHE_DIR", aside=True)
-        raise typer.Exit(1)
     say(f"The usual kernels are compiled and cached. That took {time.monotonic() - started:.0f} s.")

@@ -1,6 +1,5 @@
 """`boxwise demo`: one image and its labels through the operators, into one picture."""
 
-import enum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from rich.table import Table
 from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
+from boxwise.cli.info import Device
 from boxwise.cli.messages import say
 from boxwise.labels.formats import dota
 from boxwise.labels.images import image_format, read_image, write_image
@@ -20,15 +20,10 @@ from boxwise.labels.output import check_output
 from boxwise.labels.source import Source
 
 
-class Device(enum.StrEnum):
-    cpu = "cpu"
-    cuda = "cuda"
-
-
 def demo(
     image: Annotated[Path | None, typer.Argument(help="An image. Without one, a scene is generated.")] = None,
     labels: Annotated[Path | None, typer.Argument(help="The image's DOTA label file.")] = None,
-    device: Annotated[Device, typer.Option(help="Where the operators run; cuda needs PyTorch.")] = Device.cpu,
+    device: Annotated[Device, typer.Option(help="Where the operators run; cuda needs PyTorch.")] = Device.CPU,
     output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")] = Path("demo.png"),
 ) -> None:
     """Flip, decode, overlap, crop and draw the boxes of one image; write a picture and time each step."""
@@ -48,7 +43,7 @@ def demo(
             runner = Runner(device, lambda step: status.update(f"Running {step}; its first call ever compiles it"))
             result = run_steps(runner, pixels, quads, names)
         except RuntimeError as error:  # no PyTorch, Triton, C compiler, GPU or memory on it
-            if device is Device.cpu:
+            if device is Device.CPU:
                 raise
             raise typer.BadParameter(str(error), param_hint="--device") from None
     write_image(output, compose(result))
