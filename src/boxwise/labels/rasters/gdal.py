@@ -5,6 +5,7 @@ nothing, and sees an empty folder around the file. Overviews, which may be decla
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -28,8 +29,9 @@ T = TypeVar("T")
 
 _SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO", "GDAL_TIFF_INTERNAL_MASK": "YES"}
 _LONG_NS = 2 * AWAITED_NS
-_CHUNK_BYTES = 32 << 20
-"""GDAL keeps the blocks that it decodes, up to a share of all memory, so a file is opened anew for about so many."""
+_CHUNK_BYTES = 4 << 20
+"""GDAL keeps the blocks that it decodes, up to a share of all memory, so a file is opened anew for about so many.
+The heap of each thread that decodes stays that large."""
 _BLOCKS_BYTES, _STRIPS_BYTES = 64 << 20, 512 << 20
 """Windows are read together up to this size. A strip is decoded in its whole width, however little of it is wanted."""
 _TURNS = {2: (1, -1, False), 3: (-1, -1, False), 4: (-1, 1, False), 5: (1, 1, True), 6: (-1, 1, True),
@@ -52,11 +54,11 @@ class _Writer(_Quiet, DatasetWriter):
     pass
 
 
-def _confined(work: Callable[[], T]) -> T:
+def _confined(work: Callable[[], T], **settings: str) -> T:
     """Run `work` under `_SETTINGS`, and off the main thread, where rasterio would make them the whole process's."""
 
     def run() -> T:
-        with rasterio.Env(**_SETTINGS):
+        with rasterio.Env(**_SETTINGS, **settings):
             return work()
 
     return indivisible(run, _LONG_NS)
@@ -82,12 +84,12 @@ class GdalRaster(Raster):
         self.is_windowed = not self._is_held
         check_pixels(path, self.extent.area if self._is_held else math.prod(self._block))
 
-    def _with_file(self, work: Callable[[Any], T]) -> T:
+    def _with_file(self, work: Callable[[Any], T], **settings: str) -> T:
         def run() -> T:
             with decoding(self.path), _Reader(self.path.absolute(), driver=self._header.driver) as file:
                 return work(file)
 
-        return _confined(run)
+        return _confined(run, **settings)
 
     def _describe(self, file: Any) -> None:
         if file.shape != self._header.size:
@@ -119,7 +121,7 @@ class GdalRaster(Raster):
             if self.profile.roles[-1] == "mask":
                 pixels[..., -1] = file.read_masks(1, window=span)
 
-        self._with_file(fill)
+        self._with_file(fill, GDAL_GEOREF_SOURCES="NONE")  # looking up a coordinate system takes milliseconds
 
     def _empty(self, window: Window) -> np.ndarray:
         with decoding(self.path):
@@ -135,18 +137,26 @@ class GdalRaster(Raster):
         if self._is_held:
             self._pixels = self._whole() if self._pixels is None else self._pixels
             return self._pixels[window.within(self.extent)].copy()
-        pixels, (block_height, block_width) = self._empty(window), self._block
-        row_bytes = max(window.shape[1], block_width) * self.profile.pixel_bytes
-        step = max(1, _CHUNK_BYTES // (row_bytes * block_height)) * block_height
-        tops = range(window.top - window.top % block_height, window.bottom, step)
+        pixels, chunks = self._empty(window), self._chunks(window)
 
         def decode(start: int, stop: int) -> None:
-            for top in tops[start:stop]:
-                rows = window._replace(top=max(top, window.top), bottom=min(top + step, window.bottom))
-                self._decode(rows, pixels[rows.within(window)])
+            for chunk in chunks[start:stop]:
+                self._decode(chunk, pixels[chunk.within(window)])
 
-        parallel(decode, len(tops), _LONG_NS)
+        parallel(decode, len(chunks), _LONG_NS)
         return pixels
+
+    def _chunks(self, window: Window) -> list[Window]:
+        """Cut a window along the edges of the file's blocks, into parts that each touch `_CHUNK_BYTES` of them."""
+        height, width = self._block
+        blocks = max(1, _CHUNK_BYTES // (height * width * self.profile.pixel_bytes))
+        lefts = range(window.left - window.left % width, window.right, width)
+        across = min(blocks, max(len(lefts), 1))
+        tops = range(window.top - window.top % height, window.bottom, blocks // across * height)
+        return [
+            Window(left, top, left + across * width, top + tops.step).intersection(window)
+            for top, left in itertools.product(tops, lefts[::across])
+        ]
 
     def _groups(self, windows: Iterable[Window]) -> Iterator[tuple[Window, list[Window]]]:
         """Yield runs of windows that are cheaper to read at once, each with the window around them."""

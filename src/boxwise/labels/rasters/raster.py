@@ -1,6 +1,7 @@
 """What every reader of pixels offers: a description of the bands, and windows."""
 
 import abc
+import contextlib
 import dataclasses
 import math
 import mmap
@@ -16,7 +17,7 @@ from boxwise.labels.rasters.header import Header
 
 MAX_PIXELS = 1 << 31
 """Of an image that is held in memory whole: about 46,000 × 46,000."""
-_MAPPED_BYTES = range(8 << 20, 32 << 20)
+_MAPPED_BYTES = range(1 << 20, 32 << 20)
 """glibc maps larger arrays by itself."""
 
 GREY, RGB = ("gray",), ("red", "green", "blue")
@@ -47,6 +48,9 @@ class Window(NamedTuple):
 
     def union(self, other: "Window") -> "Window":
         return Window(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
+    def intersection(self, other: "Window") -> "Window":
+        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
 
 class Band(NamedTuple):
@@ -90,7 +94,10 @@ def empty_pixels(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """`np.empty`, but a large array gets its own pages: on the heap, the holes that they leave grow with the scene."""
     if (size := int(math.prod(shape)) * dtype.itemsize) not in _MAPPED_BYTES:
         return np.empty(shape, dtype)
-    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # as NumPy does; small pages cost more than decoding the pixels
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype).reshape(shape)
 
 
 def check_pixels(path: Path, count: int) -> None:
