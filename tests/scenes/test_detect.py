@@ -83,6 +83,13 @@ def test_a_padded_result_of_multiclass_nms(kind):
     assert (spots_of(found), found.classes, found.images) == (SPOTS, list("-abcd"), ["P1"])
 
 
+def test_the_outputs_of_an_exported_multiclass_nms():
+    def detector(tiles):
+        return list(boxwise.multiclass_nms(np.float32([[[1, 2, 5, 6]]] * len(tiles)), np.ones((len(tiles), 1, 1))))
+
+    assert len(scenes.detect(painted(), detector, **GRID, batch_size=5)) == 8
+
+
 def test_rows_of_a_yolo_with_classes_as_floats():
     rows = torch.tensor([[20, 10, 8, 4, 0.9, 1], [60, 60, 4, 4, 0.8, 0], [np.nan, 1, 1, 1, 0.7, 0]], requires_grad=True)
     scene, triple = np.zeros((30, 40, 3), np.uint8), (rows[:, :4], rows[:, 4], rows[:, 5])
@@ -179,6 +186,7 @@ def test_memory_does_not_follow_the_scene():
     ("error", "message", "change"),
     [
         (ValueError, "channels last", {"image": np.zeros((3, 20, 20))}),
+        (ValueError, "channels last", {"image": np.zeros((13, 200, 200))}),
         (TypeError, "image must hold integers or floats", {"image": np.zeros((9, 9), bool)}),
         (ValueError, "among the image's 3 channels", {"bands": [4]}),
         (ValueError, "no gaps", {"classes": {1: "a"}}),
@@ -244,6 +252,23 @@ def test_pieces_are_joined_only_if_they_agree():
     assert (merged.quads.tolist(), merged.scores.tolist()) == ([box(10, 10, 155, 20)], [0.9])
     assert (merged.xywh.tolist(), merged.area.tolist()) == ([[10, 10, 145, 10]], [1450])
     assert len(scenes.merge(in_two_tiles(first, box(0, 17, 95, 27)), 0.5, size=100)) == 2
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5])
+@pytest.mark.parametrize(
+    "weak",
+    [box(5, 10, 35, 20), box(0, 6, 110, 21), box(0, 10, 9, 20)],
+    ids=["a whole box on a part", "a second piece", "a short piece"],
+)
+def test_a_weak_detection_neither_deletes_nor_widens_a_long_object(weak, threshold):
+    quads, images = [box(40, 10, 100, 20), box(0, 10, 60, 20), weak], ["a__1.0__0___0", "a__1.0__60___0"]
+    merged = scenes.merge(objects(quads, images, image_index=[0, 1, 1], scores=[0.9, 0.8, 0.01]), threshold, size=100)
+    assert (merged.quads[0].tolist(), merged.scores[0]) == (box(40, 10, 120, 20), 0.9)
+
+
+def test_joined_labels_keep_the_flag_of_the_tile_that_shows_most():
+    tiles = in_two_tiles(box(55, 10, 150, 20), box(-5, 10, 90, 20), scores=None, difficulty=[2, 0])
+    assert scenes.merge(tiles, size=100).difficulty.tolist() == [0]
 
 
 def test_a_slanted_object_longer_than_a_tile_is_joined(rng):

@@ -23,9 +23,14 @@ class Found(NamedTuple):
     tiles: np.ndarray
 
 
+def _is_padded(answer: Any) -> bool:
+    """Whether this is a result of `multiclass_nms`, even as the plain list that an exported model returns."""
+    return isinstance(answer, list | tuple) and [getattr(part, "ndim", None) for part in answer[1:]] == [2, 2, 2, 1]
+
+
 def _triples(answer: Any, count: int) -> Sequence[Any]:
-    if isinstance(answer, Detections):  # its padding has class -1
-        answer = list(zip(*(host_array(name, getattr(answer, name)) for name in answer._fields[:3]), strict=True))
+    if _is_padded(answer):  # its padding has class -1
+        answer = list(zip(*map(host_array, Detections._fields[:3], answer), strict=True))
     if not isinstance(answer, list | tuple):
         raise TypeError(f"{_WANTED}, got {type(answer).__name__}")
     if len(answer) != count:

@@ -10,7 +10,7 @@ from boxwise.labels.fields import MAX_COORDINATE, Names
 from boxwise.labels.spelling import base_name
 from boxwise.labels.table import CUT, Labels
 from boxwise.scenes.patches import Patch, parse_patch, stated_size
-from boxwise.scenes.pieces import is_cut, mend
+from boxwise.scenes.pieces import Borders, mend
 
 MIDDLES = ("rate", "size")
 
@@ -40,8 +40,7 @@ def _in_scenes(tiles: Labels, patches: list[Patch]) -> Labels:
     )
 
 
-def _borders(tiles: Labels, patches: list[Patch], size: int, middle: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each tile as an `xyxy` box in its scene, and which of its four sides the scene goes on beyond."""
+def _borders(tiles: Labels, patches: list[Patch], size: int, middle: str | None) -> Borders:
     sides = np.array([stated_size(base_name(name), middle) or size for name in tiles.images])[:, None]
     if (strays := (tiles.quads.reshape(-1, 4, 2).min(1) > _STRAY * sides[tiles.image_index]).any(1)).any():
         at = tiles.image_index[strays.argmax()]
@@ -50,13 +49,14 @@ def _borders(tiles: Labels, patches: list[Patch], size: int, middle: str | None)
     scales, origins, owners = places[:, :1], places[:, 1:], Names().codes([patch.scene for patch in patches])
     ends, extents = (origins + sides) / scales, np.zeros((len(patches), 2))
     np.maximum.at(extents, owners, ends * (origins > 0))  # only the first tile of a row or column may be padded
-    return np.hstack([origins / scales, ends]), np.hstack([origins > 0, ends + 1 / scales < extents[owners]])
+    windows, inner = np.hstack([origins / scales, ends]), np.hstack([origins > 0, ends + 1 / scales < extents[owners]])
+    return Borders(tiles.image_index, windows[tiles.image_index], inner[tiles.image_index])
 
 
-def _priorities(labels: Labels, cut: np.ndarray | None = None) -> np.ndarray:
-    """Return the scores, or if some boxes are `cut`, numbers that put those last."""
+def _priorities(labels: Labels, last: np.ndarray | None = None) -> np.ndarray:
+    """Return the scores, or numbers in their order that put the rows marked `last` after all others."""
     scores = (labels.difficulty != CUT).astype(np.float64) if labels.scores is None else labels.scores
-    return scores if cut is None else -np.lexsort((-scores, cut)).argsort().astype(np.float64)
+    return scores if last is None else -np.lexsort((-scores, last)).argsort().astype(np.float64)
 
 
 def _without_repeats(labels: Labels, kept: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -98,14 +98,11 @@ def merge(tiles: Labels, iou_threshold: float = 0.1, *, size: int | None = None,
     if size is not None and whole("size", size, 1) > MAX_COORDINATE:
         raise ValueError(f"size must be at most {MAX_COORDINATE:g}, got {size}")
     patches = [parse_patch(base_name(name), middle) for name in tiles.images]
-    labels, cut = _in_scenes(tiles, patches), None
+    labels, last = _in_scenes(tiles, patches), None
     if size is not None:
         real_rows = np.isfinite(labels.quads).all(1) & ~np.isnan(_priorities(labels))
         tiles, labels = tiles.select(real_rows), labels.select(real_rows)
-        windows, inner = (each[tiles.image_index] for each in _borders(tiles, patches, int(size), middle))
-        cut = is_cut(labels.quads, windows, inner)
-        labels, needed = mend(labels, cut, windows)
-        labels, cut = labels.select(needed), cut[needed]
+        labels, last = mend(labels, _priorities(labels), _borders(tiles, patches, int(size), middle))
     groups = labels.image_index * len(labels.classes) + labels.class_index
-    kept = _without_repeats(labels, nms(labels.quads, _priorities(labels, cut), iou_threshold, groups=groups), groups)
+    kept = _without_repeats(labels, nms(labels.quads, _priorities(labels, last), iou_threshold, groups=groups), groups)
     return labels.select(kept[np.lexsort((-_priorities(labels)[kept], labels.image_index[kept]))])

@@ -16,6 +16,24 @@ _INSIDE = 0.9
 """A piece of which the largest covers this share adds nothing to it."""
 
 
+class Borders(NamedTuple):
+    """The tile of each row."""
+
+    tiles: np.ndarray
+    """(N,) numbers."""
+    windows: np.ndarray
+    """(N, 4) `xyxy` boxes in the scene."""
+    inner: np.ndarray
+    """(N, 4) flags of the sides beyond which the scene goes on."""
+
+    def cut(self, quads: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Tell which quads reach an inner side of the tiles of `rows`."""
+        points, windows = quads.reshape(-1, 4, 2), self.windows[rows]
+        margin = _MARGIN * (windows[:, 2:] - windows[:, :2])
+        reached = np.hstack([points.min(1) <= windows[:, :2] + margin, points.max(1) >= windows[:, 2:] - margin])
+        return (reached & self.inner[rows]).any(1)
+
+
 class _Meetings(NamedTuple):
     """Pairs of rows, the first of them a piece, that overlap and come from different tiles."""
 
@@ -24,20 +42,13 @@ class _Meetings(NamedTuple):
     intersections: np.ndarray
 
 
-def is_cut(quads: np.ndarray, windows: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """Tell which quads reach a side of their (N, 4) `xyxy` windows that is `inner`, where the scene goes on."""
-    points, margin = quads.reshape(-1, 4, 2), _MARGIN * (windows[:, 2:] - windows[:, :2])
-    reached = np.hstack([points.min(1) <= windows[:, :2] + margin, points.max(1) >= windows[:, 2:] - margin])
-    return (reached & inner).any(1)
-
-
-def _meetings(labels: Labels, cut: np.ndarray, windows: np.ndarray, areas: np.ndarray) -> _Meetings:
+def _meetings(labels: Labels, cut: np.ndarray, tiles: np.ndarray, areas: np.ndarray) -> _Meetings:
     found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for scene in rows_by(labels.image_index, len(labels.images)):
         if len(own := scene[cut[scene]]):
             rows, columns, ious = overlapping_pairs(labels.quads[own], labels.quads[scene])
             a, b = own[rows], scene[columns]
-            pairs = (labels.class_index[a] == labels.class_index[b]) & (windows[a] != windows[b]).any(1)
+            pairs = (labels.class_index[a] == labels.class_index[b]) & (tiles[a] != tiles[b])
             found.append((a[pairs], b[pairs], (ious * (areas[a] + areas[b]) / (1 + ious))[pairs]))
     return _Meetings(*map(np.concatenate, zip(*found, strict=True)))
 
@@ -46,13 +57,21 @@ def _share(quads: np.ndarray, others: np.ndarray, fmt: str) -> np.ndarray:
     return iou(quads, others, mode="iof", paired=True, fmt=("quad", fmt))
 
 
-def _leaders(a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """For each row, the largest that a chain of links leads to. Each link is listed both ways."""
-    by_area = np.argsort(-areas, kind="stable")
-    ranks = np.argsort(by_area)
-    while (ranks[a] != ranks[b]).any():
-        np.minimum.at(ranks, a, ranks[b])
-    return by_area[ranks]
+def _leaders(a: np.ndarray, b: np.ndarray, tiles: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Join rows along the links from `a` to `b`, in their order. For each row, return the largest of its group.
+
+    A tile shows an object once, so a link that would bring two boxes of one tile together is passed over.
+    """
+    leaders, groups = np.arange(len(areas)), {row: {tiles[row]: row} for row in np.union1d(a, b).tolist()}
+    for first, second in zip(a.tolist(), b.tolist(), strict=True):
+        small, large = sorted((groups[first], groups[second]), key=len)
+        if small.keys().isdisjoint(large.keys()):
+            large |= small
+            groups |= dict.fromkeys(small.values(), large)
+    for group in {id(group): group for group in groups.values()}.values():
+        rows = sorted(group.values())
+        leaders[rows] = rows[areas[rows].argmax()]
+    return leaders
 
 
 def _around(quads: np.ndarray, windows: np.ndarray) -> np.ndarray:
@@ -69,12 +88,13 @@ def _around(quads: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 
 def _joined(labels: Labels, leaders: np.ndarray, areas: np.ndarray, windows: np.ndarray) -> Labels:
-    """Give each leader the best score of its pieces, and a box that holds them."""
+    """Give each leader the best score and the least difficulty of its pieces, and a box that holds them."""
     led = np.flatnonzero(leaders != np.arange(len(labels)))
-    columns = {name: getattr(labels, name) for name in ("quads", "scores", "xywh", "area")}
+    columns = {name: getattr(labels, name) for name in ("quads", "scores", "difficulty", "xywh", "area")}
     columns = {name: column.copy() for name, column in columns.items() if column is not None}
     if "scores" in columns:
         np.maximum.at(columns["scores"], leaders[led], columns["scores"][led])
+    np.minimum.at(columns["difficulty"], leaders[led], columns["difficulty"][led])
     adding = led[_share(labels.quads[led], labels.quads[leaders[led]], "quad") < _INSIDE]
     adding = adding[np.argsort(-areas[adding], kind="stable")]
     grown, index = np.unique(leaders[adding], return_inverse=True)
@@ -88,20 +108,27 @@ def _joined(labels: Labels, leaders: np.ndarray, areas: np.ndarray, windows: np.
     return dataclasses.replace(labels, **columns)
 
 
-def mend(labels: Labels, cut: np.ndarray, windows: np.ndarray) -> tuple[Labels, np.ndarray]:
-    """Return the labels with the pieces of each object joined, and a mask of the rows that are still needed.
+def mend(labels: Labels, scores: np.ndarray, borders: Borders) -> tuple[Labels, np.ndarray]:
+    """Drop the pieces of whole objects, and join the others. All coordinates are the scenes'.
 
-    `cut` marks the pieces, and `windows` has the tile of each row. All coordinates are the scenes'.
+    Returns the rows that stay, and which of them are pieces that touch a whole box, to which they should give way.
     """
-    areas = area(labels.quads)
-    a, b, shared = _meetings(labels, cut, windows, areas)
-    needed = np.ones(len(labels), bool)
-    needed[a[~cut[b] & (shared > _SAME * areas[a])]] = False
+    quads, windows = labels.quads, borders.windows
+    areas, cut = area(quads), borders.cut(quads)
+    a, b, shared = _meetings(labels, cut, borders.tiles, areas)
+
+    # What is whole in a tile cannot be the object of a piece that runs out of that tile.
+    may_be_copy = ~cut[b] & ~borders.cut(quads[a], b)
+    yielding, needed = np.zeros(len(labels), bool), np.ones(len(labels), bool)
+    yielding[a[may_be_copy]] = True
+    needed[a[may_be_copy & (shared > _SAME * areas[a])]] = False
 
     # Two pieces are of one object if they agree where their tiles overlap: by the IoU of what lies there.
     open_pairs = cut[b] & needed[a] & needed[b] & (a < b)
     a, b, shared = a[open_pairs], b[open_pairs], shared[open_pairs]
-    seen = sum(areas[own] * _share(labels.quads[own], windows[other], "xyxy") for own, other in ((a, b), (b, a)))
-    agree = shared > _SAME * (seen - shared)
-    leaders = _leaders(np.append(a[agree], b[agree]), np.append(b[agree], a[agree]), areas)
-    return _joined(labels, leaders, areas, windows), needed & (leaders == np.arange(len(labels)))
+    seen = sum(areas[own] * _share(quads[own], windows[other], "xyxy") for own, other in ((a, b), (b, a)))
+    links = np.flatnonzero(shared > _SAME * (seen - shared))
+    links = links[np.lexsort((-shared[links], -np.minimum(scores[a], scores[b])[links]))]
+    leaders = _leaders(a[links], b[links], borders.tiles, areas)
+    needed &= leaders == np.arange(len(labels))
+    return _joined(labels, leaders, areas, windows).select(needed), yielding[needed]

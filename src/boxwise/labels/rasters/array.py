@@ -10,7 +10,11 @@ from boxwise.core.arrays import as_array, is_tensor
 from boxwise.labels.rasters.header import Header
 from boxwise.labels.rasters.raster import Band, Profile, Raster, Window
 
-_FEW_BANDS = 4
+_USUAL_BANDS, _MANY_BANDS = 4, 32
+
+
+def _is_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= _MANY_BANDS and shape[2] > max(shape[0], _USUAL_BANDS)
 
 
 class ArrayRaster(Raster):
@@ -24,7 +28,7 @@ class ArrayRaster(Raster):
             raise TypeError(f"image must be a path or an array, got {type(array).__name__}")
         array = as_array("image", array) if is_tensor(array) else array
         shape = tuple(array.shape)
-        if len(shape) not in (2, 3) or 0 in shape or (len(shape) == 3 and shape[0] <= _FEW_BANDS < shape[2]):
+        if len(shape) not in (2, 3) or 0 in shape or _is_channels_first(shape):
             raise ValueError(f"image must have pixels in the shape (H, W, C), with its channels last, got {shape}")
         super().__init__(Path("image"), Header(size=shape[:2]))
         self._array = array
