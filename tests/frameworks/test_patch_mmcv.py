@@ -57,16 +57,25 @@ def test_batched_nms(ops, device, fmt, config):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
+def test_many_boxes_keep_their_categories_apart_even_if_asked_not_to(ops):
+    samples, config = Samples("cpu", gradients=False), {"iou_threshold": 0.5, "class_agnostic": True, "split_thr": 100}
+    arguments = samples.put([[0.0, 0, 9, 9]] * 100), samples.uniform(0, 1, 100), samples.integers(4, 100), config
+    assert [len(keep) for _, keep in stock_and_patched(lambda: ops.batched_nms(*arguments), [])] == [4, 4]
+
+
 def with_gradients(function, leaves, *rest):
     result = function(*leaves, *rest)
     return result, torch.autograd.grad(result.square().sum(), leaves)
 
 
+@pytest.mark.parametrize("sides", [(2, 5), (-1.2, 1.2)], ids=["positive", "signed"])
 @pytest.mark.parametrize(("name", "width"), [("diff_iou_rotated_2d", 5), ("diff_iou_rotated_3d", 7)])
-def test_paired_overlaps(ops, device, name, width):
+def test_paired_overlaps(ops, device, name, width, sides):
     samples, axes = Samples(device, gradients=True), width // 2
-    low, high = [0] * axes + [2] * axes + [-3], [2] * axes + [5] * axes + [3]
-    boxes = [samples.uniform(low, high, 2, 30, width, leaf=True) for _ in range(2)]
+    boxes = [
+        samples.uniform([0] * axes + [low] * axes + [-3], [2] * axes + [high] * axes + [3], 2, 30, width, leaf=True)
+        for low, high in (sides, (2, 5))
+    ]
     expected, found = stock_and_patched(lambda: with_gradients(getattr(ops, name), boxes), [name])
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 

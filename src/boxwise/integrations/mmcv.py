@@ -9,10 +9,12 @@ import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+import boxwise
+from boxwise.core.arrays import as_stored, cast, working_dtype
 from boxwise.core.loading import load
 from boxwise.integrations import detr, imports
 from boxwise.integrations.calls import Call, Samples
@@ -113,9 +115,14 @@ def _boxes(samples: Samples, count: int, width: int) -> np.ndarray:
     return np.hstack(parts[width])
 
 
+def split_count(nms_cfg: Mapping[str, Any]) -> int:
+    """From so many boxes on, mmcv takes the categories one by one, even if it is asked to ignore them."""
+    return nms_cfg.get("split_thr", 10_000)
+
+
 @dataclass
 class BatchedNms(Call):
-    """mmcv moves each category's boxes aside, and from 10,000 boxes on loops over the categories."""
+    """mmcv moves each category's boxes aside, or loops over the categories."""
 
     boxes: Tensor
     scores: Tensor
@@ -127,6 +134,8 @@ class BatchedNms(Call):
         widths = {"nms": 4, "soft_nms": 4, "nms_rotated": 5, "nms_quadri": 8}
         if self.nms_cfg is None or widths.get(self.nms_cfg.get("type", "nms")) != self.boxes.shape[-1]:
             return None
+        if self.nms_cfg.get("class_agnostic", self.class_agnostic) and len(self.boxes) >= split_count(self.nms_cfg):
+            return None
         return None if self.idxs.is_floating_point() else (frozenset(self.nms_cfg.items()), self.class_agnostic)
 
     def sample(self, samples: Samples) -> Self:
@@ -137,32 +146,57 @@ class BatchedNms(Call):
         return load(_STAND_INS).batched_nms(*self.arguments())
 
 
-def _pairs(samples: Samples, width: int) -> list[Tensor]:
-    return [samples.put(_boxes(samples, 12, width).reshape(2, 6, width), leaf=True) for _ in range(2)]
+def _pairs(samples: Samples, sides: slice) -> list[Tensor]:
+    """Two sets of (2, 6) boxes that end in their `sides` and an angle. Two of the first set have negative sides."""
+    first, second = (_boxes(samples, 12, sides.stop + 1) for _ in range(2))
+    first[:2] = second[:2] + 0.5
+    first[:2, sides.start : sides.start + 2] *= [[-0.3, 0.5], [-0.7, -1.2]]
+    return [samples.put(boxes.reshape(2, 6, -1), leaf=True) for boxes in (first, second)]
+
+
+def _signed_iou(overlap: Callable[..., Tensor], a: Tensor, b: Tensor, sides: slice) -> Tensor:
+    """Return mmcv's IoU of paired boxes. The small RTMDet-R models predict negative sides, and learn from them.
+
+    Where Boxwise would see an empty box, mmcv mirrors the footprint, and keeps the sign of its size in the union.
+    """
+    import torch
+
+    if a.shape != b.shape:
+        raise ValueError(f"paired boxes must have one shape, got {tuple(a.shape)} and {tuple(b.shape)}")
+    both = torch.stack([a, b])
+    both = cast(both, working_dtype(both))
+    centres, footprints, rest = both.tensor_split((sides.start, sides.start + 2), -1)
+    shared = overlap(*torch.cat([centres, footprints.abs(), rest], -1), mode="intersection", paired=True)
+    sizes = functools.reduce(torch.mul, both[..., sides].unbind(-1))
+    return as_stored(shared / (sizes.sum(0) - shared), a, b)
 
 
 @dataclass
 class PairedIou(Call):
+    sides: ClassVar[slice] = slice(2, 4)
+
     box1: Tensor
     box2: Tensor
 
     def sample(self, samples: Samples) -> Self:
-        return type(self)(*_pairs(samples, 5))
+        return type(self)(*_pairs(samples, self.sides))
 
     def run(self) -> Tensor:
-        return load(_STAND_INS).diff_iou_rotated_2d(self.box1, self.box2)
+        return _signed_iou(functools.partial(boxwise.iou, fmt="obb"), self.box1, self.box2, self.sides)
 
 
 @dataclass
 class PairedIou3d(Call):
+    sides: ClassVar[slice] = slice(3, 6)
+
     box3d1: Tensor
     box3d2: Tensor
 
     def sample(self, samples: Samples) -> Self:
-        return type(self)(*_pairs(samples, 7))
+        return type(self)(*_pairs(samples, self.sides))
 
     def run(self) -> Tensor:
-        return load(_STAND_INS).diff_iou_rotated_3d(self.box3d1, self.box3d2)
+        return _signed_iou(boxwise.iou3d, self.box3d1, self.box3d2, self.sides)
 
 
 @dataclass
