@@ -135,7 +135,7 @@ def _add_colors(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, sour
             sums[c, s] = total
 
 
-def add_bytes(
+def _add_bytes(
     sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any
 ) -> None:
     """`add` for uint8, on little-endian machines as all are that Numba serves."""
@@ -146,6 +146,10 @@ def add_bytes(
         _add_colors(sums, offsets, weights, source)
     else:
         _add_any(sums, offsets, weights, source, channels, like)
+
+
+FOR_BYTES = add, _add_bytes
+"""The substitute for kernels that read bytes."""
 
 
 def pick(
