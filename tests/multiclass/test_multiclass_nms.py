@@ -124,10 +124,42 @@ def test_several_chunks(backend, rng, method, monkeypatch):
 def test_far_more_candidates_than_top_k(backend, rng, levels, monkeypatch):
     if backend.interpreted:
         lower_gpu_limits(monkeypatch, _BUCKETS=16, _BUCKETS_FROM=0)
-    boxes, scores = head(rng, 50 if backend.interpreted else 6000, 8, "xyxy", batch=1)
+    boxes, scores = head(rng, 25 if backend.interpreted else 1400, 16, "xyxy", batch=1)
     scores = np.floor(scores * levels) + 1
-    for method in ("greedy",) if backend.interpreted else ("greedy", "fast"):
-        check(backend, boxes, scores, fmt="xyxy", multi_label=True, top_k=40, iou_threshold=0.8, method=method)
+    for method, top_k in [("greedy", 40)] if backend.interpreted else [("greedy", 40), ("fast", 900)]:
+        options = {"fmt": "xyxy", "multi_label": True, "top_k": top_k, "method": method}
+        check(backend, boxes, scores, iou_threshold=0.8, **options)
+    if not backend.interpreted:  # the best few candidates give enough detections, and then they do not
+        for threshold in 0.8, 0.0:
+            check(backend, boxes, scores, iou_threshold=threshold, max_keep=15, class_agnostic=True, **options)
+
+
+@pytest.mark.parametrize("method", ["greedy", "fast"])
+def test_a_crowd_between_two_easy_images(method):
+    """All the boxes of the crowd meet, and only the copies are suppressed."""
+    boxes = np.tile(np.float32([0, 0, 9000, 9000]) + np.arange(4400, dtype="f4")[:, None] / 64, (3, 2, 1))
+    scores = np.ones((3, 8800, 1), "f4")
+    scores[::2, 5:] = 0
+    found = boxwise.multiclass_nms(boxes, scores, iou_threshold=0.999999, max_keep=4500, method=method)
+    assert found.counts.tolist() == [5, 4400, 5]
+    assert_array_equal(found.indices[1, :4400], np.arange(4400))
+
+
+def test_any_strides(rng):
+    def unaligned(array):
+        return np.frombuffer(b" " + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+    views = [
+        unaligned, lambda array: array[::-1, ::-1, ::-1], lambda array: array[:, ::2, ::2], lambda array: array[:, :1],
+        lambda array: array[:, :, 1:2], lambda array: np.broadcast_to(array[:1, :, :1], array.shape),
+        lambda array: np.broadcast_to(array[:, :1], array.shape), np.asfortranarray,
+    ]  # fmt: skip
+    for view in views:
+        boxes, scores = map(view, head(rng, 20, 6, "xyxy", per_class=True))
+        expected = boxwise.multiclass_nms(boxes.copy(), scores.copy(), multi_label=True)
+        assert expected.counts.any()
+        for part, wanted in zip(boxwise.multiclass_nms(boxes, scores, multi_label=True), expected, strict=True):
+            assert_array_equal(part, wanted)
 
 
 def test_very_many_detections_go_by_a_tree(triton, rng, monkeypatch):

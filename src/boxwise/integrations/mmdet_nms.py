@@ -72,10 +72,10 @@ class Suppression(Call):
         if self.score_factors is not None or scores.itemsize == 2:  # the threshold acts first, in their own precision
             factors = 1 if self.score_factors is None else self.score_factors.reshape(-1, 1)
             scores, least = (scores * factors).where(scores > least, math.nan), -math.inf
+        most = min(self.max_num, scores.numel()) if self.max_num > 0 else int((scores > least).sum())
         found = boxwise.multiclass_nms(
             boxes[None], scores[None], iou_threshold=self.nms_cfg["iou_threshold"], min_score=least, top_k=None,
-            max_keep=min(self.max_num, scores.numel()) if self.max_num > 0 else scores.numel(), multi_label=True,
-            class_agnostic=self.is_agnostic(), fmt=self.fmt(),
+            max_keep=most, multi_label=True, class_agnostic=self.is_agnostic(), fmt=self.fmt(),
         )  # fmt: skip
         count = int(found.counts)
         boxes, values, labels, indices = (part[0, :count] for part in found[:4])

@@ -81,32 +81,32 @@ def multiclass_nms(
     code, _, shape_code, wide = pairing(fmt, boxes=boxes)
     if boxes.ndim not in (3, 4) or scores.ndim != 3:
         raise ValueError(_misfit(boxes, scores))
-    least, logits = real("min_score", min_score), flag("logits", logits)
-    limits = code, shape_code, wide, real("iou_threshold", iou_threshold, 0, 1), logit(least) if logits else least
-    options = (
-        flag("multi_label", multi_label), flag("class_agnostic", class_agnostic), logits,
-        choice("mode", mode, MODES), choice("method", method, METHODS),
-    )  # fmt: skip
+    threshold, least = real("iou_threshold", iou_threshold, 0, 1), real("min_score", min_score)
+    multi_label, class_agnostic = flag("multi_label", multi_label), flag("class_agnostic", class_agnostic)
+    measure, how, logits = choice("mode", mode, MODES), choice("method", method, METHODS), flag("logits", logits)
+    least = logit(least) if logits else least
     (of_boxes, boxes_as), (of_scores, scores_as) = _as_floats(boxes), _as_floats(scores)
     box_type = stored_dtype(boxes)
     score_type = dtype_name(scores) if dtype_name(scores) in HALVES else result_dtype(scores)
-    as_given, lead, eager = (boxes_as, scores_as) == (box_type, score_type), boxes.ndim - 1, not is_compiling()
+    as_given, per_class, eager = (boxes_as, scores_as) == (box_type, score_type), boxes.ndim == 4, not is_compiling()
     slot_bytes = WIDTHS[code] * boxes.dtype.itemsize + scores.dtype.itemsize + 16
     suppress = kernel("multiclass.multiclass_nms", boxes, scores, differentiable=False)
 
     def run(boxes: Array, scores: Array, max_keep: int, top_k: int | None, classes: Any) -> Detections[Array]:
-        sizes = tuple(scores.shape)
-        if tuple(boxes.shape)[:lead] != sizes[:lead]:
+        (batch, total, class_count), sizes = scores.shape, boxes.shape
+        if sizes[0] != batch or sizes[1] != total or (per_class and sizes[2] != class_count):
             raise ValueError(_misfit(boxes, scores))
-        if eager and sizes[1] * sizes[2] > _MAX_SCORES:
-            raise ValueError(f"scores must hold at most {_MAX_SCORES:,} scores an image, got shape {sizes}")
+        if eager and total * class_count > _MAX_SCORES:
+            raise ValueError(
+                f"scores must hold at most {_MAX_SCORES:,} scores an image, got shape {tuple(scores.shape)}"
+            )
         most = _MAX_SCORES if top_k is None else min(whole("top_k", top_k), _MAX_SCORES)
         length = whole("max_keep", max_keep)
-        if eager and (slots := (sizes[0] or 1) * length) > LARGE:
+        if eager and (slots := (batch or 1) * length) > LARGE:
             require(f"The detections for max_keep={length}", slots * slot_bytes, boxes)
         found = suppress(
-            of_boxes(boxes), of_scores(scores), None if classes is None else _listed(classes),
-            *limits, most, length, *options,
+            of_boxes(boxes), of_scores(scores), None if classes is None else _listed(classes), code, shape_code, wide,
+            threshold, least, most, length, multi_label, class_agnostic, logits, measure, how,
         )  # fmt: skip
         if as_given:
             return Detections(*found)

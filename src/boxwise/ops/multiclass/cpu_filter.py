@@ -1,34 +1,31 @@
 """The one pass over an image's scores, which lists its candidates. It runs in SIMD along the axis that is dense."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from boxwise.core.arrays import dense, working_dtype
-from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.primitives import on_stack
-from boxwise.runtime.primitives import Real, cast, maximum, minimum
+from boxwise.runtime.numba.views import array_at
+from boxwise.runtime.primitives import cast, maximum, minimum, where
+
+TOO_MANY = -1
 
 _TILE = 1024  # points whose scores are still in the cache when their classes are looked for
 _new_tile = on_stack(_TILE)
 
 
-class Candidates(NamedTuple):
-    """In the order of their places."""
+def _best_by_planes(
+    flat: np.ndarray, class_step: int, class_count: int, count: int, best: np.ndarray, near: np.ndarray
+) -> None:
+    """Raise `best` to the highest score of each point, where a class's scores lie side by side. NaN is passed over.
 
-    points: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-
-
-def _best_by_planes(flat: np.ndarray, class_step: int, class_count: int, count: int, best: np.ndarray) -> None:
-    """Raise `best` to the highest score of each point, where a class's scores lie side by side. NaN is passed over."""
+    `near` becomes a class at most three before the first with that score.
+    """
     last = class_count - 1
     for label in range(0, class_count, 4):
         a, b = flat[label * class_step :], flat[minimum(label + 1, last) * class_step :]
         c, d = flat[minimum(label + 2, last) * class_step :], flat[minimum(label + 3, last) * class_step :]
         for k in range(count):
-            best[k] = maximum(d[k], maximum(c[k], maximum(b[k], maximum(a[k], best[k]))))
+            highest = maximum(d[k], maximum(c[k], maximum(b[k], maximum(a[k], best[k]))))
+            best[k], near[k] = highest, maximum(near[k], where(highest > best[k], np.int32(label), np.int32(0)))
 
 
 def _best_by_rows(flat: np.ndarray, point_step: int, class_count: int, count: int, best: np.ndarray) -> None:
@@ -42,49 +39,37 @@ def _best_by_rows(flat: np.ndarray, point_step: int, class_count: int, count: in
         best[k] = so_far
 
 
-def _filter(
-    flat: np.ndarray, total: int, class_count: int, point_step: int, class_step: int, wanted: np.ndarray,
-    min_score: Real, multi_label: bool, integers: np.ndarray, scores: np.ndarray,
+def list_candidates(
+    address: int, point_bytes: int, class_bytes: int, total: int, class_count: int,
+    wanted: np.ndarray, min_score: float, multi_label: bool, points: np.ndarray, labels: np.ndarray, scores: np.ndarray,
 ) -> int:  # fmt: skip
-    least, found = cast(min_score, flat[0]), 0
-    best = _new_tile(least)
-    for first in range(0, total, _TILE):
+    """List them in the order of their places, and return their count; or TOO_MANY, if the lists are too short.
+
+    The (N, C) scores at `address` are dense along one axis. `wanted` has a flag for each class, or none if all are.
+    """
+    point_step, class_step = point_bytes // scores.itemsize, class_bytes // scores.itemsize
+    flat = array_at(address, ((total - 1) * point_step + (class_count - 1) * class_step + 1,), scores[0])
+    least, found = cast(min_score, scores[0]), 0
+    best, near = _new_tile(least), _new_tile(np.int32(0))
+    for first in range(0, total if class_count else 0, _TILE):
         count, tile = minimum(total - first, _TILE), flat[first * point_step :]
         for k in range(count):
-            best[k] = least
+            best[k], near[k] = least, 0
         if point_step == 1:
-            _best_by_planes(tile, class_step, class_count, count, best)
+            _best_by_planes(tile, class_step, class_count, count, best, near)
         else:
             _best_by_rows(tile, point_step, class_count, count, best)
         for k in range(count):
-            for label in range(class_count if best[k] > least else 0):
+            if not best[k] > least:
+                continue
+            for label in range(0 if multi_label else near[k], class_count):
                 score = tile[np.uint64(k * point_step + label * class_step)]
                 if score > least if multi_label else score == best[k]:
                     if len(wanted) == 0 or wanted[label]:
-                        integers[0, found], integers[1, found], scores[found] = first + k, label, score
+                        if found == len(scores):
+                            return TOO_MANY
+                        points[found], labels[found], scores[found] = first + k, label, score
                         found += 1
                     if not multi_label:
                         break
     return found
-
-
-def _flat(scores: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """The memory that (N, C) scores span, and the steps from one point and one class to the next. One of them is 1."""
-    if scores.itemsize == 2:
-        scores = scores.astype(np.float32)
-    (total, class_count), size = scores.shape, scores.itemsize
-    if scores.flags.f_contiguous:
-        return scores.ravel("F"), 1, total
-    point_step, class_step = scores.strides[0] // size, scores.strides[1] // size
-    if scores.flags.c_contiguous or not scores.flags.aligned or min(point_step, class_step) != 1:
-        return dense(scores, working_dtype(scores)).ravel(), class_count, 1
-    span = (total - 1) * point_step + (class_count - 1) * class_step + 1
-    return np.lib.stride_tricks.as_strided(scores, (span,), (size,)), point_step, class_step
-
-
-def candidates_of(scores: np.ndarray, wanted: np.ndarray, min_score: float, multi_label: bool) -> Candidates:
-    """`scores` is (N, C), and not empty. `wanted` has a flag for each class, or none if all are."""
-    (flat, *steps), room = _flat(scores), scores.size if multi_label else len(scores)
-    integers, values = np.empty((2, room), np.int64), np.empty(room, flat.dtype)
-    count = compiled(_filter)(flat, *scores.shape, *steps, wanted, min_score, multi_label, integers, values)
-    return Candidates(integers[0, :count], integers[1, :count], values[:count])
