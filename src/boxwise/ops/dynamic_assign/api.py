@@ -44,7 +44,8 @@ class _Inputs(NamedTuple):
     dtype: str
     prepare: Callable[..., tuple[Array, ...]]
     """Checks their sizes, and gives them as kernels take them: in a batch."""
-    finish: Callable[[Array, Array], tuple[Array, Array]]
+    finish: Callable[[Array, Array], Any]
+    """Makes the result of what a kernel gave."""
 
 
 def _scores_as(like: Array, dtype: str) -> Callable[[Array], Array]:
@@ -57,22 +58,12 @@ def _scores_as(like: Array, dtype: str) -> Callable[[Array], Array]:
     return detached
 
 
-def _check_sizes(points: Any, boxes: Any, scores: Any, truths: Any, classes: Any, valid: Any) -> None:
-    """The arguments are shapes."""
-    if points != (boxes[-2], 2):
-        raise ValueError(f"points must have shape ({boxes[-2]}, 2), one for each of boxes, got {tuple(points)}")
-    if scores[:-1] != boxes[:-1]:
-        wanted = ", ".join([*map(str, boxes[:-1]), "C"])
-        raise ValueError(f"scores must have shape ({wanted}), a row for each of boxes, got {tuple(scores)}")
-    if truths[:-2] != boxes[:-2]:
-        raise ValueError(f"boxes and truths must have as many images, got {boxes[0]} and {truths[0]}")
-    for name, shape in ("classes", classes), ("valid", valid):
-        if shape is not None and shape != truths[:-1]:
-            raise ValueError(f"{name} must have shape {tuple(truths[:-1])}, one for each truth, got {tuple(shape)}")
+def _wrong_shape(name: str, array: Array, wanted: Any, reason: str) -> ValueError:
+    return ValueError(f"{name} must have shape {wanted}, {reason}, got {tuple(array.shape)}")
 
 
 def _inputs(
-    points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array, fmt: Formats
+    points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array, fmt: Formats, result: type
 ) -> _Inputs:
     box_fmt, truth_fmt, shape_code, wide = pairing(fmt, boxes=boxes, truths=truths)
     if shape_code == QUADS:
@@ -83,25 +74,35 @@ def _inputs(
     dtype, wanted = "float64" if wide else working_dtype(boxes, truths), result_dtype(boxes, truths)
     of_points, of_boxes, of_truths = [dense_as(array, dtype, detach=True) for array in (points, boxes, truths)]
     of_scores, of_classes, batched = _scores_as(scores, dtype), indices_as("classes", classes), boxes.ndim == 3
-    of_valid = None if valid is None else dense_as(valid, "bool")
+    of_valid: Any = None if valid is None else dense_as(valid, "bool")
     valid_type = "bool" if valid is None else dtype_name(valid)
 
     def prepare(
         points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
     ) -> tuple[Array, ...]:
-        shapes = points.shape, boxes.shape, scores.shape, truths.shape, classes.shape
-        _check_sizes(*shapes, None if valid is None else valid.shape)
-        if valid_type != "bool" and 0 not in valid.shape:
-            raise ValueError(f"valid must be bool, got {valid_type}")
-        arrays = of_boxes(boxes), of_scores(scores), of_truths(truths), of_classes(classes)
-        valid = None if of_valid is None else of_valid(valid)
+        box_axes, truth_axes = boxes.shape[:-1], truths.shape[:-1]
+        if points.shape != (box_axes[-1], 2):
+            raise _wrong_shape("points", points, (box_axes[-1], 2), "one for each of boxes")
+        if scores.shape[:-1] != box_axes:
+            raise _wrong_shape("scores", scores, f"({', '.join(map(str, box_axes))}, C)", "a row for each of boxes")
+        if batched and box_axes[0] != truth_axes[0]:
+            raise ValueError(f"boxes and truths must have as many images, got {box_axes[0]} and {truth_axes[0]}")
+        if classes.shape != truth_axes:
+            raise _wrong_shape("classes", classes, tuple(truth_axes), "one for each truth")
+        if valid is not None:
+            if valid.shape != truth_axes:
+                raise _wrong_shape("valid", valid, tuple(truth_axes), "one for each truth")
+            if valid_type != "bool" and 0 not in truth_axes:
+                raise ValueError(f"valid must be bool, got {valid_type}")
+            valid = of_valid(valid) if batched else of_valid(valid)[None]
+        boxes, scores, truths, classes = of_boxes(boxes), of_scores(scores), of_truths(truths), of_classes(classes)
         if batched:
-            return of_points(points), *arrays, valid
-        return of_points(points), *[array[None] for array in arrays], None if valid is None else valid[None]
+            return of_points(points), boxes, scores, truths, classes, valid
+        return of_points(points), boxes[None], scores[None], truths[None], classes[None], valid
 
-    def finish(matches: Array, values: Array) -> tuple[Array, Array]:
+    def finish(matches: Array, values: Array) -> Any:
         values = values if dtype == wanted else cast(values, wanted)
-        return (matches, values) if batched else (matches[0], values[0])
+        return result(matches, values) if batched else result(matches[0], values[0])
 
     return _Inputs((box_fmt, truth_fmt, shape_code), dtype, prepare, finish)
 
@@ -164,17 +165,17 @@ def assign_task_aligned(
         >>> found.matches, found.quality.round(2)
         (array([ 0, -1, -1]), array([0.75, 0.  , 0.  ]))
     """
-    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt)
+    formats, _, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt, Alignment)
     options = (
-        *inputs.formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
+        *formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
         _count("top_k", top_k), 0 if max_matches is None else _count("max_matches", max_matches),
         real("alpha", alpha, 0, _LARGEST), real("beta", beta, 0, _LARGEST), real("min_side", min_side, 0, _LARGEST),
     )  # fmt: skip
     match = kernel("dynamic_assign.aligned.assign_task_aligned", points, boxes, scores, truths, differentiable=False)
 
     def run(points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> Any:
-        arrays = inputs.prepare(points, boxes, scores, truths, classes, valid)
-        return Alignment(*inputs.finish(*match(*arrays, *options)))
+        matches, quality = match(*prepare(points, boxes, scores, truths, classes, valid) + options)
+        return finish(matches, quality)
 
     return run
 
@@ -235,10 +236,10 @@ def assign_simota(
         >>> boxwise.assign_simota(points, [4] * 3, boxes, [[0.5]] * 3, [[0, 0, 8, 4]], [0])
         Assignment(matches=array([ 0, -1, -1]), iou=array([0.75, 0.  , 0.  ]))
     """
-    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt)
-    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, inputs.dtype, detach=True)
+    formats, dtype, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt, Assignment)
+    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, dtype, detach=True)
     options = (
-        *inputs.formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
+        *formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
         _TOP_K[code] if top_k is None else _count("top_k", top_k),
         _RADIUS[code] if radius is None else real("radius", radius, 0, _LARGEST),
         real("iou_weight", iou_weight, 0, _LARGEST), real("class_weight", class_weight, 0, _LARGEST),
@@ -249,10 +250,10 @@ def assign_simota(
     def run(
         points: Array, strides: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
     ) -> Any:
-        arrays = inputs.prepare(points, boxes, scores, truths, classes, valid)
+        points, boxes, scores, truths, classes, valid = prepare(points, boxes, scores, truths, classes, valid)
         if strides.shape != (points.shape[0],):
-            came = tuple(strides.shape)
-            raise ValueError(f"strides must have shape ({points.shape[0]},), one for each of points, got {came}")
-        return Assignment(*inputs.finish(*match(arrays[0], of_strides(strides), *arrays[1:], *options)))
+            raise _wrong_shape("strides", strides, (points.shape[0],), "one for each of points")
+        matches, ious = match(points, of_strides(strides), boxes, scores, truths, classes, valid, *options)
+        return finish(matches, ious)
 
     return run

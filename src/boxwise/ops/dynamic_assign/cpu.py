@@ -1,10 +1,11 @@
 """What the CPU kernels of both assigners share: the search for points, a head's scores, and lists of the best keys.
 
-An image is one thread's work, so nothing is shared between threads.
+An image is one thread's work, so nothing is shared between threads. Points come in rows, so neighbours in the array lie
+together. The search has an envelope for each *word* of WORD points, and one for each *group* of WORD words.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from boxwise.core.memory import LARGE, require
 from boxwise.core.threads import parallel
 from boxwise.geometry.boxes import Extent
 from boxwise.ops.dynamic_assign.formula import BACKGROUND, LAST_INDEX, LEAST_KEY, index_of, takes_part
+from boxwise.runtime.numba.addresses import data_address
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.primitives import lowest_bit
 from boxwise.runtime.primitives import Real, cast, minimum
@@ -23,6 +25,7 @@ CONTESTED = -2
 
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16 = range(4)
 _TYPES = {"f": _FLOAT32, "d": _FLOAT64, "e": _FLOAT16, "h": _BFLOAT16}
+_INT64 = np.dtype(np.int64)
 
 Scores = Any
 """Their address, the bytes from one image, point and class to the next, and their type. So one kernel serves all."""
@@ -30,19 +33,8 @@ Truths = Any
 """Their boxes, their classes, which are valid (empty if all are), and their format."""
 
 
-class Batch(NamedTuple):
-    """The arrays of a call."""
-
-    points: np.ndarray
-    boxes: np.ndarray
-    scores: np.ndarray
-    truths: np.ndarray
-    classes: np.ndarray
-    valid: np.ndarray | None
-
-
 def score_at(scores: Scores, image: int, point: int, label: int, like: Real) -> Real:
-    address, image_step, point_step, class_step, kind = scores
+    address, (image_step, point_step, class_step), kind = scores
     address += image * image_step + point * point_step + label * class_step
     if kind == _FLOAT32:
         return cast(peek(address, np.float32(0)), like)
@@ -67,23 +59,37 @@ def words_of(count: int) -> int:
 
 
 def first_word(total: int) -> int:
-    """A table has a column for each of `total` points, and from here on one for each WORD of them."""
+    """A table has a column for each of `total` points, and from here on one for each word."""
     return words_of(total) * WORD
 
 
-def enclose_words(table: np.ndarray, total: int) -> None:
-    for word in range(words_of(total)):
-        put_envelope(table, first_word(total) + word, bounds(table, word * WORD, minimum((word + 1) * WORD, total)))
+def first_group(total: int) -> int:
+    """From here on, a table has a column for each group."""
+    return first_word(total) + first_word(words_of(total))
+
+
+def _enclose(table: np.ndarray, first: int, count: int, first_above: int) -> None:
+    for k in range(words_of(count)):
+        put_envelope(table, first_above + k, bounds(table, first + k * WORD, first + minimum((k + 1) * WORD, count)))
+
+
+def enclose_points(table: np.ndarray, total: int) -> None:
+    """Give the words and the groups their envelopes."""
+    _enclose(table, 0, total, first_word(total))
+    _enclose(table, first_word(total), words_of(total), first_group(total))
 
 
 def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray) -> int:
     """List the points whose envelopes meet `window`, in rising order, and return how many there are."""
-    count, start, words = 0, first_word(total), words_of(total)
-    for word in range(0, words, WORD):
-        bits = near_bits(window, table, start + word, start + words)
-        while bits:
-            first, bits = (word + lowest_bit(bits)) * WORD, bits & (bits - 1)
-            count = list_bits(near_bits(window, table, first, total), first, found, count)
+    count, words, groups = 0, words_of(total), words_of(words_of(total))
+    for group in range(0, groups, WORD):
+        group_bits = near_bits(window, table, first_group(total) + group, first_group(total) + groups)
+        while group_bits:
+            word, group_bits = (group + lowest_bit(group_bits)) * WORD, group_bits & (group_bits - 1)
+            word_bits = near_bits(window, table, first_word(total) + word, first_word(total) + words)
+            while word_bits:
+                first, word_bits = (word + lowest_bit(word_bits)) * WORD, word_bits & (word_bits - 1)
+                count = list_bits(near_bits(window, table, first, total), first, found, count)
     return count
 
 
@@ -122,22 +128,29 @@ def claim(matches: np.ndarray, best: np.ndarray, truth: int) -> None:
             matches[point] = truth if matches[point] == BACKGROUND else CONTESTED
 
 
+def _with_scratch(
+    start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int, arguments: Any
+) -> None:
+    kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), *arguments)
+
+
 def in_images(
-    kernel: Callable[..., None], batch: Batch, rows: int, slots: int, truth_ns: float, *options: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Share the images among threads. Each gets a table of so many `rows`, and `slots` keys beyond two a point."""
-    points, boxes, scores, truths, classes, valid = batch
-    (images, total, class_count), count = scores.shape, truths.shape[1]
+    kernel: Callable[..., None], points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray,
+    classes: np.ndarray, valid: np.ndarray | None, rows: int, slots: int, truth_ns: float, options: tuple[Any, ...],
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """Share the images among threads. Each gets a table of so many `rows`, and `slots` keys beyond two a point.
+
+    The table's last columns are for the truths.
+    """
+    (images, total, class_count), count, dtype = scores.shape, truths.shape[1], boxes.dtype
     if images * total > LARGE:
-        require(f"Matching {images:,} × {total:,} points", images * total * (8 + boxes.itemsize))
-    results = np.empty((images, total), np.int64), np.empty((images, total), boxes.dtype)
-    columns = first_word(total) + first_word(words_of(total)) + count + 1
-    arrays = points, boxes, truths, classes, ALL_VALID if valid is None else valid
-
-    def chunk(start: int, stop: int) -> None:
-        scratch = np.empty((rows, columns), boxes.dtype), np.empty(2 * total + slots, np.int64)
-        head = scores.ctypes.data, *scores.strides, _TYPES[scores.dtype.char]
-        kernel(start, stop, *scratch, *results, *arrays, head, class_count, *options)
-
-    parallel(chunk, images, 100 + 10 * total + count * (truth_ns + total / 100))
-    return results
+        require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
+    matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
+    arguments = (
+        matches, values, points, boxes, truths, classes, ALL_VALID if valid is None else valid,
+        data_address(scores), scores.strides, _TYPES[scores.dtype.char], class_count, *options,
+    )  # fmt: skip
+    columns = total + total // (WORD - 1) + 3 * WORD + count  # points, words and groups each fill whole words
+    image_ns = 100 + 10 * total + count * truth_ns
+    parallel(_with_scratch, images, image_ns, kernel, (rows, columns), dtype, 2 * total + slots, arguments)
+    return matches, values

@@ -11,11 +11,9 @@ from boxwise.geometry.overlap import overlap
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.dynamic_assign.cpu import (
     CONTESTED,
-    Batch,
-    Scores,
     claim,
     clear,
-    enclose_words,
+    enclose_points,
     in_images,
     is_real,
     keep_best,
@@ -76,15 +74,15 @@ def _rescale(table: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: 
 def _assign(
     start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_quality: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    scores: Scores, class_count: int, box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool,
-    top_k: int, limit: int, alpha: float, beta: float, min_side: float,
+    address: int, steps: tuple[int, int, int], score_type: int, class_count: int, box_fmt: int, truth_fmt: int,
+    mode: int, logits: bool, closed: bool, top_k: int, limit: int, alpha: float, beta: float, min_side: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
-    total, zero = len(points), cast(0.0, table[0, 0])
+    total, zero, scores = len(points), cast(0.0, table[0, 0]), (address, steps, score_type)
     closest, found, best, kept = keys[:total], keys[total:], keys[2 * total :][:top_k], keys[2 * total + top_k :]
     for i in range(total):
         put_envelope(table, i, around(points[i, 0], points[i, 1], zero))
-    enclose_words(table, total)
+    enclose_points(table, total)
     for image in range(start, stop):
         matches, quality = all_matches[image], all_quality[image]
         for i in range(total):
@@ -122,6 +120,6 @@ def assign_task_aligned(
     top_k: int, max_matches: int, alpha: float, beta: float, min_side: float,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(B, A) matches and quality. `scores` of int16 are bfloat16, and `max_matches` of 0 is no limit."""
-    kernel, batch = compiled(_assign, (shape, SHAPES[shape_code])), Batch(points, boxes, scores, truths, classes, valid)
+    kernel, slots = compiled(_assign, (shape, SHAPES[shape_code])), top_k + truths.shape[1] * max_matches
     options = box_fmt, truth_fmt, mode, logits, closed, top_k, max_matches, alpha, beta, min_side
-    return in_images(kernel, batch, _ROWS, top_k + truths.shape[1] * max_matches, 3000, *options)
+    return in_images(kernel, points, boxes, scores, truths, classes, valid, _ROWS, slots, 3000, options)

@@ -1,8 +1,8 @@
 """SimOTA, a truth at a time.
 
-The candidates are marked and tabulated first. A truth then takes its IoUs and costs with those that are near, and looks
-at far ones only where their bound beats a pick. Each point meanwhile notes its cheapest near truth. That settles a
-contested one, unless it costs so much that a far truth could be cheaper.
+The candidates are marked and tabulated first. A truth then takes its IoUs and costs with those that are near, in SIMD,
+and looks at far ones only where their bound beats a pick. Each point meanwhile notes its cheapest near truth. That
+settles a contested one, unless it costs so much that a far truth could be cheaper.
 """
 
 from typing import Any
@@ -15,12 +15,11 @@ from boxwise.geometry.overlap import IOU, apart, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.dynamic_assign.cpu import (
     CONTESTED,
-    Batch,
-    Scores,
     Truths,
     claim,
     clear,
-    enclose_words,
+    enclose_points,
+    first_group,
     first_word,
     in_images,
     is_real,
@@ -61,19 +60,35 @@ from boxwise.ops.dynamic_assign.formula_simota import (
     pair_cost,
 )
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.primitives import Flag, Real, cast, maximum, minimum, saturate, wide
+from boxwise.runtime.numba.logarithm import inline_log
+from boxwise.runtime.primitives import Flag, Real, cast, log, maximum, minimum, saturate, wide
 from boxwise.spatial.cpu.boxes import read_row
-from boxwise.spatial.cpu.table import WORD, envelope_at, figure_at, put_envelope, put_figure, read_figure
+from boxwise.spatial.cpu.table import (
+    TILE,
+    WORD,
+    envelope_at,
+    figure_at,
+    gather,
+    new_run,
+    new_tile,
+    put_envelope,
+    put_figure,
+    read_figure,
+    whole_vectors,
+)
 
 Head = Any
 """What is known at the points: the points, their strides, the scores, and the index of the image."""
 Rules = Any
 """The `Weights`, the kind of cost, whether scores are logits, the margin, and whether an outline is inside."""
 
-# The table has a column for each point, then for each word of points, and last for each truth. A word has the lowest of
-# its floors and the largest of its strides. A truth has its search window, its figure and its centre.
-_STRIDE_ROW, _ROWS = range(TABLE_ROWS, TABLE_ROWS + 2)
+# The table has a column for each point, word, group and truth. A point also has its IoU with its cheapest near truth.
+# A word or a group has the lowest of its floors and the largest of its strides. A truth has its search window, its
+# figure and its centre.
+_STRIDE_ROW, _IOU_ROW, _ROWS = range(TABLE_ROWS, TABLE_ROWS + 3)
 _X_ROW, _Y_ROW = BACKGROUND_ROW, FLOOR_ROW
+
+_POINTS_AT_ONCE = 128  # few enough that their scores stay in the cache from one class to the next
 
 
 def _place(head: Head, i: int) -> Place:
@@ -107,7 +122,7 @@ def _mark(
     for i in range(total):
         x, y, stride = _place(head, i)
         put_envelope(table, i, around(x, y, marking_reach(stride, weights[0], cost)))
-    enclose_words(table, total)
+    enclose_points(table, total)
     clear(cheapest)
     for j in range(boxes.shape[1]):
         row, real = read_row(boxes, image, j), is_real(truths, image, j, class_count)
@@ -121,43 +136,74 @@ def _mark(
                 cheapest[found[k]] = MARKED
 
 
+def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_count: int, rules: Rules) -> None:
+    """Give the listed points their backgrounds and floors, a class at a time."""
+    (weights, cost, logits, _, _), zero, padded = rules, cast(0.0, table[0, 0]), whole_vectors(len(listed))
+    scores, backgrounds, largest = new_run(zero), new_run(zero), new_run(zero)
+    for k in range(padded):
+        scores[k] = backgrounds[k] = largest[k] = zero
+    for label in range(class_count):
+        for k in range(len(listed)):
+            scores[k] = _score(head, listed[k], label)
+        for k in range(padded):
+            term = background_term(scores[k], cost, logits)
+            backgrounds[k], largest[k] = backgrounds[k] + term, maximum(term, largest[k])
+    for k in range(len(listed)):
+        table[BACKGROUND_ROW, listed[k]] = backgrounds[k]
+        table[FLOOR_ROW, listed[k]] = far_floor(backgrounds[k], largest[k], weights, cost)
+
+
+def _note_bounds(table: np.ndarray, column: int, floor: Real, stride: Real) -> None:
+    table[FLOOR_ROW, column] = minimum(floor, table[FLOOR_ROW, column])
+    table[_STRIDE_ROW, column] = maximum(stride, table[_STRIDE_ROW, column])
+
+
 def _tabulate(
-    table: np.ndarray, marked: np.ndarray, head: Head, boxes: np.ndarray, fmt: int, class_count: int, rules: Rules
-) -> Real:
-    """Tabulate the candidates and their words. Returns the lowest floor."""
-    (weights, cost, logits, _, _), total, zero = rules, len(marked), cast(0.0, table[0, 0])
+    table: np.ndarray, marked: np.ndarray, found: np.ndarray, head: Head, boxes: np.ndarray, fmt: int,
+    class_count: int, rules: Rules,
+) -> Real:  # fmt: skip
+    """Tabulate the candidates, their words and their groups. Returns the lowest floor."""
+    total, zero, count = len(marked), cast(0.0, table[0, 0]), 0
     lowest = cast(INFINITY, zero)
-    for word in range(words_of(total)):
-        word_floor, word_stride = cast(INFINITY, zero), zero
-        for i in range(word * WORD, minimum((word + 1) * WORD, total)):
-            if not marked[i]:
-                put_envelope(table, i, or_nowhere((zero, zero, zero, zero), False))
-                continue
-            background = largest = zero
-            for label in range(class_count):
-                term = background_term(_score(head, i, label), cost, logits)
-                background, largest = background + term, maximum(term, largest)
-            place, box = _place(head, i), read_figure(boxes, head[3], i, fmt, zero)
-            candidate, floor = is_candidate(place, box, background), far_floor(background, largest, weights, cost)
+    for i in range(total):
+        put_envelope(table, i, or_nowhere((zero, zero, zero, zero), False))
+        found[count], count = i, count + (marked[i] != 0)
+    for column in range(first_word(total), first_group(total) + words_of(words_of(total))):
+        table[FLOOR_ROW, column], table[_STRIDE_ROW, column] = lowest, zero
+    for first in range(0, count, _POINTS_AT_ONCE):
+        _sum_backgrounds(table, head, found[first : minimum(first + _POINTS_AT_ONCE, count)], class_count, rules)
+    for k in range(count):
+        i = found[k]
+        place, box, floor = _place(head, i), read_figure(boxes, head[3], i, fmt, zero), table[FLOOR_ROW, i]
+        if is_candidate(place, box, table[BACKGROUND_ROW, i]):
             put_figure(table, i, box)
-            put_envelope(table, i, footprint(place, box, candidate))
-            table[BACKGROUND_ROW, i], table[FLOOR_ROW, i] = background, floor
-            if candidate:
-                word_floor, word_stride = minimum(floor, word_floor), maximum(place[2], word_stride)
-        column, lowest = first_word(total) + word, minimum(word_floor, lowest)
-        table[FLOOR_ROW, column], table[_STRIDE_ROW, column] = word_floor, word_stride
-    enclose_words(table, total)
+            put_envelope(table, i, footprint(place, box, True))
+            _note_bounds(table, first_word(total) + i // WORD, floor, place[2])
+            _note_bounds(table, first_group(total) + i // (WORD * WORD), floor, place[2])
+            lowest = minimum(floor, lowest)
+    enclose_points(table, total)
     return lowest
 
 
-def _iou(table: np.ndarray, i: int, truth: int) -> Real:
-    return saturate(ratio(figure_at(table, i), figure_at(table, truth), IOU))
-
-
-def _near_cost(table: np.ndarray, head: Head, i: int, truth: int, label: int, iou: Real, rules: Rules) -> Real:
-    (weights, cost, logits, margin, closed), place, score = rules, _place(head, i), _score(head, i, label)
-    inside = holds(figure_at(table, truth), place[0], place[1], margin, closed)
-    return pair_cost(place, table[BACKGROUND_ROW, i], score, iou, inside, _centre(table, truth), weights, cost, logits)
+def _near_costs(
+    table: np.ndarray, head: Head, listed: np.ndarray, truth: int, label: int, rules: Rules
+) -> tuple[np.ndarray, np.ndarray]:
+    """The IoUs and costs of a truth with at most TILE points."""
+    (weights, cost, logits, margin, closed), zero = rules, cast(0.0, table[0, 0])
+    figure, centre = figure_at(table, truth), _centre(table, truth)
+    tile, scores, ious, costs = new_tile(zero), new_run(zero), new_run(zero), new_run(zero)
+    padded = gather(table, listed, len(listed), tile)
+    for k in range(padded):
+        i = listed[minimum(k, len(listed) - 1)]
+        tile[0, k], tile[1, k], tile[2, k] = _place(head, i)
+        tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, i], _score(head, i, label)
+    for k in range(padded):
+        ious[k] = saturate(ratio(figure_at(tile, k), figure, IOU))
+    for k in range(padded):
+        place, background = (tile[0, k], tile[1, k], tile[2, k]), tile[BACKGROUND_ROW, k]
+        inside = holds(figure, place[0], place[1], margin, closed)
+        costs[k] = pair_cost(place, background, scores[k], ious[k], inside, centre, weights, cost, logits)
+    return ious, costs
 
 
 def _far_cost(table: np.ndarray, head: Head, i: int, truth: int, label: int, rules: Rules) -> Real:
@@ -171,10 +217,11 @@ def _are_far(table: np.ndarray, i: int, truth: int) -> bool:
 
 
 def _far_may_beat(table: np.ndarray, column: int, stride: Real, truth: int, key: int, rules: Rules) -> bool:
-    """`column` is that of a point or of a word."""
-    weights, cost, _, _, _ = rules
-    floor, envelope = table[FLOOR_ROW, column], envelope_at(table, column)
-    return _may_beat(far_bound(envelope, floor, stride, _centre(table, truth), weights[0], cost), key)
+    """`column` is that of a point, a word or a group."""
+    (weights, cost, _, _, _), floor = rules, table[FLOOR_ROW, column]
+    if not _may_beat(floor, key):
+        return False
+    return _may_beat(far_bound(envelope_at(table, column), floor, stride, _centre(table, truth), weights[0], cost), key)
 
 
 def _dynamic_k(ious: np.ndarray) -> int:
@@ -186,12 +233,17 @@ def _dynamic_k(ious: np.ndarray) -> int:
 
 
 def _pick_far(picks: np.ndarray, table: np.ndarray, head: Head, truth: int, label: int, rules: Rules) -> None:
-    total = len(head[0])
-    for word in range(words_of(total)):
-        column = first_word(total) + word
-        if _far_may_beat(table, column, table[_STRIDE_ROW, column], truth, picks[len(picks) - 1], rules):
+    total, last = len(head[0]), len(picks) - 1
+    for group in range(words_of(words_of(total))):
+        column = first_group(total) + group
+        if not _far_may_beat(table, column, table[_STRIDE_ROW, column], truth, picks[last], rules):
+            continue
+        for word in range(group * WORD, minimum((group + 1) * WORD, words_of(total))):
+            column = first_word(total) + word
+            if not _far_may_beat(table, column, table[_STRIDE_ROW, column], truth, picks[last], rules):
+                continue
             for i in range(word * WORD, minimum((word + 1) * WORD, total)):
-                if _are_far(table, i, truth):
+                if _are_far(table, i, truth) and _far_may_beat(table, i, head[1][i], truth, picks[last], rules):
                     keep_best(picks, _cost_key(_far_cost(table, head, i, truth, label, rules), i))
 
 
@@ -205,43 +257,67 @@ def _cheapest_truth(table: np.ndarray, head: Head, i: int, key: int, classes: np
     return index_of(key)
 
 
+def _near_candidates(table: np.ndarray, total: int, truth: int, found: np.ndarray) -> int:
+    """An infinite window meets even the envelopes that are nowhere."""
+    count = 0
+    for k in range(near_points(envelope_at(table, truth), table, total, found)):
+        found[count], count = found[k], count + is_somewhere(envelope_at(table, found[k]))
+    return count
+
+
+def _settle(
+    table: np.ndarray, head: Head, cheapest: np.ndarray, classes: np.ndarray, rules: Rules,
+    matches: np.ndarray, ious: np.ndarray,
+) -> None:  # fmt: skip
+    """Give each contested point to its cheapest truth. A point that ends with a far truth, or none, has an IoU of 0."""
+    for i in range(len(matches)):
+        if matches[i] == CONTESTED:
+            matches[i], ious[i] = _cheapest_truth(table, head, i, cheapest[i], classes, rules), table[_IOU_ROW, i]
+        if matches[i] == BACKGROUND or _are_far(table, i, table.shape[1] - len(classes) + matches[i]):
+            ious[i] = 0.0
+
+
 def _assign(
     start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_ious: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    scores: Scores, class_count: int, strides: np.ndarray, box_fmt: int, truth_fmt: int, top_k: int, rules: Rules,
+    address: int, steps: tuple[int, int, int], score_type: int, class_count: int, strides: np.ndarray,
+    box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
+    radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
     total, first_truth = len(points), table.shape[1] - truths.shape[1]
-    cheapest, found, ious, costs = keys[:total], keys[total:], keys[2 * total :][:top_k], keys[2 * total + top_k :]
+    cheapest, found = keys[:total], keys[total:]
+    best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :]
+    rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
     for image in range(start, stop):
-        matches, head = all_matches[image], (points, strides, scores, image)
+        matches, head = all_matches[image], (points, strides, (address, steps, score_type), image)
         _mark(table, cheapest, found, head, (truths, classes, valid, truth_fmt), class_count, rules)
-        lowest_floor = _tabulate(table, cheapest, head, boxes, box_fmt, class_count, rules)
+        lowest_floor = _tabulate(table, cheapest, found, head, boxes, box_fmt, class_count, rules)
         for i in range(total):
-            matches[i], all_ious[image, i] = BACKGROUND, 0.0
+            matches[i] = BACKGROUND
         for j in range(truths.shape[1]):
             truth, label = first_truth + j, classes[image, j]
             if not is_somewhere(envelope_at(table, truth)):
                 continue
-            clear(ious)
-            clear(costs)
-            for k in range(near_points(envelope_at(table, truth), table, total, found)):
-                i = found[k]
-                if is_somewhere(envelope_at(table, i)):
-                    iou = _iou(table, i, truth)
-                    cost = _near_cost(table, head, i, truth, label, iou, rules)
-                    cheapest[i] = maximum(cheapest[i], _cost_key(cost, j))
-                    keep_best(ious, key_of(rank_of(iou), i))
-                    keep_best(costs, _cost_key(cost, i))
-            picks = costs[: _dynamic_k(ious)]
+            clear(best_ious)
+            clear(best_costs)
+            count = _near_candidates(table, total, truth, found)
+            for first in range(0, count, TILE):
+                listed = found[first : minimum(first + TILE, count)]
+                ious, costs = _near_costs(table, head, listed, truth, label, rules)
+                for k in range(len(listed)):
+                    i = np.uint64(listed[k])
+                    if _cost_key(costs[k], j) > cheapest[i]:
+                        cheapest[i], table[_IOU_ROW, i] = _cost_key(costs[k], j), ious[k]
+                    if matches[i] == BACKGROUND:  # this stays if this is the one truth that picks it
+                        all_ious[image, i] = ious[k]
+                    keep_best(best_ious, key_of(rank_of(ious[k]), listed[k]))
+                    keep_best(best_costs, _cost_key(costs[k], listed[k]))
+            picks = best_costs[: _dynamic_k(best_ious)]
             if _may_beat(lowest_floor, picks[len(picks) - 1]):
                 _pick_far(picks, table, head, truth, label, rules)
             claim(matches, picks, j)
-        for i in range(total):
-            if matches[i] == CONTESTED:
-                matches[i] = _cheapest_truth(table, head, i, cheapest[i], classes[image], rules)
-            if matches[i] >= 0:
-                all_ious[image, i] = _iou(table, i, first_truth + matches[i])
+        _settle(table, head, cheapest, classes[image], rules, matches, all_ious[image])
 
 
 def assign_simota(
@@ -250,6 +326,6 @@ def assign_simota(
     logits: bool, closed: bool, top_k: int, radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(B, A) matches and IoUs. `scores` of int16 are bfloat16."""
-    kernel, batch = compiled(_assign, (shape, SHAPES[shape_code])), Batch(points, boxes, scores, truths, classes, valid)
-    options = box_fmt, truth_fmt, top_k, ((radius, iou_weight, class_weight), cost, logits, margin, closed)
-    return in_images(kernel, batch, _ROWS, 2 * top_k, 15_000, strides, *options)
+    kernel = compiled(_assign, (shape, SHAPES[shape_code]), (log, inline_log))
+    options = strides, box_fmt, truth_fmt, cost, logits, closed, top_k, radius, iou_weight, class_weight, margin
+    return in_images(kernel, points, boxes, scores, truths, classes, valid, _ROWS, 2 * top_k, 6000, options)
