@@ -1,4 +1,9 @@
-"""Task-aligned assignment and SimOTA. On the CPU a batch is cut to two images."""
+"""Task-aligned assignment and SimOTA. On the CPU a batch is cut to two images.
+
+MMDetection takes an image at a time, and on a GPU about 0.2 ms for each truth: ten seconds for a crowded batch. So
+there it gets only some of the images, and its name says how many. Boxwise still takes the whole batch, and nothing is
+scaled: the true ratio is higher than the one shown.
+"""
 
 from functools import partial
 
@@ -16,9 +21,10 @@ ALIGNED_ON_H100 = {
     "everyday": Target(micros=150), "aerial": Target(micros=250), "crowded": Target(micros=1500, megabytes=100),
 }  # fmt: skip
 SIMOTA_ON_H100, AERIAL_ON_CPU = Target(speedup=30), Target(speedup=50)
-CASES = "one huge truth", "no truths", "transposed half scores", "harbour"
+CASES = "one huge truth", "coincident truths", "no truths", "transposed half scores", "harbour"
 
 _CHECKED_TRUTHS = 60  # the reference holds truths × points × classes
+_PEER_TRUTHS = 1000  # in all the images that MMDetection gets on a GPU
 
 
 def make(workload, case, fmt, device):
@@ -26,6 +32,8 @@ def make(workload, case, fmt, device):
     x = training_inputs.batch(sizes._replace(batch=2) if device == "cpu" else sizes, fmt)
     if case == "one huge truth":
         x.truths[0, 0] = training_inputs.as_format(np.float32([0.5, 0.5, 1, 1, 0]) * sizes.side, fmt)
+    elif case == "coincident truths":
+        x.truths[:] = x.truths[0, 0]
     elif case == "no truths":
         x.valid[:] = False
     elif case == "harbour":
@@ -37,10 +45,10 @@ def make(workload, case, fmt, device):
     return Batch(*(put(part, device) for part in x))
 
 
-def _check(assign, expected, x, peer, found):
-    """Against the peer, ties aside. Without one, against the reference, for some truths of the first image."""
+def _check(assign, expected, x, peer, found, images=slice(None)):
+    """Against the peer on its `images`, ties aside. Without one, against the reference, for some of the first image."""
     if peer:
-        wanted = peer()
+        found, wanted = [part[images] for part in found], peer()
     else:
         x = Batch(*x[:2], *(part[:1] for part in x[2:4]), *(part[:1, :_CHECKED_TRUTHS] for part in x[4:]))
         found, real = assign(x), get(x.valid[0])
@@ -57,6 +65,16 @@ def _for_peer(x):
     return x._replace(scores=x.scores.float())
 
 
+def _few_images(valid):
+    """Each image in turn whose truths still fit into the peer's share."""
+    images, room = [], _PEER_TRUTHS
+    for image, count in enumerate(get(valid).sum(1)):
+        if count <= room:
+            images.append(image)
+            room -= count
+    return images
+
+
 def _if_it_fits(peer, device):
     """A peer's matrices of a crowded image can exceed a GPU's memory. The row then has no peer."""
     try:
@@ -70,7 +88,7 @@ def _if_it_fits(peer, device):
 @deferred
 def _aligned(name, device, workload, fmt, case=None, target=None, **limits):
     x, options = make(workload, case, fmt, device), peers.AS_ULTRALYTICS[fmt] | limits
-    peer = _if_it_fits(peers.ultralytics(_for_peer(x), fmt, **limits), device)
+    peer = None if case else _if_it_fits(peers.ultralytics(_for_peer(x), fmt, **limits), device)
 
     def assign(x):
         return boxwise.assign_task_aligned(x.points, x.boxes, x.scores, x.truths, x.classes, valid=x.valid, **options)
@@ -88,7 +106,9 @@ def _aligned(name, device, workload, fmt, case=None, target=None, **limits):
 @deferred
 def _simota(name, device, workload, cost, fmt, case=None, target=None):
     x, options = make(workload, case, fmt, device), peers.AS_MMDETECTION[cost, fmt]
-    peer = _if_it_fits(peers.mmdetection(_for_peer(x), cost, fmt), device)
+    images = _few_images(x.valid) if device == "cuda" else list(range(len(x.valid)))
+    peer = None if case else peers.mmdetection(_for_peer(Batch(*x[:2], *(part[images] for part in x[2:]))), cost, fmt)
+    peer_name = "MMDetection" + f" on {len(images)} of {len(x.valid)} images" * (len(images) < len(x.valid))
 
     def assign(x):
         return boxwise.assign_simota(*x[:-1], valid=x.valid, **options)
@@ -98,13 +118,12 @@ def _simota(name, device, workload, cost, fmt, case=None, target=None):
         scores = 1 / (1 + np.exp(-np.float64(x.scores))) if rules.pop("logits", False) else x.scores
         return reference.simota(ious, x.points, x.strides, scores, x.truths, x.classes, **rules)
 
-    return Row(
-        name, partial(assign, x), partial(_check, assign, expected, x, peer), {"MMDetection": peer}, None, target
-    )
+    check = partial(_check, assign, expected, x, peer, images=images)
+    return Row(name, partial(assign, x), check, {peer_name: peer}, None, target)
 
 
 def rows(device):
-    """On the CPU, the peers' matrices of a crowded image would take too much memory."""
+    """On the CPU, the peers' matrices of a crowded image would take too much memory. The `CASES` have no peer."""
     workloads = ["everyday", "aerial"] if device == "cpu" else list(WORKLOADS)
     on_cpu = {"aerial": AERIAL_ON_CPU}
     cases = [case for case in CASES if case != "harbour" or inputs.harbour() is not None]
