@@ -217,3 +217,13 @@ def test_public_vectors(backend, case, request):
     np.testing.assert_allclose(
         backend.run(boxwise.iou, a, b, fmt="obb_deg_ccw"), case["expected"]["iou"], **case["tolerance"]
     )
+
+
+def test_pairs_with_angles_of_many_turns_get_the_bits_of_the_matrix(rng):
+    """On the CPU, pairs are read in SIMD, and such angles once more."""
+    a, b = random_boxes(rng, 43, span=20), random_boxes(rng, 43, span=20)
+    a[::3, 4] *= 1e4
+    b[::7, 4] += 1e9
+    paired = boxwise.iou(a, b, paired=True, fmt="obb")
+    assert (paired[::3] > 0).any()
+    np.testing.assert_array_equal(paired, boxwise.iou(a, b, fmt="obb").diagonal())

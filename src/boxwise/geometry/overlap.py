@@ -55,12 +55,17 @@ def denominator(size_a: Real, size_b: Real, intersection: Real, mode: Option) ->
     return whole
 
 
-def ratio(a: Figure, b: Figure, mode: Option) -> Real:
-    """The overlap for a mode that `is_local`, and the IoU for any other."""
+def ratio_of(intersection: Real, a: Figure, b: Figure, mode: Option) -> Real:
+    """`ratio`, given the figures' intersection."""
     size_a, size_b = shape.size(a), shape.size(b)
-    intersection = minimum(shape.intersection(a, b), minimum(size_a, size_b))
+    intersection = minimum(intersection, minimum(size_a, size_b))
     whole = denominator(size_a, size_b, intersection, mode)
     return fma(0.0, size_a + size_b, quotient(intersection, whole))  # a box that is not finite has size NaN
+
+
+def ratio(a: Figure, b: Figure, mode: Option) -> Real:
+    """The overlap for a mode that `is_local`, and the IoU for any other."""
+    return ratio_of(shape.intersection(a, b), a, b, mode)
 
 
 def exceeds(iou: Real, threshold: Real, like: Real) -> Flag:

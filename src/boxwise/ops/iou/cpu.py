@@ -28,6 +28,7 @@ from boxwise.geometry.overlap import (
 from boxwise.geometry.probiou import gaussian, gaussian_probiou
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
+from boxwise.ops.iou.cpu_turned import quicker_ratios, quicker_reading
 from boxwise.ops.iou.formula import giou_gradient, gradient, intersection_gradient, usual_gradient
 from boxwise.ops.iou.formula_probiou import probiou_gradient
 from boxwise.runtime.numba.compiler import compiled
@@ -137,9 +138,8 @@ def _matrix_kernel(shape_code: int, mode: int) -> Any:
     of_shape = (shape, SHAPES[shape_code])
     if mode == PROBIOU:
         return compiled(_probiou_matrix, of_shape)
-    if mode > CIOU:
-        return compiled(_matrix, of_shape, (_write, _plain))
-    return compiled(_matrix, of_shape, (_write, _plain if is_local(mode) else _penalize), (denominator, union_or_first))
+    write, whole = _plain if is_local(mode) else _penalize, [(denominator, union_or_first)] if mode <= CIOU else []
+    return compiled(_matrix, of_shape, (_write, write), *whole, *quicker_ratios(shape_code))
 
 
 def iou_matrix(
@@ -152,11 +152,8 @@ def iou_matrix(
     if cleared:
         require(f"The IoU matrix of {batch * rows:,} × {columns:,}", batch * rows * columns * a.itemsize, a, NO_MATRIX)
     out = (np.zeros if cleared else np.empty)((batch, rows, columns), a.dtype)
-    kernel = _matrix_kernel(shape_code, mode)
-    items, item_ns = (
-        batch * -(-columns // TILE) * rows,
-        40 + min(columns, TILE) * (PAIR_NS[shape_code] + 5 * (mode in (CIOU, PROBIOU))),
-    )
+    kernel, items = _matrix_kernel(shape_code, mode), batch * -(-columns // TILE) * rows
+    item_ns = 40 + min(columns, TILE) * (PAIR_NS[shape_code] + 5 * (mode in (CIOU, PROBIOU)))
     parallel(kernel, items, item_ns, a, b, out, cleared, a_fmt, b_fmt, mode, precision(a, wide))
     return out.reshape(*lead, rows, columns) if lead else out[0]
 
@@ -166,23 +163,30 @@ def _no_aspect(a: Figure, b: Figure) -> Real:
 
 
 @functools.cache
-def for_mode(kernel: Any, shape_code: int, mode: int) -> Any:
+def for_mode(kernel: Any, shape_code: int, mode: int, *others: tuple[Any, Any]) -> Any:
     """Compile a loop over pairs, which takes `mode` at run time, without the costly parts that this mode does not use.
 
     Only GIoU has an enclosure. Only CIoU has an arctangent, which would keep the loop from vectorising.
+    Any `others` are further substitutes.
     """
-    of_shape = (shape, SHAPES[shape_code])
+    for_any_mode = (shape, SHAPES[shape_code]), *others
     if mode == PROBIOU:
-        return compiled(kernel, of_shape, (overlap, by_gaussians), (gradient, probiou_gradient))
+        return compiled(kernel, *for_any_mode, (overlap, by_gaussians), (gradient, probiou_gradient))
     if mode > CIOU:
-        return compiled(kernel, of_shape, (overlap, ratio), (gradient, intersection_gradient))
+        return compiled(kernel, *for_any_mode, (overlap, ratio), (gradient, intersection_gradient))
     of_iou = (overlap, by_areas), (denominator, union_or_first)
     if mode == GIOU:
-        return compiled(kernel, of_shape, *of_iou, (penalized, giou), (gradient, giou_gradient))
+        return compiled(kernel, *for_any_mode, *of_iou, (penalized, giou), (gradient, giou_gradient))
     no_enclosure = *of_iou, (penalized, diou_or_ciou), (gradient, usual_gradient)
     if mode == CIOU:
-        return compiled(kernel, of_shape, *no_enclosure)
-    return compiled(kernel, of_shape, *no_enclosure, (aspect_gap, _no_aspect))
+        return compiled(kernel, *for_any_mode, *no_enclosure)
+    return compiled(kernel, *for_any_mode, *no_enclosure, (aspect_gap, _no_aspect))
+
+
+@functools.cache
+def for_pairs(kernel: Any, shape_code: int, mode: int) -> Any:
+    """`for_mode` for boxes that each meet only one other, so that reading them is most of the work."""
+    return for_mode(kernel, shape_code, mode, *quicker_reading(shape_code))
 
 
 def _paired(
@@ -204,15 +208,6 @@ def iou_paired(
 ) -> np.ndarray:
     """(..., D) and (..., D') boxes to (...)."""
     out = np.empty(a.shape[:-1], a.dtype)
-    arrays = as_one_image(a), as_one_image(b), out.ravel()
-    parallel(
-        for_mode(_paired, shape_code, mode),
-        out.size,
-        20 * PAIR_NS[shape_code],
-        *arrays,
-        a_fmt,
-        b_fmt,
-        mode,
-        precision(a, wide),
-    )
+    kernel, arrays = for_pairs(_paired, shape_code, mode), (as_one_image(a), as_one_image(b), out.ravel())
+    parallel(kernel, out.size, 20 * PAIR_NS[shape_code], *arrays, a_fmt, b_fmt, mode, precision(a, wide))
     return out

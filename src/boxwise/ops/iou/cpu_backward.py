@@ -6,7 +6,7 @@ from boxwise.core.threads import parallel
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import row_like, zero_row
 from boxwise.geometry.overlap import apart, is_local
-from boxwise.ops.iou.cpu import for_mode
+from boxwise.ops.iou.cpu import for_mode, for_pairs
 from boxwise.ops.iou.formula import add_gradient
 from boxwise.runtime.primitives import Real, minimum, where
 from boxwise.spatial.cpu.boxes import as_one_image, put_row, read_row, row_at, write_row
@@ -70,7 +70,7 @@ def iou_gradient(
     out, weights = np.empty_like(a), np.ascontiguousarray(weights)
     if rows == columns == 1:
         arrays = weights.ravel(), as_one_image(a), as_one_image(b), as_one_image(out)
-        parallel(for_mode(_paired, shape_code, mode), batch, 80, *arrays, a_fmt, b_fmt, mode, precision(a, wide))
+        parallel(for_pairs(_paired, shape_code, mode), batch, 80, *arrays, a_fmt, b_fmt, mode, precision(a, wide))
     else:
         kernel, table = for_mode(_sum_rows, shape_code, mode), tabulate(b, b_fmt, shape_code, wide)
         parallel(kernel, batch * rows, 150 + 20 * columns, weights, a, table, out, a_fmt, mode)

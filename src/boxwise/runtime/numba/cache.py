@@ -20,13 +20,10 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import AppDirs
 
 from boxwise.runtime.numba import target
+from boxwise.runtime.numba.sources import short_hash
 from boxwise.runtime.status import PORTABLE_CACHE, UNWRITABLE, announce_compilation, give_up
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-
-
-def _short(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
@@ -35,7 +32,7 @@ def _checksum(name: str, payload: bytes) -> bytes:
 
 def _folders(source: Path) -> list[Path]:
     """Where to look for the kernels of a file. New ones go to the first of these that can be written."""
-    own = f"boxwise_{source.parent.name}_{_short(str(source.parent))}"
+    own = f"boxwise_{source.parent.name}_{short_hash(str(source.parent))}"
     chosen = [Path(numba.config.CACHE_DIR, own)] if numba.config.CACHE_DIR else []
     usual = [source.parent / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, own)]
     return chosen or usual
@@ -51,7 +48,7 @@ class KernelCache(NullCache):
 
     def _file_name(self, signature: Any, portable: bool) -> str:
         machine = (target.host()[0], target.level()) if portable else target.host()
-        key = _short((signature, machine, numba.__version__, sys.implementation.cache_tag, str(numba.config.OPT)))
+        key = short_hash((signature, machine, numba.__version__, sys.implementation.cache_tag, str(numba.config.OPT)))
         return f"{self._stem}.{self._edition}.{key}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -11,7 +11,7 @@ from boxwise.core.loading import LOADING
 from boxwise.runtime import primitives
 from boxwise.runtime.binding import Binder
 from boxwise.runtime.numba import primitives as cpu_primitives
-from boxwise.runtime.numba.sources import digest
+from boxwise.runtime.numba.sources import digest, short_hash
 from boxwise.runtime.status import GIVEN_UP, NUMBA_COMPILER, PORTABLE_CACHE, give_up
 
 try:
@@ -51,6 +51,13 @@ def _binder(substitutes: tuple[tuple[Any, Any], ...]) -> Binder:
 
 
 @functools.cache
+def inlined(function: Any, *substitutes: tuple[Any, Any]) -> Any:
+    """Return `function` with substitutes of its own, to be a substitute in a kernel that has others."""
+    with LOADING:
+        return _inline(_binder(substitutes).copy(function))
+
+
+@functools.cache
 def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
     """Return `function` as a `nogil` kernel that compiles at its first call and is cached on disk.
 
@@ -60,7 +67,8 @@ def compiled(function: Any, *substitutes: tuple[Any, Any]) -> Any:
     if numba.config.DISABLE_JIT:
         raise RuntimeError("Boxwise's CPU kernels cannot run as plain Python: unset NUMBA_DISABLE_JIT")
     parts = [function, *(stand_in for _, stand_in in substitutes)]
-    name = "_".join([part.__name__.rpartition(".")[2] for part in parts] + ["checked"] * bool(numba.config.BOUNDSCHECK))
+    variant = [part.__name__ for part in parts[1:]] + ["checked"] * bool(numba.config.BOUNDSCHECK)
+    name = function.__name__ + f"_{short_hash(variant)[:8]}" * bool(variant)  # Windows limits the length of a path
     with LOADING:
         edition = digest(__name__, *(getattr(part, "__module__", part.__name__) for part in parts))
         twin = _with_narrow_literals(_binder(substitutes).copy(function))

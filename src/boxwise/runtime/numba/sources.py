@@ -15,6 +15,10 @@ from boxwise.core.loading import IMPORTED_AT
 _IMPORT = re.compile(rb"^from (boxwise\.[\w.]+) import", re.MULTILINE)
 
 
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
 @functools.cache
 def _source(module: str) -> bytes:
     """A file that changed under this process may not hold the code that runs, so no other may share its kernels."""

@@ -53,15 +53,32 @@ def _sine_after(builder: Any, angle: Any, quarters: int) -> Any:
     return builder.bitcast(builder.xor(chosen, builder.shl(builder.lshr(quadrant, _WHOLE(1)), _WHOLE(63))), _REAL)
 
 
-def _function(name: str, quarters: int) -> Any:
+def _is_far(builder: Any, angle: Any) -> Any:
+    return builder.fcmp_ordered(">", builder.fmul(angle, angle), _REAL(_LIMIT**2))
+
+
+def _of_float64(emit: Any) -> Any:
+    return intrinsic(lambda typing, angle: (types.float64(types.float64), emit))
+
+
+def _for_near_angles(quarters: int) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(_is_far(builder, args[0]), _REAL(math.nan), _sine_after(builder, args[0], quarters))
+
+    return _of_float64(emit)
+
+
+def _for_any_angle(name: str, quarters: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = cgutils.alloca_once_value(builder, _sine_after(builder, args[0], quarters))
-        with builder.if_then(builder.fcmp_ordered(">", builder.fmul(args[0], args[0]), _REAL(_LIMIT**2)), likely=False):
+        with builder.if_then(_is_far(builder, args[0]), likely=False):
             library = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_REAL, [_REAL]), name)
             builder.store(builder.call(library, args), result)
         return builder.load(result)
 
-    return intrinsic(lambda typing, angle: (types.float64(types.float64), emit))
+    return _of_float64(emit)
 
 
-sine, cosine = _function("sin", 0), _function("cos", 1)
+sine, cosine = _for_any_angle("sin", 0), _for_any_angle("cos", 1)
+near_sine, near_cosine = _for_near_angles(0), _for_near_angles(1)
+"""These give the same bits, but NaN for an angle of many turns. With no call to the C library, they run in SIMD."""
