@@ -252,6 +252,13 @@ def test_random_flip_has_probability_p(backend, p):
     assert abs(which.mean() - p) <= 4 * (p * (1 - p) / 20_000) ** 0.5
 
 
+def test_images_one_at_a_time_get_the_draws_of_a_batch():
+    one, whole = np.random.default_rng(0), np.random.default_rng(0)
+    singly = [random_flip(None, np.zeros((0, 4)), normalized=True, generator=one).which for _ in range(20)]
+    together = random_flip(None, np.zeros((20, 0, 4)), normalized=True, generator=whole).which
+    np.testing.assert_array_equal(np.concatenate(singly), together, strict=True)
+
+
 def test_default_generators(backend):
     draws = []
     for _ in range(2):

@@ -23,8 +23,8 @@ if hasattr(os, "register_at_fork"):  # or the workers of a data loader would all
     os.register_at_fork(after_in_child=_own_generator.cache_clear)
 
 
-def uniform(like: Array, shape: tuple[int, ...], generator: Any) -> Array:
-    """Numbers in [0, 1) beside `like`: float64 for NumPy, and float32 for tensors."""
+def uniform(like: Array, shape: tuple[int, ...] | None, generator: Any) -> Array:
+    """Numbers in [0, 1) beside `like`: float64 for NumPy, and float32 for tensors. NumPy needs no shape for one."""
     if type(like) is np.ndarray:
         if generator is None:
             return _own_generator().random(shape)

@@ -71,7 +71,8 @@ def flip(
         batch = batch_size(images, boxes, index, sizes, which)
         if which is not None:
             which = as_which(which, boxes if images is None else images, batch)
-        return Flipped(*mirror(images, boxes, index, batch, which, sizes, out))
+        images, boxes = mirror(images, boxes, index, batch, which, sizes, out)
+        return Flipped(images, boxes)
 
     return run
 
@@ -113,7 +114,8 @@ def random_flip(
         if batch == ANY_BATCH:
             raise ValueError("with an index and no images, sizes must have shape (B, 2), to tell the number of images")
         which = draw_which(boxes if images is None else images, batch, chance, generator)
-        return RandomlyFlipped(*mirror(images, boxes, index, batch, which, sizes, out), which)
+        images, boxes = mirror(images, boxes, index, batch, which, sizes, out)
+        return RandomlyFlipped(images, boxes, which)
 
     return run
 
@@ -169,8 +171,8 @@ def _plan_boxes(boxes: Array, index: Array, axes: int, whole_sizes: bool, fmt: s
     flip_boxes = kernel("flip.flip_boxes", boxes)
 
     def run(boxes: Array, index: Array, batch: int, which: Array, extent: Any, out: Array) -> Array:
-        count = boxes_an_image(boxes, index, batch)
-        rows = flip_boxes(prepare_boxes(boxes), prepare_index(index), which, *extent, count, batch, axes, code)
+        count, (sizes, size) = boxes_an_image(boxes, index, batch), extent
+        rows = flip_boxes(prepare_boxes(boxes), prepare_index(index), which, sizes, size, count, batch, axes, code)
         if out is not None and "float" not in dtype_name(out):
             _check_whole(rows, dtype_name(out), whole_sizes and code != BOX3D)
         return rows if stored == dtype else cast(rows, stored)
@@ -206,7 +208,8 @@ def _as_outs(out: Any, images: Array, boxes: Array) -> tuple[Array, Array]:
 
 def _true_sizes(sizes: Any, like: Array, batch: int) -> tuple[Array, list[float]]:
     if batch != ANY_BATCH:
-        return traceable(*image_sizes("sizes", sizes, like, batch, "float64"), like, batch, "float64")
+        of_each, of_all = image_sizes("sizes", sizes, like, batch, "float64")
+        return traceable(of_each, of_all, like, batch, "float64")
     result = image_sizes("sizes", sizes, like, None, "float64")
     if result[0] is not None:
         raise ValueError("with an index and no images, sizes on a GPU must have shape (B, 2), got (2,)")

@@ -22,11 +22,12 @@ def batch_size(images: Array, boxes: Array, index: Array, sizes: Any, which: Any
         if pairs[0] is not sizes:
             return len(pairs)
         sizes = None
+    if sizes is not None and (array := as_array("sizes", sizes)).ndim == 2:
+        return array.shape[0]
     if sizes is None and type(which) in (list, tuple):
         return len(which)
-    for name, value, rank in (("sizes", sizes, 2), ("which", which, 1)):
-        if value is not None and (array := as_array(name, value)).ndim == rank:
-            return array.shape[0]
+    if which is not None and (array := as_array("which", which)).ndim == 1:
+        return array.shape[0]
     return 1 if index is None else ANY_BATCH
 
 
@@ -55,4 +56,6 @@ def as_which(which: Any, like: Array, batch: int) -> Array:
 def draw_which(like: Array, batch: int, p: float, generator: Any) -> Array:
     if type(generator) is NoDraw:
         return namespace(like).zeros(batch, dtype=namespace(like).bool, device=like.device)
+    if type(like) is np.ndarray and batch == 1:  # as in a data loader; NumPy is slow to compare so small an array
+        return np.array([uniform(like, None, generator) < p])
     return uniform(like, (batch,), generator) < p

@@ -38,6 +38,6 @@ def flip_boxes(
     parallel(
         compiled(_flip_boxes), rows.shape[1], _BOX_NS, out.reshape(rows.shape), rows,
         _NO_INDEX if index is None else index.ravel(), ALL if which is None else which,
-        NO_SIZES if sizes is None else sizes, *size, count, batch, direction, fmt,
+        NO_SIZES if sizes is None else sizes, size[0], size[1], count, batch, direction, fmt,
     )  # fmt: skip
     return out
