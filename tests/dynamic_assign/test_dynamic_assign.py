@@ -112,8 +112,8 @@ def test_points_in_any_order_and_a_truth_that_holds_them_all(kernels, rng, name)
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_points_past_the_first_word_of_groups(kernels, name):
     skip_interpreter(kernels)
-    x = training_inputs.batch(Workload(1, 640, 2, 2, 30), "xyxy")
-    x.truths[0, 0], x.boxes[0, -1] = (610, 612, 636, 638), (611, 612, 636, 638)
+    x = training_inputs.batch(Workload(1, 1280, 2, 2, 30), "xyxy")
+    x.truths[0, 0], x.boxes[0, -1] = (1250, 1252, 1276, 1278), (1251, 1252, 1276, 1278)
     assert check(kernels, name, x, "xyxy")[0][0, -1] == 0
 
 

@@ -165,9 +165,10 @@ def assign_task_aligned(
         >>> found.matches, found.quality.round(2)
         (array([ 0, -1, -1]), array([0.75, 0.  , 0.  ]))
     """
-    formats, _, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt, Alignment)
+    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt, Alignment)
+    prepare, finish = inputs.prepare, inputs.finish
     options = (
-        *formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
+        *inputs.formats, choice("mode", mode, _MODES), flag("logits", logits), choice("outline", outline, _CLOSED),
         _count("top_k", top_k), 0 if max_matches is None else _count("max_matches", max_matches),
         real("alpha", alpha, 0, _LARGEST), real("beta", beta, 0, _LARGEST), real("min_side", min_side, 0, _LARGEST),
     )  # fmt: skip
@@ -236,10 +237,11 @@ def assign_simota(
         >>> boxwise.assign_simota(points, [4] * 3, boxes, [[0.5]] * 3, [[0, 0, 8, 4]], [0])
         Assignment(matches=array([ 0, -1, -1]), iou=array([0.75, 0.  , 0.  ]))
     """
-    formats, dtype, prepare, finish = _inputs(points, boxes, scores, truths, classes, valid, fmt, Assignment)
-    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, dtype, detach=True)
+    inputs: _Inputs = _inputs(points, boxes, scores, truths, classes, valid, fmt, Assignment)
+    prepare, finish = inputs.prepare, inputs.finish
+    code, of_strides = choice("cost", cost, COSTS), dense_as(strides, inputs.dtype, detach=True)
     options = (
-        *formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
+        *inputs.formats, code, flag("logits", logits), choice("outline", outline, _CLOSED),
         _TOP_K[code] if top_k is None else _count("top_k", top_k),
         _RADIUS[code] if radius is None else real("radius", radius, 0, _LARGEST),
         real("iou_weight", iou_weight, 0, _LARGEST), real("class_weight", class_weight, 0, _LARGEST),

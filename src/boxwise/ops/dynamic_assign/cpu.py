@@ -4,6 +4,7 @@ An image is one thread's work, so nothing is shared between threads. Points come
 together. The search has an envelope for each *word* of WORD points, and one for each *group* of WORD words.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,10 @@ CONTESTED = -2
 """In `matches`, until it is settled: a point that several truths have picked."""
 
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16 = range(4)
-_TYPES = {"f": _FLOAT32, "d": _FLOAT64, "e": _FLOAT16, "h": _BFLOAT16}
+_TYPES = {np.dtype("f"): _FLOAT32, np.dtype("d"): _FLOAT64, np.dtype("e"): _FLOAT16, np.dtype("h"): _BFLOAT16}
 _INT64 = np.dtype(np.int64)
+_BRIEF = 128  # the points, truths and slots of a call that needs no scratch of its own
+_MOST_ROWS = 16
 
 Scores = Any
 """Their address, the bytes from one image, point and class to the next, and their type. So one kernel serves all."""
@@ -34,7 +37,7 @@ Truths = Any
 
 
 def score_at(scores: Scores, image: int, point: int, label: int, like: Real) -> Real:
-    address, (image_step, point_step, class_step), kind = scores
+    address, image_step, point_step, class_step, kind = scores
     address += image * image_step + point * point_step + label * class_step
     if kind == _FLOAT32:
         return cast(peek(address, np.float32(0)), like)
@@ -81,6 +84,8 @@ def enclose_points(table: np.ndarray, total: int) -> None:
 
 def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray) -> int:
     """List the points whose envelopes meet `window`, in rising order, and return how many there are."""
+    if total <= WORD:
+        return list_bits(near_bits(window, table, 0, total), 0, found, 0)
     count, words, groups = 0, words_of(total), words_of(words_of(total))
     for group in range(0, groups, WORD):
         group_bits = near_bits(window, table, first_group(total) + group, first_group(total) + groups)
@@ -128,8 +133,24 @@ def claim(matches: np.ndarray, best: np.ndarray, truth: int) -> None:
             matches[point] = truth if matches[point] == BACKGROUND else CONTESTED
 
 
+def _columns(total: int, count: int) -> int:
+    """Of a table. Points, words and groups each fill whole words, and the last columns are for the truths."""
+    return first_group(total) + first_word(words_of(words_of(total))) + count + 1
+
+
+class _BriefScratch(threading.local):
+    """What a thread keeps for calls so small that allocating would take a tenth of their time."""
+
+    def __init__(self) -> None:
+        self.tables = {np.dtype(real): np.empty((_MOST_ROWS, _columns(_BRIEF, _BRIEF)), real) for real in "fd"}
+        self.keys = np.empty(3 * _BRIEF, _INT64)
+
+
+_brief_scratch = _BriefScratch()
+
+
 def _with_scratch(
-    start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int, arguments: Any
+    start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int, *arguments: Any
 ) -> None:
     kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), *arguments)
 
@@ -138,19 +159,20 @@ def in_images(
     kernel: Callable[..., None], points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray,
     classes: np.ndarray, valid: np.ndarray | None, rows: int, slots: int, truth_ns: float, options: tuple[Any, ...],
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Share the images among threads. Each gets a table of so many `rows`, and `slots` keys beyond two a point.
-
-    The table's last columns are for the truths.
-    """
-    (images, total, class_count), count, dtype = scores.shape, truths.shape[1], boxes.dtype
+    """Share the images among threads. Each gets a table of `rows`, and `slots` keys beyond two a point; or more."""
+    (images, total, class_count), dtype = scores.shape, boxes.dtype
     if images * total > LARGE:
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
     matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
-    arguments = (
-        matches, values, points, boxes, truths, classes, ALL_VALID if valid is None else valid,
-        data_address(scores), scores.strides, _TYPES[scores.dtype.char], class_count, *options,
+    (image_step, point_step, class_step), valid = scores.strides, ALL_VALID if valid is None else valid
+    shared = (
+        matches, values, points, boxes, truths, classes, valid,
+        data_address(scores), image_step, point_step, class_step, _TYPES[scores.dtype], class_count,
     )  # fmt: skip
-    columns = total + total // (WORD - 1) + 3 * WORD + count  # points, words and groups each fill whole words
-    image_ns = 100 + 10 * total + count * truth_ns
-    parallel(_with_scratch, images, image_ns, kernel, (rows, columns), dtype, 2 * total + slots, arguments)
+    if images == 1 and total + classes.size + slots <= _BRIEF:
+        kernel(0, 1, _brief_scratch.tables[dtype], _brief_scratch.keys, *shared, *options)
+    else:
+        count = truths.shape[1]
+        scratch = (rows, _columns(total, count)), dtype, 2 * total + slots
+        parallel(_with_scratch, images, 100 + 10 * total + count * truth_ns, kernel, *scratch, *shared, *options)
     return matches, values

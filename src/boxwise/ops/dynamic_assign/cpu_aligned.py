@@ -4,6 +4,9 @@ A truth finds its points through their envelopes and keeps the best. Each of the
 overlap, so a contested one is settled with no further search.
 """
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from boxwise.geometry import shape
@@ -74,12 +77,15 @@ def _rescale(table: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: 
 def _assign(
     start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_quality: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    address: int, steps: tuple[int, int, int], score_type: int, class_count: int, box_fmt: int, truth_fmt: int,
-    mode: int, logits: bool, closed: bool, top_k: int, limit: int, alpha: float, beta: float, min_side: float,
+    address: int, image_step: int, point_step: int, class_step: int, score_type: int, class_count: int,
+    box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool, top_k: int, limit: int,
+    alpha: float, beta: float, min_side: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
-    total, zero, scores = len(points), cast(0.0, table[0, 0]), (address, steps, score_type)
-    closest, found, best, kept = keys[:total], keys[total:], keys[2 * total :][:top_k], keys[2 * total + top_k :]
+    total, zero = len(points), cast(0.0, table[0, 0])
+    scores = address, image_step, point_step, class_step, score_type
+    closest, found, best = keys[:total], keys[total:], keys[2 * total :][:top_k]
+    kept = keys[2 * total + top_k :][: truths.shape[1] * limit]
     for i in range(total):
         put_envelope(table, i, around(points[i, 0], points[i, 1], zero))
     enclose_points(table, total)
@@ -114,12 +120,17 @@ def _assign(
         _rescale(table, kept, matches, quality, limit)
 
 
+@functools.cache
+def _kernel(shape_code: int) -> Any:
+    return compiled(_assign, (shape, SHAPES[shape_code]))
+
+
 def assign_task_aligned(
     points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray, classes: np.ndarray,
     valid: np.ndarray | None, box_fmt: int, truth_fmt: int, shape_code: int, mode: int, logits: bool, closed: bool,
     top_k: int, max_matches: int, alpha: float, beta: float, min_side: float,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(B, A) matches and quality. `scores` of int16 are bfloat16, and `max_matches` of 0 is no limit."""
-    kernel, slots = compiled(_assign, (shape, SHAPES[shape_code])), top_k + truths.shape[1] * max_matches
+    kernel, slots = _kernel(shape_code), top_k + truths.shape[1] * max_matches
     options = box_fmt, truth_fmt, mode, logits, closed, top_k, max_matches, alpha, beta, min_side
     return in_images(kernel, points, boxes, scores, truths, classes, valid, _ROWS, slots, 3000, options)

@@ -280,17 +280,18 @@ def _settle(
 def _assign(
     start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_ious: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    address: int, steps: tuple[int, int, int], score_type: int, class_count: int, strides: np.ndarray,
-    box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
+    address: int, image_step: int, point_step: int, class_step: int, score_type: int, class_count: int,
+    strides: np.ndarray, box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
     radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
     total, first_truth = len(points), table.shape[1] - truths.shape[1]
     cheapest, found = keys[:total], keys[total:]
-    best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :]
+    best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :][:top_k]
+    scores = address, image_step, point_step, class_step, score_type
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
     for image in range(start, stop):
-        matches, head = all_matches[image], (points, strides, (address, steps, score_type), image)
+        matches, head = all_matches[image], (points, strides, scores, image)
         _mark(table, cheapest, found, head, (truths, classes, valid, truth_fmt), class_count, rules)
         lowest_floor = _tabulate(table, cheapest, found, head, boxes, box_fmt, class_count, rules)
         for i in range(total):
@@ -306,13 +307,13 @@ def _assign(
                 listed = found[first : minimum(first + TILE, count)]
                 ious, costs = _near_costs(table, head, listed, truth, label, rules)
                 for k in range(len(listed)):
-                    i = np.uint64(listed[k])
+                    i = listed[k]
                     if _cost_key(costs[k], j) > cheapest[i]:
                         cheapest[i], table[_IOU_ROW, i] = _cost_key(costs[k], j), ious[k]
                     if matches[i] == BACKGROUND:  # this stays if this is the one truth that picks it
                         all_ious[image, i] = ious[k]
-                    keep_best(best_ious, key_of(rank_of(ious[k]), listed[k]))
-                    keep_best(best_costs, _cost_key(costs[k], listed[k]))
+                    keep_best(best_ious, key_of(rank_of(ious[k]), i))
+                    keep_best(best_costs, _cost_key(costs[k], i))
             picks = best_costs[: _dynamic_k(best_ious)]
             if _may_beat(lowest_floor, picks[len(picks) - 1]):
                 _pick_far(picks, table, head, truth, label, rules)

@@ -129,18 +129,19 @@ def assign_hungarian(
         (real("alpha", alpha, 0, 1), real("gamma", gamma, 0, _LARGEST), real("eps", eps, 0, 1)),
         math.inf if nan_cost is None else real("nan_cost", nan_cost),
     )  # fmt: skip
-    dtype = working_dtype(boxes, scores, truths)
+    dtype, flat_scores = working_dtype(boxes, scores, truths), scores.ndim == 1
+    has_lead = boxes.ndim > 2 or truths.ndim > 2
     prepare_boxes, prepare_scores = dense_as(boxes, dtype, detach=True), dense_as(scores, dtype, detach=True)
     prepare_truths, prepare_classes = dense_as(truths, dtype, detach=True), indices_as("classes", classes)
     match = kernel("matching.hungarian.assign_hungarian", boxes, scores, truths, classes, valid, differentiable=False)
 
     def run(boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> Array:
-        if scores.ndim == 1 and scores.shape[0] == 0:
+        if flat_scores and scores.shape[0] == 0:
             scores = scores.reshape(0, 0)
         _check_shapes(boxes, scores, truths, classes, valid)
         boxes, scores = prepare_boxes(boxes), prepare_scores(scores)
         truths, classes = prepare_truths(truths), prepare_classes(classes)
-        if boxes.shape[:-2] != truths.shape[:-2]:
+        if has_lead and boxes.shape[:-2] != truths.shape[:-2]:
             boxes, scores, truths, classes = _broadcast(boxes, scores, truths, classes, dtype)
         if valid is not None:
             valid = spread(valid, classes.shape, "bool")
@@ -181,9 +182,9 @@ def _check_shapes(boxes: Array, scores: Array, truths: Array, classes: Array, va
     if scores.shape[:-1] != boxes.shape[:-1]:
         wanted = ", ".join(map(str, boxes.shape[:-1]))
         raise ValueError(f"scores must have shape ({wanted}, C), a row for each box, got {tuple(scores.shape)}")
-    shape = tuple(truths.shape[:-1])
+    shape = truths.shape[:-1]
     if classes.shape != shape:
-        raise ValueError(f"classes must have shape {shape}, one for each truth, got {tuple(classes.shape)}")
+        raise ValueError(f"classes must have shape {tuple(shape)}, one for each truth, got {tuple(classes.shape)}")
     if valid is not None and (valid.shape != shape or not _is_mask(valid)):
         came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-        raise ValueError(f"valid must be bool of shape {shape}, one for each truth, got {came}")
+        raise ValueError(f"valid must be bool of shape {tuple(shape)}, one for each truth, got {came}")

@@ -3,7 +3,7 @@
 Where the sources are columns, a search copies each into a line when it first meets it. Most are never met.
 """
 
-import math
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from boxwise.ops.matching.formula import (
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.numba.vectors import least_of
 from boxwise.runtime.primitives import minimum, where, wide
-from boxwise.spatial.cpu.boxes import ALL_VALID
+from boxwise.spatial.cpu.boxes import ALL_VALID, as_images
 from boxwise.spatial.cpu.scratch import PerThread
 
 # The rows of `reals`, and of `wholes`. The last three of the first, and the last two of the second, record the steps
@@ -29,7 +29,8 @@ from boxwise.spatial.cpu.scratch import PerThread
 _PRICES, _DISTANCES, _LIMITS, _STEP_OFFSETS, _STEP_PRICES, _STEP_DISTANCES = range(6)
 _OWNERS, _RANKS, _CHOICES, _COPIED, _STEP_SOURCES, _STEP_TARGETS = range(6)
 _OWNED = 1 << 62  # a target's rank is its index, plus this once it has an owner
-_BRIEF_NS = 100_000
+_BRIEF_PAIRS = 10_000  # no costs make so few worth a thread
+_INT64 = np.dtype(np.int64)
 
 
 def _set_limits(valid: np.ndarray, problem: int, columns: int, limit: float, limits: np.ndarray) -> tuple[int, int]:
@@ -155,25 +156,38 @@ def _solve(
 
 
 def _scratch(rows: int, columns: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    shape = 6, (max(rows, columns) | 7) + 1  # a search has a step more than it has targets
-    return np.empty(rows * columns, dtype), np.empty(shape), np.empty(shape, np.int64)
+    shape = 6, ((rows if rows > columns else columns) | 7) + 1  # a search has a step more than it has targets
+    return np.empty(rows * columns, dtype), np.empty(shape), np.empty(shape, _INT64)
+
+
+def solve_batch(costs: np.ndarray, masks: np.ndarray, limit: float) -> np.ndarray:
+    """(B, N, M) costs to (B, N) columns. The (K, M) `masks` repeat along B."""
+    (batch, rows, columns), kernel = costs.shape, compiled(_solve)
+    if batch * rows > LARGE:
+        require(f"Matching {batch:,} × {rows:,} rows", 8 * batch * rows)
+    if not costs.size:
+        return np.full((batch, rows), UNMATCHED, _INT64)
+    matches = np.empty((batch, rows), _INT64)
+    if costs.size < _BRIEF_PAIRS:
+        lines, reals, wholes = _scratch(rows, columns, costs.dtype)
+        kernel(0, batch, lines, reals, wholes, costs, masks, matches, limit)
+    else:
+        _solve_in_threads(kernel, costs, masks, matches, limit)
+    return matches
+
+
+def _solve_in_threads(kernel: Any, costs: np.ndarray, masks: np.ndarray, matches: np.ndarray, limit: float) -> None:
+    batch, rows, columns = costs.shape
+    scratch = PerThread(lambda: _scratch(rows, columns, costs.dtype))
+    problem_ns = 100 + rows * columns * (1 + min(rows, columns) / 100)  # the worst costs take 20 times as long
+    parallel(lambda start, stop: kernel(start, stop, *scratch.own(), costs, masks, matches, limit), batch, problem_ns)
+
+
+def as_masks(valid: np.ndarray | None) -> np.ndarray:
+    return valid.reshape(-1, valid.shape[-1]) if valid is not None and valid.size else ALL_VALID
 
 
 def linear_assignment(cost: np.ndarray, valid: np.ndarray | None, limit: float) -> np.ndarray:
     """(..., N, M) costs to (..., N) columns. `valid` has the last of their leading axes, and repeats along the rest."""
-    *lead, rows, columns = cost.shape
-    batch = math.prod(lead)
-    if batch * rows > LARGE:
-        require(f"Matching {batch:,} × {rows:,} rows", 8 * batch * rows)
-    if not cost.size:
-        return np.full((*lead, rows), UNMATCHED, np.int64)
-    matches, kernel = np.empty((batch, rows), np.int64), compiled(_solve)
-    masks = ALL_VALID if valid is None else valid.reshape(-1, columns)
-    arguments = cost.reshape(batch, rows, columns), masks, matches, limit
-    problem_ns = 100 + rows * columns * (1 + min(rows, columns) / 100)  # the worst costs take 20 times as long
-    if batch * problem_ns < _BRIEF_NS:
-        kernel(0, batch, *_scratch(rows, columns, cost.dtype), *arguments)
-    else:
-        scratch = PerThread(lambda: _scratch(rows, columns, cost.dtype))
-        parallel(lambda start, stop: kernel(start, stop, *scratch.own(), *arguments), batch, problem_ns)
-    return matches.reshape(*lead, rows)
+    matches = solve_batch(as_images(cost), as_masks(valid), limit)
+    return matches[0] if cost.ndim == 2 else matches.reshape(cost.shape[:-1])
