@@ -216,6 +216,12 @@ def test_pictures_and_torchvision_tensors_come_back_in_their_new_size(rng):
     assert (type(images), boxes.canvas_size, boxes.tolist()) == (tv_tensors.Image, (9, 6), [[0, 3, 6, 6]])
 
 
+def test_a_torchvision_mask_keeps_its_labels():
+    mask = tv_tensors.Mask(torch.eye(4, dtype=torch.uint8) * 9)
+    for given in mask, [mask, mask]:
+        assert boxwise.letterbox(given, 11).images.unique().tolist() == [0, 9]
+
+
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [

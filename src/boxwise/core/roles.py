@@ -44,6 +44,8 @@ class Images(Data):
     """Whether one picture needs a batch axis and a channel axis."""
     interpolated: Callable[[Arguments], bool] | None = None
     """Whether this call needs a picture's pixels as floats."""
+    for_masks: tuple[tuple[str, Any], ...] = ()
+    """The options that torchvision's `Mask` sets, whatever the call says."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,9 +28,16 @@ def _typed(name: str, value: Any) -> Any:
     return typed[0] if typed else None
 
 
+def _has_mask(value: Any) -> bool:
+    images = value if type(value) in (list, tuple) else [value]
+    return any(is_a(type(image), "torchvision.tv_tensors", "Mask") for image in images)
+
+
 def take_images(roles: Roles, given: Arguments) -> Restore:
     """Note the class of an `Image`, a `Mask` or a `Video` in `given`. `take_bounding_boxes` makes it plain."""
     for name, role in roles.items():
+        if isinstance(role, Images) and _has_mask(given[name]):
+            given.update(role.for_masks)
         if isinstance(role, Images) and is_a(type(like := given[name]), "torchvision.tv_tensors", "TVTensor"):
             wrap = sys.modules["torchvision.tv_tensors"].wrap
             return lambda part, role: wrap(part, like=like) if isinstance(role, Images) else part

@@ -23,7 +23,10 @@ from boxwise.runtime.dispatch import kernel
 Numbers = float | Sequence[float]
 
 _ROLES: dict[str, Any] = {
-    "images": Images(levels=2, colored=lambda given: str(given["interpolation"]) != "nearest"),
+    "images": Images(
+        levels=2, colored=lambda given: str(given["interpolation"]) != "nearest",
+        for_masks=(("interpolation", "nearest"),),
+    ),
     "boxes": Boxes(optional=True), "index": Data(optional=True), "output_size": Setting(), "sizes": Setting(),
     "out": Out(), "returns": [Images(), Boxes(canvas="output_size")],
 }  # fmt: skip
@@ -94,7 +97,7 @@ def warp(
         boxes: (N, D) boxes with an `index`, (B, N, D) boxes, or the (N, D) boxes of one image.
         index: (N,) integers, the image of each box. A box whose image is -1 stays as it is, and is not visible.
         sizes: The true (height, width) in a padded batch, or (B, 2) of them. The padding is never read.
-        interpolation: `bilinear`, or `nearest` for masks.
+        interpolation: `bilinear`, or `nearest` for masks. A torchvision `Mask` always gets `nearest`.
         antialias: Whether a bilinear pixel averages all that it covers where the image shrinks.
         fill: What lies off the image, in the units of its pixels: a number, or one for each channel.
         mean: Subtracted from each pixel, and from the fill. In the units of the pixels, so up to 255 for uint8.
