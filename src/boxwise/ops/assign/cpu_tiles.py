@@ -15,7 +15,6 @@ from boxwise.geometry.overlap import IOU, apart
 from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, maximum, minimum, where
-from boxwise.spatial.cpu.boxes import read_row, write_row
 from boxwise.spatial.cpu.table import (
     ALL_WORDS,
     DENSE,
@@ -35,6 +34,7 @@ from boxwise.spatial.cpu.table import (
     put_figure,
     ratios_among,
     read_figure,
+    whole_vectors,
 )
 from boxwise.spatial.cpu.tree import Tree, search
 
@@ -43,7 +43,7 @@ MATCH, JUDGE = 1, 2
 
 _PEAK, _FIRST_TILE, _LAST_TILE = range(3)  # the columns of `peaks`, which has a row for each truth
 
-_new_envelopes, _new_boxes = on_stack(4, WORD), on_stack(1, TILE, 8)
+_new_envelopes = on_stack(4, WORD)
 
 
 class Index(NamedTuple):
@@ -111,22 +111,20 @@ def merged_peaks(peaks: list[np.ndarray]) -> np.ndarray:
     return merged
 
 
-def _take_boxes(anchors: np.ndarray, turns: np.ndarray, size: int, boxes: np.ndarray) -> None:
-    for k in range(size):
-        prefetch_box(anchors, turns, k)
-        write_row(boxes, 0, k, read_row(anchors, 0, turns[k]))
-
-
-def _take(whole: np.ndarray, turns: np.ndarray, size: int, run: np.ndarray) -> None:
-    for k in range(size):
-        prefetch_value(whole, turns, k)
-        run[k] = whole[np.uint64(turns[k])]
-
-
-def _put(whole: np.ndarray, turns: np.ndarray, size: int, run: np.ndarray) -> None:
-    for k in range(size):
-        prefetch_value(whole, turns, k)
-        whole[np.uint64(turns[k])] = run[k]
+def _fill_in_turns(
+    tile: np.ndarray, anchors: np.ndarray, turns: np.ndarray, first: int, size: int, fmt: int,
+    matches: np.ndarray, best: np.ndarray,
+) -> None:  # fmt: skip
+    """As `fill_tile`, for `size` turns from `first`. Memory meanwhile fetches later anchors and their results."""
+    for k in range(whole_vectors(size)):
+        i = first + minimum(k, size - 1)
+        if len(turns):
+            prefetch_box(anchors, turns, i)
+            prefetch_value(matches, turns, i)
+            prefetch_value(best, turns, i)
+            i = turns[i]
+        put_figure(tile, k, read_figure(anchors, 0, i, fmt, tile[0, 0]))
+        hide_if_empty(tile, k)
 
 
 def _enclose_words(tile: np.ndarray, size: int, envelopes: np.ndarray) -> int:
@@ -155,14 +153,13 @@ def match_tiles(
         image, first = item // tiles, item % tiles * TILE
         size, wanted, listed = minimum(TILE, total - first), steps != JUDGE, count
         winners, own_best, own_peaks = matches[image, first:], best[image, first:], peaks[image * count :]
-        boxes, own_image, own_first = anchors, image if len(anchors) > 1 else 0, first
         if index is not None:
             lowest, wanted = index.lowest, True
+            _fill_in_turns(tile, anchors, index.turns, first, size, anchor_fmt, matches[0], best[0])
             if len(index.turns):
-                boxes, own_first, winners, own_best = _new_boxes(best[0, 0]), 0, new_run(0), new_run(best[0, 0])
-                _take_boxes(anchors, index.turns[first:], size, boxes)
-                _take(matches[0], index.turns[first:], 0 if steps & MATCH else size, winners)
-                _take(best[0], index.turns[first:], 0 if steps & MATCH else size, own_best)
+                winners, own_best = new_run(0), new_run(best[0, 0])
+                for k in range(0 if steps & MATCH else size):
+                    winners[k], own_best[k] = matches[0, index.turns[first + k]], best[0, index.turns[first + k]]
         if index is None:
             if item == start or first == 0:
                 lowest = _tabulate_truths(table, truths, valid, image, truth_fmt)
@@ -171,10 +168,8 @@ def match_tiles(
         for k in range(size):
             promoted[k] = False
         if wanted:
-            fill_tile(tile, boxes, own_image, own_first, size, anchor_fmt, like)
-            if index is not None:
-                for k in range(size):
-                    hide_if_empty(tile, k)
+            if index is None:
+                fill_tile(tile, anchors, image if len(anchors) > 1 else 0, first, size, anchor_fmt, like)
             words = _enclose_words(tile, size, envelopes)
             region = bounds(envelopes, 0, words)
             for k in range(size if steps & MATCH else 0):
@@ -202,7 +197,7 @@ def match_tiles(
                         promoted[k if hits == DENSE else found[k]] |= cast(values[k], peak) == peak
         for k in range(size if steps & JUDGE else 0):
             winners[k] = verdict(winners[k], own_best[k], promoted[k], low, high)
-        if index is not None and len(index.turns):
-            _put(matches[0], index.turns[first:], size, winners)
-            _put(best[0], index.turns[first:], size if steps & MATCH else 0, own_best)
+        if index is not None:
+            for k in range(size if len(index.turns) else 0):
+                matches[0, index.turns[first + k]], best[0, index.turns[first + k]] = winners[k], own_best[k]
     return stop
