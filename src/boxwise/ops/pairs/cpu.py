@@ -1,7 +1,7 @@
 """List the pairs that meet, row by row, through a tree of the columns.
 
-The rows of a large call take their turns in spatial order, so that the part of the tree in use stays in the cache.
-Their pairs are then moved to where the counts of the rows before them say.
+The rows of a large call take their turns in spatial order, so that the part of the tree in use stays in the cache, and
+a word of them shares one descent to the leaves. Their pairs are then moved to their rows' places in the result.
 """
 
 from typing import NamedTuple
@@ -21,14 +21,20 @@ from boxwise.spatial.cpu.scratch import PerThread
 from boxwise.spatial.cpu.table import (
     LANES,
     TILE,
+    WORD,
+    bounds,
+    envelope_at,
+    figure_at,
     found_ratios,
+    hide_if_empty,
     new_run,
     new_tile,
     prefetch_box,
     prefetch_value,
+    put_figure,
     read_figure,
 )
-from boxwise.spatial.cpu.tree import Tree, build, search
+from boxwise.spatial.cpu.tree import Tree, build, nearby_leaves, search_nearby
 
 _BUFFER = 1 << 16  # pairs that are sorted at a time, unless one row has more
 _FEW_PAIRS = 1 << 15  # up to here, the matrix is quicker than a tree
@@ -60,19 +66,25 @@ def _list_pairs(
 ) -> tuple[int, int]:  # fmt: skip
     """List the cells of the rows `turns[start:stop]`, and count each row's. Returns the next turn, and the total."""
     found, ratios, cells, values = scratch
-    tile, total, work = new_tile(ratios[0]), 0, 0
-    for turn in range(start, stop):
-        if total > _BUFFER or work > MAX_WORK:
-            return turn, total
-        prefetch_box(a, turns, turn)
-        prefetch_value(counts, turns, turn)
-        figure, before = read_figure(a, 0, turns[turn], fmt, ratios[0]), total
-        near, cost = search(tree, shape.envelope(figure), 0, found) if shape.size(figure) > 0.0 else (0, 0)
-        found_ratios(figure, tree.table, found, near, tile, ratios)
-        for k in range(near):
-            cells[total], values[total] = turn * len(tree.indices) + tree.indices[found[k]], ratios[k]
-            total += exceeds(ratios[k], min_iou, values[0])
-        counts[turns[turn]], work = total - before, work + cost
+    tile, own, total, work = new_tile(ratios[0]), new_tile(ratios[0]), 0, 0
+    for first in range(start, stop, WORD):
+        size = minimum(stop - first, WORD)
+        for k in range(size):
+            put_figure(own, k, read_figure(a, 0, turns[first + k], fmt, ratios[0]))
+            hide_if_empty(own, k)
+        nearby = nearby_leaves(tree, bounds(own, 0, size), found)
+        for turn in range(first, first + size):
+            if total > _BUFFER or work > MAX_WORK:
+                return turn, total
+            prefetch_box(a, turns, turn + WORD)
+            prefetch_value(counts, turns, turn)
+            figure, envelope, before = figure_at(own, turn - first), envelope_at(own, turn - first), total
+            near, cost = search_nearby(tree, nearby, envelope, found) if shape.size(figure) > 0.0 else (0, 0)
+            found_ratios(figure, tree.table, found, near, tile, ratios)
+            for k in range(near):
+                cells[total], values[total] = turn * len(tree.indices) + tree.indices[found[k]], ratios[k]
+                total += exceeds(ratios[k], min_iou, values[0])
+            counts[turns[turn]], work = total - before, work + cost
     return stop, total
 
 

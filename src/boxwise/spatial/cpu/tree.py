@@ -22,6 +22,7 @@ from boxwise.spatial.cpu.table import (
     TABLE_ROWS,
     WORD,
     bounds,
+    envelope_at,
     hide_if_empty,
     list_bits,
     near_bits,
@@ -36,7 +37,7 @@ _SHIFT = 5  # WORD is 2 to this power
 _WORD_WORK = 4  # testing a word of envelopes takes about as long as so many IoUs
 _NO_GROUPS = np.empty(0, np.int64)
 
-_new_pending = on_stack(64 // _SHIFT)
+_new_pending, _new_envelopes, _new_leaves = on_stack(64 // _SHIFT), on_stack(4, WORD), on_stack(WORD)
 
 
 class Tree(NamedTuple):
@@ -51,6 +52,15 @@ class Tree(NamedTuple):
     """The first place of each group, in rising order of the groups, and then the end of the last."""
     groups: np.ndarray
     """For each place, the position of its group in `edges`. Empty if there is only one."""
+
+
+class Nearby(NamedTuple):
+    """The leaves, each a word of level 0, that meet a region. Searches within it skip the levels above them."""
+
+    envelopes: np.ndarray
+    leaves: np.ndarray
+    size: int
+    """How many they are, or -1 if they exceed a word."""
 
 
 def _words(count: int) -> int:
@@ -108,10 +118,15 @@ def search(tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple
 
     Returns how many there are, and the work that it took, counted as `MAX_WORK` is, with an IoU for each of them.
     """
+    return _search_down_to(0, tree, envelope, group, found)
+
+
+def _search_down_to(lowest: int, tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple[int, int]:
+    """`search` for the columns of level `lowest`."""
     start, last = tree.edges[group], tree.edges[group + 1] - 1
     if last < start:
         return 0, 0
-    pending, top, count, words = _new_pending(0), 0, 0, 0
+    pending, top, count, words = _new_pending(0), lowest, 0, 0
     while (start ^ last) >> _SHIFT * (top + 1):  # up to the level at which one word holds the group
         top += 1
     level, word = top, start >> _SHIFT * (top + 1)
@@ -122,7 +137,7 @@ def search(tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple
         if bits:
             bits &= near_bits(envelope, tree.table, column, column + WORD)
         words += 1
-        if level == 0:
+        if level == lowest:
             count, bits = list_bits(bits, first, found, count), 0
         while not bits:
             if level == top:
@@ -131,6 +146,28 @@ def search(tree: Tree, envelope: Extent, group: int, found: np.ndarray) -> tuple
             bits = pending[np.uint64(level)]
         pending[np.uint64(level)] = bits & bits - 1
         level, word = level - 1, word * WORD + lowest_bit(bits)
+
+
+def nearby_leaves(tree: Tree, region: Extent, found: np.ndarray) -> Nearby:
+    """For a tree of one group. The result lies on the stack; `found` is scratch."""
+    envelopes, leaves = _new_envelopes(region[0]), _new_leaves(0)
+    count = _search_down_to(1, tree, region, 0, found)[0] if len(tree.indices) > WORD else WORD + 1
+    for k in range(count if count <= WORD else 0):
+        leaves[k] = found[k]
+        put_envelope(envelopes, k, envelope_at(tree.table, tree.levels[1] + found[k]))
+    return Nearby(envelopes, leaves, count if count <= WORD else -1)
+
+
+def search_nearby(tree: Tree, nearby: Nearby, envelope: Extent, found: np.ndarray) -> tuple[int, int]:
+    """`search` for an envelope within the region of `nearby`."""
+    if nearby.size < 0:
+        return search(tree, envelope, 0, found)
+    bits, count, words = near_bits(envelope, nearby.envelopes, 0, nearby.size), 0, 1
+    while bits:
+        leaf, bits = nearby.leaves[lowest_bit(bits)], bits & bits - 1
+        near = near_bits(envelope, tree.table, leaf * WORD, (leaf + 1) * WORD) & tree.live[np.uint64(leaf)]
+        count, words = list_bits(near, leaf * WORD, found, count), words + 1
+    return count, count + _WORD_WORK * words
 
 
 def group_at(tree: Tree, place: int) -> int:
