@@ -19,8 +19,10 @@ import sys
 from boxwise.cli import app, warmup
 from boxwise.runtime.numba.cache import KernelCache
 
+of_training = "assign", "dynamic_assign", "matching", "deform", "proposals", "roi", "warp"  # one type will do for these
 for job in warmup.jobs("cpu"):
-    job.run()
+    if job.dtype == "float32" or job.module.split(".")[2] not in of_training:
+        job.run()
 load = KernelCache.load_overload
 KernelCache.load_overload = lambda self, kinds, *rest: print("NEW", self._stem, kinds) or load(self, kinds, *rest)
 for line in sys.argv[1:]:
@@ -43,7 +45,9 @@ def test_the_demo_and_the_commands_need_no_further_kernel(tmp_path):
         rows = [" ".join(f"{number:.2f}" for number in quad) for quad in corners + 2]
         (tmp_path / name / "a.txt").write_text("".join(f"{row} ship 0\n" for row in rows))
         (tmp_path / f"{name}-found/Task1_ship.txt").write_text("".join(f"a__1__0___0 0.5 {row}\n" for row in rows))
+        (tmp_path / f"{name}.txt").write_text("0 0.5 0.5 0.1 0.1 30\n" * count)
         lines += [
+            f"convert {name}.txt {name}-turned --to dota --from yolo-degrees --image-size 99",
             f"draw images/a.png {name}/a.txt -o {name}.png --no-text",
             f"tile images {name} {name}-tiles --size 128 --overlap 16",
             f"tile images {name} {name}-set --size 128 --overlap 16 --to yolo-obb",

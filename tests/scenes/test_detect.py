@@ -121,6 +121,22 @@ def test_the_result_goes_on_the_map(rasterio):
     labels.write(found, "a.geojson", "geojson", images="a.tif")
     assert len(json.loads(Path("a.geojson").read_text())["features"]) == len(SPOTS)
     np.testing.assert_allclose(labels.read("a.geojson", images="a.tif").quads, found.quads, atol=1e-3)
+    with pytest.raises(labels.FileError, match="is 150 × 100 and the labels say 75 × 50"):
+        labels.write(scenes.detect(painted()[::2, ::2], find_spots, **GRID), "b.geojson", "geojson", images="a.tif")
+
+
+def test_the_result_is_scored_and_written_by_coco_annotations():
+    images, classes = [{"id": 3, "file_name": "b.png"}, {"id": 8, "file_name": "a.png"}], [{"id": 5, "name": "ship"}]
+    ship = {"id": 1, "image_id": 8, "category_id": 5, "bbox": [1, 2, 4, 4]}
+    Path("val.json").write_text(json.dumps({"images": images, "categories": classes, "annotations": [ship]}))
+    truth, given = labels.read("val.json"), (np.zeros((9, 9)), lambda _: [([[1, 2, 5, 6]], [0.5], [0])])
+    with pytest.raises(ValueError, match="results number their classes"):
+        scenes.evaluate(truth, scenes.detect(*given, **GRID, name="a"), "coco")
+    found = scenes.detect(*given, **GRID, name="a", classes=truth)
+    assert scenes.evaluate(truth, found, "coco").map == 1
+    labels.write(found, "found.json", "coco", names=truth)
+    (entry,) = json.loads(Path("found.json").read_text())
+    assert entry == {"image_id": 8, "category_id": 5, "bbox": [1, 2, 4, 4], "score": 0.5}
 
 
 class Lazy(Executor):
@@ -190,6 +206,7 @@ def test_memory_does_not_follow_the_scene():
         (TypeError, "image must hold integers or floats", {"image": np.zeros((9, 9), bool)}),
         (ValueError, "among the image's 3 channels", {"bands": [4]}),
         (ValueError, "no gaps", {"classes": {1: "a"}}),
+        (TypeError, "classes must come in the order", {"classes": {"a", "b"}}),
         (ValueError, "classes must be below 2, got 4", {"classes": ["a", "b"]}),
         (TypeError, "got ndarray", {"detector": np.copy}),
         (ValueError, "got 1 entries for 8 tiles", {"detector": lambda _: [([], [], [])]}),

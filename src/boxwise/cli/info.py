@@ -1,7 +1,6 @@
 """`boxwise info`: versions, threads, which back ends work, which shortcuts are on, and what `patch` replaces."""
 
 import contextlib
-import enum
 import importlib.machinery
 import importlib.metadata
 import math
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
+from boxwise.cli.devices import torch_with_cuda
 from boxwise.integrations.api import FRAMEWORKS, replacements
 from boxwise.runtime import status
 from boxwise.runtime.devices import gpu_obstacle
@@ -20,11 +20,6 @@ from boxwise.runtime.torch.state import is_plain
 _PACKAGES = ("numpy", "numba", "pillow", "torch", "triton")
 _BOXES = [[0.0, 0.0, 2.0, 2.0, 0.0], [0.0, 0.0, 2.0, 2.0, math.pi / 4]]  # turned, as the most demanding kernel needs
 _OVERLAP = 0.5**0.5
-
-
-class Device(enum.StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
 
 
 def _version(package: str) -> str:
@@ -50,12 +45,7 @@ def _try_cpu() -> tuple[float, str]:
 
 
 def _try_gpu() -> tuple[float, str]:
-    try:
-        import torch
-    except ModuleNotFoundError:
-        raise RuntimeError("PyTorch is not installed; the extra 'torch' brings it") from None
-    if not torch.cuda.is_available():
-        raise RuntimeError("PyTorch sees no CUDA device")
+    torch = torch_with_cuda()
     boxes = torch.tensor(_BOXES, device="cuda")
     if obstacle := gpu_obstacle(str(boxes.device)):
         raise RuntimeError(f"its tensors are computed on the CPU, since {obstacle}")

@@ -11,7 +11,8 @@ from typing import Annotated, NamedTuple, NoReturn
 import typer
 
 import boxwise
-from boxwise.cli.info import Device, gpu_status
+from boxwise.cli.devices import Device
+from boxwise.cli.info import gpu_status
 from boxwise.cli.messages import say, showing
 from boxwise.core.container import host_bytes
 from boxwise.core.loading import load

@@ -128,6 +128,16 @@ def _images_like(labels: Labels, reference: Labels) -> Labels:
     )
 
 
+def with_image_ids(labels: Labels, reference: Labels) -> Labels:
+    """Give images that have no ids those of `reference`, if it lists them all."""
+    if labels.image_ids is not None or reference.image_ids is None:
+        return labels
+    found = _by_name(labels.images, reference.images)
+    if -1 in found or len(set(found)) < len(found):
+        return labels
+    return dataclasses.replace(labels, image_ids=[reference.image_ids[at] for at in found])
+
+
 def number_like(labels: Labels, reference: Labels, first_id: int | None = None) -> Labels:
     """List the images and classes of `reference` first, in its order, then those that only `labels` has.
 

@@ -50,7 +50,7 @@ def _inherit(path: Path, earlier: os.stat_result) -> None:
             path.chmod(mode)
 
 
-def check_replaceable(folder: Path, names: Iterable[str]) -> None:
+def _check_replaceable(folder: Path, names: Iterable[str]) -> None:
     """Refuse, before any is written, files of which one cannot be replaced: a half-new set may read as other labels."""
     for name in names:
         with blaming(path := folder / name):
@@ -153,7 +153,7 @@ def _stale(part: Part, inputs: Collection[Path]) -> list[Path]:
         sources = {_identity(source) for source in inputs} - {None}
         if own := [path.name for path in touched if _identity(path) in sources]:
             raise FileError(part.folder, f"holds the input {some(own)}; name another folder")
-    check_replaceable(part.folder, [path.name for path in touched])
+    _check_replaceable(part.folder, [path.name for path in touched])
     if foreign := [path.name for path in stale if path.is_symlink() or not (path.is_file() and part.is_ours(path))]:
         raise FileError(
             part.folder,

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +25,23 @@ from boxwise.labels.source import Source, naming
 from boxwise.labels.table import Labels
 from boxwise.labels.wording import some
 
-ClassNames = Labels | PathLike | Sequence[str] | None
+ClassNames = Labels | PathLike | Sequence[str] | Mapping[int, str] | None
 
 
-def as_reference(names: ClassNames) -> Labels | None:
-    """Return the argument `names` as a table."""
+def as_reference(names: ClassNames, argument: str = "names") -> Labels | None:
+    """Return the value of an argument that names classes as a table."""
     if names is None or isinstance(names, Labels):
         return names
+    if isinstance(names, Mapping):
+        if set(names) != set(range(len(names))):
+            raise ValueError(f"{argument} must map each number from 0 to a name, with no gaps")
+        names = [names[at] for at in range(len(names))]
+    if isinstance(names, set | frozenset):
+        raise TypeError(f"{argument} must come in the order of their numbers, which a set does not keep")
     if not isinstance(names, str | os.PathLike):
         listed = list(names) if np.iterable(names) else [names]
         if not all(isinstance(name, str) for name in listed):
-            raise TypeError(f"names must be strings, a path or a Labels, got {reprlib.repr(names)}")
+            raise TypeError(f"{argument} must be strings, a path or a Labels, got {reprlib.repr(names)}")
         return only_classes(listed)
     if (path := Path(names)).suffix.lower() == ".json":
         return coco.read(Source.of_file(path))
@@ -114,8 +120,8 @@ def read(
         images: The folder of images, or one image. YOLO needs their sizes, and GeoJSON their georeferencing. By
             default they are looked for beside the labels and in the matching `images` folder.
         image_size: One (height, width) for all images.
-        names: What numbers stand for: class names, a file of them, a COCO annotation file, or a `Labels`. The result
-            lists its images and classes first, in its order, and after them any others that the files hold.
+        names: What numbers stand for: class names as a list or a dict by number, a file of them, a COCO annotation
+            file, or a `Labels`. The result lists its images and classes first, in its order, and then any others.
         first_id: The `category_id`, 0 or 1, that COCO results give the first of `names`, if either would fit.
         split: The one split to read, such as "val". By default all are, and image names begin with their split.
         progress: Called with the number of files done and their total.

@@ -16,6 +16,7 @@ from boxwise.labels.files import FileError, blaming
 from boxwise.labels.formats import TABLE, WRITABLE, counts_classes
 from boxwise.labels.locating import check_reads_alone, split_folders
 from boxwise.labels.not_kept import not_kept
+from boxwise.labels.numbering import with_image_ids
 from boxwise.labels.output import check_output, make_folder, one_result, write_new, write_text
 from boxwise.labels.reading import ClassNames, as_reference
 from boxwise.labels.splits import number_classes
@@ -56,6 +57,8 @@ def prepare(
         labels = dataclasses.replace(labels, scores=np.empty(0))
     if TABLE[format].for_trainers:
         labels = for_training(labels, notes)
+    if format == "coco-results" and reference is not None:
+        labels = with_image_ids(labels, reference)
     if counts_classes(format):
         labels = number_classes(labels, path, format, reference, notes, replaced)
     return labels, notes
@@ -125,6 +128,7 @@ def write(
         format: `dota`, `yolo`, `yolo-obb`, `coco`, `voc` or `geojson`. Detections in `dota` and `coco` become result
             files, which `dota-results` and `coco-results` also name.
         names: The classes in the order of their numbers, as for `read`. It must list each class that has an object.
+            COCO annotations also give COCO results the ids of their images.
         images: The folder of georeferenced scenes, or one scene, for `geojson`.
         overwrite: Whether to remove earlier label files that would pass for part of the result. Else they are refused.
         progress: Called with the number of files done and their total.

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any
@@ -97,17 +97,6 @@ def _opened(image: Any, bands: list[int] | None) -> Raster:
     return raster
 
 
-def _class_list(classes: ClassNames | Mapping[int, str]) -> Labels | None:
-    if isinstance(classes, Mapping):
-        if set(classes) != set(range(len(classes))):
-            raise ValueError("classes must map each number from 0 to a name, with no gaps")
-        classes = [classes[at] for at in range(len(classes))]
-    try:
-        return as_reference(classes)
-    except TypeError as error:
-        raise TypeError(str(error).replace("names must", "classes must")) from None
-
-
 def detect(
     image: Any,
     detector: Detector,
@@ -117,7 +106,7 @@ def detect(
     scales: float | Sequence[float] = 1.0,
     batch_size: int = 8,
     iou_threshold: float = 0.5,
-    classes: ClassNames | Mapping[int, str] = None,
+    classes: ClassNames = None,
     fmt: str | None = None,
     bands: Sequence[int] | None = None,
     stretch: bool | tuple[float, float] = False,
@@ -140,8 +129,7 @@ def detect(
         scales: The scene is searched once at each of these.
         batch_size: The most tiles in one call of the detector. The last batch may have fewer.
         iou_threshold: Of two boxes of a class that overlap by more, the better stays.
-        classes: The names of the detector's classes: a list, a dict by number, or as for `labels.read`. None names
-            each by its number.
+        classes: The names of the detector's classes, as `names` is for `labels.read`. None names each by its number.
         fmt: The format of the detector's boxes.
         bands: The bands to show the detector, counted from 1.
         stretch: Make 8-bit tiles, as for `tile`.
@@ -170,7 +158,7 @@ def detect(
         raise TypeError(f"name must be a string or None, got {name!r}")
     size, overlap, scales = checked_grid(size, overlap, scales)
     batch_size, max_pending = whole("batch_size", batch_size, 1), whole("max_pending", max_pending, 1)
-    iou_threshold, known = real("iou_threshold", iou_threshold, 0, 1), _class_list(classes)
+    iou_threshold, known = real("iou_threshold", iou_threshold, 0, 1), as_reference(classes, "classes")
     choice("fmt", fmt, dict.fromkeys([*CODES, None]))
     check_executor(executor)
     check_progress(progress)

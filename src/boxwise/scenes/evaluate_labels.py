@@ -106,11 +106,14 @@ def _check_images(truth: Labels, results: Labels) -> None:
 
 
 def _check_classes(truth: Labels, results: Labels) -> None:
-    if counts_classes(truth.format) or not counts_classes(results.format) or not len(truth) or not len(results):
+    """Refuse results that would score 0 only because their classes have no names."""
+    if not len(truth) or not len(results) or results.class_index.min() < len(truth.classes):
         return
-    if results.class_index.min() >= len(truth.classes) and all(
-        name.isdecimal() for name in results.classes[len(truth.classes) :]
-    ):
+    if not all(name.isdecimal() for name in results.classes[len(truth.classes) :]):
+        return
+    if results.format is None and not all(name.isdecimal() for name in truth.classes):
+        raise ValueError("results number their classes, and the truth names them; give the list as `classes`")
+    if counts_classes(results.format) and not counts_classes(truth.format):
         raise ValueError("results number their classes, and the truth only names them; give the list with --names")
 
 

@@ -69,7 +69,7 @@ def starts(length: int, size: int, overlap: int) -> list[int]:
     return [*range(0, last, size - overlap), last]
 
 
-def count_starts(length: int, size: int, overlap: int) -> int:
+def _count_starts(length: int, size: int, overlap: int) -> int:
     return len(range(0, length - size, size - overlap)) + 1
 
 
@@ -80,7 +80,7 @@ def lay_patches(scene: str, height: int, width: int, scale: float, size: int, ov
 
 def lay_scene(raster: Raster, name: str, scales: Sequence[float], size: int, overlap: int) -> list[Patch]:
     sides = raster.height, raster.width
-    count = sum(math.prod(count_starts(scaled(side, scale), size, overlap) for side in sides) for scale in scales)
+    count = sum(math.prod(_count_starts(scaled(side, scale), size, overlap) for side in sides) for scale in scales)
     if count > MAX_TILES:
         raise FileError(raster.path, f"would make {count:,} tiles, over the limit of {MAX_TILES:,} for a scene")
     return [patch for scale in scales for patch in lay_patches(name, *sides, scale, size, overlap)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from boxwise.labels.arguments import PathLike, Progress, as_path, check_progress
 from boxwise.labels.files import FileError
-from boxwise.labels.numbering import classes_like, only_classes
+from boxwise.labels.numbering import classes_like, joined, only_classes
 from boxwise.labels.output import check_folder, one_result, write_new
 from boxwise.labels.rasters import open_raster
 from boxwise.labels.reading import ClassNames
@@ -72,17 +72,12 @@ def _plan(path: Path, name: str, objects: Labels, options: TileOptions, for_yolo
     return _Scene(pixels, patches, cut, len(objects) - seen, seen - whole)
 
 
-def _joined(scenes: list[_Scene], source: Labels, size: int) -> Labels:
-    parts = [scene.objects for scene in scenes]
-    offsets = np.cumsum([0, *(len(part.images) for part in parts)])
-    columns = ("quads", "class_index", "difficulty", "crowd", *["xywh"] * (source.xywh is not None))
-    return Labels(
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},  # type: ignore[arg-type]
-        image_index=np.concatenate([part.image_index + offset for part, offset in zip(parts, offsets, strict=False)]),
-        images=[name for part in parts for name in part.images],
-        classes=source.classes,
+def _all_tiles(scenes: list[_Scene], source: Labels, size: int) -> Labels:
+    tiles = joined([scene.objects for scene in scenes])
+    return dataclasses.replace(
+        tiles,
         class_ids=source.class_ids,
-        sizes=np.full((offsets[-1], 2), size),
+        sizes=np.full((len(tiles.images), 2), size),
         file_names=[f"{name}.{scene.pixels.format}" for scene in scenes for name in scene.objects.images],
         unread=source.unread,
     )
@@ -146,7 +141,7 @@ def write_tiles(
         _plan(path, stem, source.select([] if at is None else rows[at]), options, target.is_yolo)
         for stem, (path, at) in zip(stems, paths.items(), strict=True)
     ]
-    tiles = _joined(scenes, source, options.size)
+    tiles = _all_tiles(scenes, source, options.size)
     notes += _scene_notes(scenes, source, options.to)
 
     files: list[str] = []

@@ -12,6 +12,8 @@ def warm_up(samples: Samples) -> None:
             evaluator = Evaluator(protocol, fmt=fmt)
             evaluator.update(0, boxes, samples.scores(count), classes, boxes, classes)
             evaluator.compute()
+        for other in ("obb_deg", "obb_deg_ccw") if fmt == "obb" else ():
+            convert(boxes, other, "quad")
         for other in ("xywh", "cxcywh") if fmt == "quad" else ():
             upright = convert(boxes, "quad", other)
             area(upright, fmt=other)

@@ -12,7 +12,7 @@ from rich.table import Table
 from boxwise.cli.demo.picture import compose
 from boxwise.cli.demo.scene import generate_scene
 from boxwise.cli.demo.steps import Runner, Timing, run_steps
-from boxwise.cli.info import Device
+from boxwise.cli.devices import Device
 from boxwise.cli.messages import say
 from boxwise.labels.formats import dota
 from boxwise.labels.images import image_format, read_image, write_image

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 import boxwise
+from boxwise.cli.devices import torch_with_cuda
 from boxwise.core.arrays import Array, cast
 
 PANEL = 840
@@ -54,7 +55,7 @@ class Runner:
     def __init__(self, device: str, announce: Callable[[str], None]) -> None:
         self.timings: list[Timing] = []
         self._announce = announce
-        self._torch = _torch_with_cuda() if device == "cuda" else None
+        self._torch = torch_with_cuda() if device == "cuda" else None
 
     def put(self, array: np.ndarray) -> Array:
         return array if self._torch is None else self._torch.tensor(array, device="cuda")
@@ -76,16 +77,6 @@ class Runner:
         if self._torch is not None:
             self._torch.cuda.synchronize()
         return time.perf_counter()
-
-
-def _torch_with_cuda() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise RuntimeError("cuda needs PyTorch; install Boxwise with the extra 'torch'") from None
-    if not torch.cuda.is_available():
-        raise RuntimeError("PyTorch sees no CUDA device")
-    return torch
 
 
 def run_steps(runner: Runner, pixels: np.ndarray, quads: np.ndarray, names: list[str]) -> Result:

@@ -144,7 +144,7 @@ def read(source: Source) -> Labels:
     )
 
 
-def class_word(name: str) -> str:
+def _class_word(name: str) -> str:
     """Return a class as DOTA's own tools read it: one word, which no reader takes for a coordinate."""
     word = as_word(name)
     return f"_{word}" if not word.isdecimal() and _is_number(word) else word
@@ -155,12 +155,12 @@ def flags(labels: Labels) -> np.ndarray:
     return np.where(labels.difficulty != 0, labels.difficulty, labels.crowd)
 
 
-def labels_text(labels: Labels, words: list[str]) -> str:
+def _labels_text(labels: Labels, words: list[str]) -> str:
     """Return the file of one image. `words` spell the classes."""
     names = [words[at] for at in labels.class_index.tolist()]
     return as_lines(f"{CORNERS} %s %d", *labels.quads.T, names, flags(labels).clip(-MAX_FLAG, MAX_FLAG))
 
 
 def write(labels: Labels, target: Target) -> Files:
-    words = target.respell("class", labels.classes, class_word)
-    return target.file_for_each_image(labels, ".txt", lambda part, _: labels_text(part, words))
+    words = target.respell("class", labels.classes, _class_word)
+    return target.file_for_each_image(labels, ".txt", lambda part, _: _labels_text(part, words))

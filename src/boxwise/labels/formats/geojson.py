@@ -184,10 +184,17 @@ def write(labels: Labels, target: Target) -> Files:
     """Rings run counter-clockwise on the map, as RFC 7946 asks. One that crosses 180° goes on beyond it, uncut."""
     rings = np.empty((len(labels), 4, 2))
     folder = None if target.images is None else ImageFolder(target.images)
-    for name, rows in zip(labels.images, rows_by(labels.image_index, len(labels.images)), strict=True):
+    own_rows = rows_by(labels.image_index, len(labels.images))
+    for name, stated, rows in zip(labels.images, labels.sizes.tolist(), own_rows, strict=True):
         if len(rows):
             if folder is None or (scene := folder.find(name, alone=len(labels.images) == 1)) is None:
                 raise FileError(target.path, f"no image {some([name])} was found. {_NEEDS_SCENE}")
+            if all(stated) and tuple(stated) != (size := read_size(scene)):
+                raise FileError(
+                    scene,
+                    f"is {size[1]} × {size[0]} and the labels say {stated[1]} × {stated[0]}, "
+                    "so they would lie in the wrong place on the map",
+                )
             rings[rows] = _georeference(scene).to_lonlat(labels.quads[rows].reshape(-1, 4, 2))
     rings[..., 0] = np.unwrap(rings[..., 0], period=360)
     columns = {

@@ -91,6 +91,8 @@ def class_table(
     if colors is None:
         levels = class_colors(classes)
         return cast(levels, "uint8") if white == 255 else (levels * (white / 255)).clip(0, white), [white] * 4
+    if isinstance(colors, dict):
+        raise TypeError("colors must be a list in the order of the classes, got a dict")
     count = len(colors) if isinstance(colors, (list, tuple)) or getattr(colors, "ndim", 0) > 0 else 1
     if count == 0:
         raise ValueError("colors must hold at least one colour for the classes, got none")
@@ -114,7 +116,7 @@ def color_table(
         return None, list(_one(colors, white))
     if isinstance(colors, np.ndarray) and colors.dtype.kind in "OU":
         return color_table(colors.tolist(), boxes, channels, white, lead)
-    lead = tuple(boxes.shape[:-1]) if lead is None else lead
+    owners, lead = "boxes" if lead is None else "classes", tuple(boxes.shape[:-1]) if lead is None else lead
     if listed:
         nested = len(lead) == 2 and len(colors) == lead[0] and all(_lists_colors(row, lead[1]) for row in colors)
         rows = [_one(color, white) for color in ([color for row in colors for color in row] if nested else colors)]
@@ -125,7 +127,7 @@ def color_table(
     shape = tuple(colors.shape) or (1,)
     if shape[-1] not in _COLUMNS or shape[:-1] not in ((), (1,), lead, lead[-1:], (math.prod(lead),)):
         raise ValueError(
-            f"colors must be one colour or one for each of {lead} boxes, of 1, 3 or 4 numbers each, "
+            f"colors must be one colour or one for each of {lead} {owners}, of 1, 3 or 4 numbers each, "
             f"got {f'{len(rows)} colours' if listed else f'shape {shape}'}"
         )
     colors = _checked(colors, white).reshape(-1, shape[-1])
