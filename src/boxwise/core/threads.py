@@ -46,21 +46,27 @@ class _Pool:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._size, self._growing = 0, threading.Lock()
+        self.spare: list[SimpleQueue[Callable[[], None]]] = []
+        """The queues of the idle threads of `_aside`."""
 
     def grow(self, size: int) -> int:
         """Return how many of `size` threads are to be had."""
         with self._growing:
             while self._size < size:
                 try:
-                    threading.Thread(target=self._serve, name=f"boxwise_{self._size}", daemon=True).start()
+                    _start(f"boxwise_{self._size}", self.jobs)
                 except RuntimeError:  # the interpreter is shutting down, or has no thread left to give
                     return self._size
                 self._size += 1
         return size
 
-    def _serve(self) -> None:
+
+def _start(name: str, jobs: SimpleQueue[Callable[[], None]]) -> None:
+    def serve() -> None:
         while True:
-            self.jobs.get()()
+            jobs.get()()
+
+    threading.Thread(target=serve, name=name, daemon=True).start()
 
 
 def _new_pool() -> None:
@@ -195,21 +201,29 @@ def _share(
 
 
 def _aside(job: Callable[[], None], errors: list[BaseException]) -> None:
-    """Leave items too long to wait for to another thread, so that Ctrl-C is seen. An item under way runs out there."""
-    done = threading.Event()
+    """Leave items too long to wait for to another thread, so that Ctrl-C is seen. An item under way runs out there.
+
+    The thread is kept: a new one for each call may get a new heap from glibc, and memory then creeps up.
+    """
+    done, spare, held = threading.Event(), _pool.spare, [job]
+    is_new = not spare
+    jobs = SimpleQueue[Callable[[], None]]() if is_new else spare.pop()
 
     def run() -> None:
         try:
-            job()
+            held.pop()()
         except BaseException as error:
             errors.append(error)
+        spare.append(jobs)
         done.set()
 
     try:
-        try:
-            threading.Thread(target=run, name="boxwise_long", daemon=True).start()
-        except RuntimeError:  # no thread is to be had
-            run()
+        if is_new:
+            _start("boxwise_long", jobs)
+    except RuntimeError:  # no thread is to be had
+        return job()
+    try:
+        jobs.put(run)
         while not done.wait(_POLL_SECONDS):  # an endless wait misses a signal that another thread receives
             pass
     except BaseException as error:
