@@ -1,7 +1,7 @@
 """Compile plain Python loops, and the formulas that they call, with Numba."""
 
 import functools
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -41,8 +41,23 @@ def _with_narrow_literals(function: FunctionType) -> FunctionType:
     return function
 
 
+def _meaning(value: Any) -> Any:
+    """A key that is equal for two bound globals only if they compile alike."""
+    if isinstance(value, ModuleType) and value.__name__.startswith("boxwise."):  # a copy, of the names in use
+        return tuple(sorted((name, _meaning(each)) for name, each in vars(value).items()))
+    return repr(value) if isinstance(value, int | float | np.floating) else id(value)
+
+
+_helpers: dict[Any, Any] = {}
+
+
 def _inline(function: FunctionType) -> Any:
-    return helper_jit(_with_narrow_literals(function), forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    """Kernels with different substitutes still share each helper that none of those reaches."""
+    key = id(function.__code__), tuple(sorted((name, _meaning(each)) for name, each in function.__globals__.items()))
+    if key not in _helpers:
+        options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+        _helpers[key] = function.__code__, helper_jit(_with_narrow_literals(function), **options)
+    return _helpers[key][1]
 
 
 @functools.cache
