@@ -14,9 +14,9 @@ from boxwise.core.memory import LARGE, require
 from boxwise.core.threads import parallel
 from boxwise.geometry.boxes import Extent
 from boxwise.ops.dynamic_assign.formula import BACKGROUND, LAST_INDEX, LEAST_KEY, index_of, takes_part
-from boxwise.runtime.numba.addresses import data_address
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.primitives import lowest_bit
+from boxwise.runtime.numba.views import data_of, stride_of
 from boxwise.runtime.primitives import Real, cast, minimum
 from boxwise.spatial.cpu.boxes import ALL_VALID, read_row
 from boxwise.spatial.cpu.table import WORD, bounds, list_bits, near_bits, put_envelope
@@ -34,6 +34,10 @@ Scores = Any
 """Their address, the bytes from one image, point and class to the next, and their type. So one kernel serves all."""
 Truths = Any
 """Their boxes, their classes, which are valid (empty if all are), and their format."""
+
+
+def scores_of(array_id: int, kind: int) -> Scores:
+    return data_of(array_id), stride_of(array_id, 0), stride_of(array_id, 1), stride_of(array_id, 2), kind
 
 
 def score_at(scores: Scores, image: int, point: int, label: int, like: Real) -> Real:
@@ -150,9 +154,11 @@ _brief_scratch = _BriefScratch()
 
 
 def _with_scratch(
-    start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int, *arguments: Any
-) -> None:
-    kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), *arguments)
+    start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int,
+    scores: np.ndarray, *arguments: Any,
+) -> None:  # fmt: skip
+    """This keeps the `scores` alive, even for an image that runs on after Ctrl-C."""
+    kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), id(scores), *arguments)
 
 
 def in_images(
@@ -164,15 +170,12 @@ def in_images(
     if images * total > LARGE:
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
     matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
-    (image_step, point_step, class_step), valid = scores.strides, ALL_VALID if valid is None else valid
-    shared = (
-        matches, values, points, boxes, truths, classes, valid,
-        data_address(scores), image_step, point_step, class_step, _TYPES[scores.dtype], class_count,
-    )  # fmt: skip
+    valid = ALL_VALID if valid is None else valid
+    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid
     if images == 1 and total + classes.size + slots <= _BRIEF:
-        kernel(0, 1, _brief_scratch.tables[dtype], _brief_scratch.keys, *shared, *options)
+        kernel(0, 1, _brief_scratch.tables[dtype], _brief_scratch.keys, id(scores), *shared, *options)
     else:
         count = truths.shape[1]
-        scratch = (rows, _columns(total, count)), dtype, 2 * total + slots
-        parallel(_with_scratch, images, 100 + 10 * total + count * truth_ns, kernel, *scratch, *shared, *options)
+        scratch, image_ns = ((rows, _columns(total, count)), dtype, 2 * total + slots), 10 * total + count * truth_ns
+        parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, *shared, *options)
     return matches, values

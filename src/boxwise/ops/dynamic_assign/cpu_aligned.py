@@ -24,6 +24,7 @@ from boxwise.ops.dynamic_assign.cpu import (
     near_points,
     rank_of,
     score_at,
+    scores_of,
 )
 from boxwise.ops.dynamic_assign.formula import (
     BACKGROUND,
@@ -75,15 +76,15 @@ def _rescale(table: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: 
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_quality: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, score_type: int, class_count: int,
+    all_matches: np.ndarray, all_quality: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    address: int, image_step: int, point_step: int, class_step: int, score_type: int, class_count: int,
     box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool, top_k: int, limit: int,
     alpha: float, beta: float, min_side: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
     total, zero = len(points), cast(0.0, table[0, 0])
-    scores = address, image_step, point_step, class_step, score_type
+    scores = scores_of(scores_id, score_type)
     closest, found, best = keys[:total], keys[total:], keys[2 * total :][:top_k]
     kept = keys[2 * total + top_k :][: truths.shape[1] * limit]
     for i in range(total):

@@ -28,6 +28,7 @@ from boxwise.ops.dynamic_assign.cpu import (
     near_points,
     rank_of,
     score_at,
+    scores_of,
     value_of,
     words_of,
 )
@@ -278,9 +279,9 @@ def _settle(
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, all_matches: np.ndarray, all_ious: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, score_type: int, class_count: int,
+    all_matches: np.ndarray, all_ious: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
-    address: int, image_step: int, point_step: int, class_step: int, score_type: int, class_count: int,
     strides: np.ndarray, box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
     radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> None:  # fmt: skip
@@ -288,7 +289,7 @@ def _assign(
     total, first_truth = len(points), table.shape[1] - truths.shape[1]
     cheapest, found = keys[:total], keys[total:]
     best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :][:top_k]
-    scores = address, image_step, point_step, class_step, score_type
+    scores = scores_of(scores_id, score_type)
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
     for image in range(start, stop):
         matches, head = all_matches[image], (points, strides, scores, image)
