@@ -50,16 +50,8 @@ def test_oriented_rcnn_trains_resumes_and_validates(mmrotate, start, rng):
     """Its mAP is computed in a spawned pool, which hangs unless the patch reaches it."""
     write_data_set(rng)
     write_config(mmrotate)
-    train = (
-        "-m",
-        "boxwise",
-        "run",
-        sys.executable,
-        shipped(mmrotate, "tools") / "train.py",
-        "config.py",
-        "--work-dir",
-        "runs",
-    )
+    script = shipped(mmrotate, "tools") / "train.py"
+    train = "-m", "boxwise", "run", sys.executable, script, "config.py", "--work-dir", "runs"
     unvalidated = "val_cfg=None", "val_dataloader=None", "val_evaluator=None"
     logged = start(*train, "--cfg-options", f"train_cfg.max_epochs={EPOCHS // 2}", *unvalidated)
     assert [name for name in ("MaxIoUAssigner.assign", "batched_nms") if f".{name}\n" not in logged] == []

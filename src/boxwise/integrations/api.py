@@ -24,8 +24,8 @@ def patch(*names: str) -> None:
     Each replacement compares itself with its original at first use, and steps aside with a warning if they differ.
 
     Args:
-        names: Any of `ultralytics`, `transformers`, `torchvision`, `mmcv`, `mmdet` and `detectron2`. None of them
-            means all.
+        names: Any of `ultralytics`, `transformers`, `torchvision`, `mmcv`, `mmdet` and `detectron2`. With no names,
+            all are patched.
 
     Returns:
         None.

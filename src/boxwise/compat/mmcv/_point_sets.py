@@ -9,13 +9,7 @@ from torch import Tensor
 import boxwise
 from boxwise.compat._common import shaped
 from boxwise.compat.mmcv._hull import convex_hull, fan_of_quads, polygon_area
-from boxwise.core.arrays import (
-    as_stored,
-    cast,
-    check_together,
-    stored_dtype,
-    working_dtype,
-)
+from boxwise.core.arrays import as_stored, cast, check_together, stored_dtype, working_dtype
 
 _POINTS = 9
 _DISTANCES_AT_ONCE = 2**24
