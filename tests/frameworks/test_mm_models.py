@@ -89,6 +89,8 @@ def step_and_predict(path, device, replaced, amp=False):
     config.model.data_preprocessor.pop("batch_augments", None)  # YOLOX's would enlarge the images
     if device == "cpu" and "sasm" in path.name:  # this loss of MMRotate's calls `.cuda()`
         config.model.bbox_head.loss_bbox_init.type = "ConvexGIoULoss"
+    if "csl" in path.name:  # with wider bins, MMRotate writes several labels to each, which on a GPU is a race
+        config.model.bbox_head.angle_coder.omega = 1
     torch.manual_seed(0)
     with DefaultScope.overwrite_default_scope(config.default_scope), watching() as names:
         boxwise.patch("mmcv", "mmdet")
