@@ -123,13 +123,15 @@ def _spread(
             in_range = (c < CHANNELS) | (CHANNELS % (SLOTS << HALVINGS) == 0)
             own = apart(tl.load(gradient + row * CHANNELS + c, in_range, 0.0).to(zero.dtype), HALVINGS)
             for slot in tl.range(filled, loop_unroll_factor=UNROLL):
-                corners, counted = corners_of(four, live, slot)
+                corners, _ = corners_of(four, live, slot)
                 added = ()  # type: Block
                 for tap in tl.static_range(4):
                     pixel = tl.load(values + origin + c + corners[tap] * (HEADS * CHANNELS), in_range, 0.0)
                     added += (dots[tap] + dot(own, apart(pixel.to(zero.dtype), HALVINGS)),)
                 dots = either(slots == slot, added, dots)
-                if sums is not None:
+            if sums is not None:  # in a loop of its own, since no read is moved ahead of an addition
+                for slot in tl.range(filled, loop_unroll_factor=2):
+                    corners, counted = corners_of(four, live, slot)
                     for tap in tl.static_range(4):
                         terms = together(times(of_slot(shares[tap], slot), own), HALVINGS)
                         target = sums + origin + c + corners[tap] * (HEADS * CHANNELS)

@@ -16,6 +16,7 @@ from boxwise.geometry.sampling import MAX_SIDE
 from boxwise.ops.deform import formula as deform
 from boxwise.runtime.primitives import Real
 from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
+from boxwise.runtime.triton.clear import cleared
 from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
 
 Level = Any
@@ -72,7 +73,7 @@ def is_crowded(problem: Problem) -> bool:
 
 def new_sums(problem: Problem, values: Tensor) -> Tensor:
     """Zeros, to which the gradient of the values can be added."""
-    return empty(values, problem.values, summing_dtype(values.dtype)).zero_()
+    return cleared(empty(values, problem.values, summing_dtype(values.dtype)))
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:
