@@ -1,8 +1,8 @@
 """Task-aligned assignment and SimOTA. On the CPU a batch is cut to two images.
 
-MMDetection takes an image at a time, and on a GPU about 0.2 ms for each truth: ten seconds for a crowded batch. So
-there it gets only some of the images, and its name says how many. Boxwise still takes the whole batch, and nothing is
-scaled: the true ratio is higher than the one shown.
+MMDetection takes an image at a time and loops over its truths in Python, which takes many seconds for a crowded batch.
+So on a GPU it gets only some of the images, and its name says how many. Boxwise still takes the whole batch, and
+nothing is scaled: the true ratio is higher than the one shown.
 """
 
 from functools import partial
@@ -24,7 +24,7 @@ SIMOTA_ON_H100, AERIAL_ON_CPU = Target(speedup=30), Target(speedup=50)
 CASES = "one huge truth", "coincident truths", "no truths", "transposed half scores", "harbour"
 
 _CHECKED_TRUTHS = 60  # the reference holds truths × points × classes
-_PEER_TRUTHS = 1000  # in all the images that MMDetection gets on a GPU
+_PEER_TRUTHS = 2000  # in all the images that MMDetection gets on a GPU
 
 
 def make(workload, case, fmt, device):

@@ -47,6 +47,7 @@ from boxwise.ops.dynamic_assign.gpu import (
     truth_at,
 )
 from boxwise.runtime.primitives import saturate
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.table import envelope_at, read_figure
 
@@ -160,8 +161,8 @@ def assign_task_aligned(
     # `keys` has each point's closest truth, and for a limit the points that each truth keeps.
     peaks_at, kept_at = 4 * node_count(total), images * total
     overlaps_at, programs = peaks_at + 2 * images * count, images * blocks(total, POINTS)
-    reals = boxes.new_empty(overlaps_at + (kept_at if max_matches else 0))
-    keys, matches = classes.new_empty(kept_at + images * count * max_matches), classes.new_empty((images, total))
+    reals = empty(boxes, (overlaps_at + (kept_at if max_matches else 0),))
+    keys, matches = empty(classes, (kept_at + images * count * max_matches,)), empty(classes, (images, total))
     begin(points, None, 0.0, reals, matches, keys, count)
     how = shape, SHAPES[shape_code]
     constants = {"FMT": box_fmt, "WIDTH": width, "TRUTH_FMT": truth_fmt, "TRUTH_WIDTH": truth_width, "MODE": mode}
@@ -170,7 +171,7 @@ def assign_task_aligned(
         total, count, peaks_at, kept_at, top_k, max_matches, alpha, beta, min_side,
         warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
     )  # fmt: skip
-    quality = boxes.new_empty((images, total))
+    quality = empty(boxes, (images, total))
     state = reals, keys, matches, quality, total, count, peaks_at, overlaps_at, kept_at, max_matches
     compiled(_settle, how)(programs, boxes, truths, classes, *head, *state, alpha, beta, LOGITS=logits, **constants)
     if max_matches:

@@ -67,6 +67,7 @@ from boxwise.ops.dynamic_assign.gpu import (
     without_worst,
 )
 from boxwise.runtime.primitives import cast, saturate
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope, read_figure
 from boxwise.spatial.gpu.warp import WORD, meet
@@ -242,8 +243,8 @@ def assign_simota(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.ops.dynamic_assign.cpu_simota.assign_simota`."""
     (images, total, width), (_, count, truth_width), class_count = boxes.shape, truths.shape, scores.shape[2]
-    keys, matches = classes.new_empty((images, total)), classes.new_empty((images, total))
-    nodes = boxes.new_empty(images * _NODE_ROWS * node_count(total))  # first of the points alone, then of each image
+    keys, matches = empty(classes, (images, total)), empty(classes, (images, total))
+    nodes = empty(boxes, (images * _NODE_ROWS * node_count(total),))  # first of the points alone, then of each image
     begin(points, strides if cost == YOLOX else None, radius, nodes, matches, keys, count)
     how, labels = (shape, SHAPES[shape_code]), (points, strides, truths, classes, valid)
     constants = {"TRUTH_FMT": truth_fmt, "TRUTH_WIDTH": truth_width, "COST": cost}
@@ -251,7 +252,7 @@ def assign_simota(
         images * count, *labels, class_count, nodes, keys, total, count, radius, margin,
         warps=1, CLOSED=closed, LANES=_LANES, **constants,
     )  # fmt: skip
-    tables, head = boxes.new_empty(images * TABLE_ROWS * total), (*head_of(scores), class_count)
+    tables, head = empty(boxes, (images * TABLE_ROWS * total,)), (*head_of(scores), class_count)
     compiled(_tabulate, how)(
         images * blocks(total, GROUP), points, strides, boxes, *head, tables, nodes, keys, total,
         radius, iou_weight, class_weight, warps=8, FMT=box_fmt, WIDTH=width, COST=cost, LOGITS=logits,
@@ -261,6 +262,6 @@ def assign_simota(
         images * count if total else 0, *shared, nodes, top_k,
         warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
     )  # fmt: skip
-    ious = boxes.new_empty((images, total))
+    ious = empty(boxes, (images, total))
     compiled(_settle, how)(images * blocks(total, POINTS), *shared, ious, LOGITS=logits, **constants)
     return matches, ious

@@ -24,6 +24,7 @@ from boxwise.ops.matching.gpu_search import (
     search_in_memory,
     search_in_registers,
 )
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
 
 _IN_REGISTERS: tuple[tuple[int, int], ...] = ((128, 4), (512, 8), (1024, 16), (4096, 32))
@@ -157,13 +158,13 @@ def linear_assignment(cost: Tensor, valid: Tensor | None, limit: float) -> Tenso
         return cost.new_full((*lead, rows), UNMATCHED, dtype=torch.int64)
     block, warps, fields = _solver(longest)
     masks, sources = (1, min(rows, columns)) if valid is None else (valid.numel() // columns, columns)
-    lines, work = torch.empty_like(cost), cost.new_empty(batch * fields * longest, dtype=torch.int64)
+    lines, work = empty(cost, (batch * rows * columns,)), empty(cost, (batch * fields * longest,), torch.int64)
     tiles = blocks(sources, _SOURCES)
     compiled(_prepare)(
         batch * tiles, cost, valid, lines, work, rows, columns, masks, tiles, fields, limit,
         warps=_COPY_WARPS, SOURCES=_SOURCES, TARGETS=_TARGETS,
     )  # fmt: skip
-    matches = work.new_empty((*lead, rows))
+    matches = empty(work, (*lead, rows))
     compiled(_solve)(
         batch, lines, valid, work, matches, rows, columns, masks, limit, warps=warps, BLOCK=block, FIELDS=fields
     )

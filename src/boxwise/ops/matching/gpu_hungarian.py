@@ -14,6 +14,7 @@ from boxwise.ops.matching.formula import NO_LIMIT
 from boxwise.ops.matching.formula_costs import SOFTMAX, cost_of_class, l1_distance, pair_cost
 from boxwise.ops.matching.gpu import are_valid, linear_assignment
 from boxwise.runtime.primitives import exp
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Floats, Int, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.table import read_figure
@@ -69,7 +70,7 @@ def assign_hungarian(
 ) -> Tensor:  # fmt: skip
     """See `boxwise.ops.matching.cpu_hungarian.assign_hungarian`."""
     (*lead, queries, width), (*own, count, _) = boxes.shape, truths.shape
-    cost = boxes.new_empty((*lead, queries, count))
+    cost = empty(boxes, (*lead, queries, count))
     compiled(_costs, (shape, SHAPES[shape_code]))(
         math.prod(lead) * blocks(queries, _QUERIES) * (count > 0), boxes, scores, truths, classes, valid, cost,
         queries, scores.shape[-1], count, math.prod(own), tuple(weights), tuple(l1_weights), tuple(focal), nan_cost,
