@@ -57,6 +57,14 @@ def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng
             np.testing.assert_array_equal(backend.get(out).transpose(1, 2, 0), expected.images)
 
 
+@pytest.mark.parametrize("size", [(40, 36), (9, 70)])
+def test_images_that_shrink_into_few_cells_are_the_same_on_a_gpu(cuda, rng, size):
+    """Several programs then share each cell."""
+    images, matrix = np.stack(pictures(rng, (400, 700), (400, 700))), reference.turn(70, 0.08, target=(35, -9))
+    for function, arguments in (boxwise.letterbox, (images, size)), (boxwise.warp, (images, matrix, size)):
+        np.testing.assert_array_equal(cuda.run(function, *arguments, **LAST)[0], function(*arguments).images)
+
+
 @pytest.mark.parametrize("channels", [3, 11])
 def test_letterbox_reads_any_strides_and_channels(backend, rng, channels):
     if backend.interpreted:

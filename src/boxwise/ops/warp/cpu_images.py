@@ -34,9 +34,8 @@ def _passes(source: np.dtype, result: np.dtype, rule: int, *values: float) -> li
     )
     channels, rounding = exact.shape[1], [FOR_INTEGERS] * (result.kind != "f")
     pixel, stored = (np.zeros(1, np.uint8 if each.kind == "b" else each) for each in (source, result))
-    of_bytes = pixel.dtype == np.uint8
     if rule == BILINEAR_BORDER:
-        kernel = compiled(cpu_resize.resize, *[cpu_resize.FOR_BYTES] * of_bytes, *rounding)
+        kernel = compiled(cpu_resize.resize, *rounding)
         return [(0, channels, kernel, (exact.astype(real), bounds, pixel, stored))]
     passes: list[Pass] = []
     copy = only_copies(rule, source.name, result.name, exact[GAIN].tolist(), exact[BIAS].tolist())
@@ -46,7 +45,7 @@ def _passes(source: np.dtype, result: np.dtype, rule: int, *values: float) -> li
             bits = colors[FILL].astype(result).view(f"u{result.itemsize}")
             passes.append((first, len(bits), compiled(cpu_blend.copy), (bits, np.zeros(1, real))))
         else:
-            kernel = compiled(cpu_blend.blend, *[cpu_strips.FOR_BYTES] * of_bytes, *rounding)
+            kernel = compiled(cpu_blend.blend, *[cpu_strips.FOR_BYTES] * (pixel.dtype == np.uint8), *rounding)
             passes.append((first, colors.shape[1], kernel, (rule, colors.astype(real, "C"), bounds, pixel, stored)))
     return passes
 

@@ -11,7 +11,8 @@ from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Source, Sources, Target, plan_of, stored
 from boxwise.ops.warp.formula import Matrix
 from boxwise.runtime.numba.lanes import LANES, fused, load_lanes, repeated, store_lanes
-from boxwise.runtime.numba.memory import address_of, bytes_at, copy_bytes, peek, poke, prefetch
+from boxwise.runtime.numba.memory import address_of, copy_bytes, peek, poke, prefetch
+from boxwise.runtime.numba.views import array_at
 from boxwise.runtime.primitives import Real, cast, divide, fma, maximum, minimum
 
 Listed = Any
@@ -44,44 +45,30 @@ def _list_columns(
     return first, end
 
 
-def _elements(address: int, spare: np.ndarray, count: int) -> Any:
-    """The elements from an address on, as something that a loop can read in SIMD."""
-    if address != address_of(spare):
-        copy_bytes(address_of(spare), address, count * spare.itemsize)
-    return spare
-
-
-def _bytes(address: int, spare: np.ndarray, count: int) -> Any:
-    return bytes_at(address)
-
-
-FOR_BYTES = _elements, _bytes
-"""A substitute that saves the copy."""
-
-
-def _read(spare: np.ndarray, source: Source, row: int, woven: int) -> int:
-    """The address of a dense line. That is the `spare` one if the pixels must be gathered."""
+def _read(spare: np.ndarray, source: Source, row: int, weight: Real, woven: int) -> int:
+    """The address of a dense line, or of zeros if it has no weight. `spare` has room to gather one, and the zeros."""
     address, channel_step, row_step, step, _, width = source
-    address += row * row_step
-    if step == woven * spare.itemsize and (woven == 1 or channel_step == spare.itemsize):
-        return address
-    for c in range(woven):
-        for j in range(int(width)):
-            spare[np.uint64(j * woven + c)] = peek(address + c * channel_step + j * step, spare[0])
-    return address_of(spare)
+    address, like = address + row * row_step, spare[0, 0]
+    if weight == 0.0:
+        address = address_of(spare[1])
+    elif step != woven * spare.itemsize or (woven > 1 and channel_step != spare.itemsize) or address % spare.itemsize:
+        for c in range(woven):
+            for j in range(int(width)):
+                spare[0, np.uint64(j * woven + c)] = peek(address + c * channel_step + j * step, like)
+        address = address_of(spare)
+    return address
 
 
 def _blend_rows(
     line: np.ndarray, raw: np.ndarray, source: Source, inverse: Matrix, y: Real, down: Real, woven: int
 ) -> None:
-    """Sum the samples down a row of the output. A row without weight is not read: zeros take its place."""
+    """Sum the samples down a row of the output."""
     count = int(source[5]) * woven
     for p in range(int(down)):
         at = y + pixels.sample_offset(cast(p, y), down)
         row, upper, lower = pixels.resized_taps(inverse[4], inverse[5], at, source[4])
-        one, other = raw[0 if upper > 0.0 else 2], raw[1 if lower > 0.0 else 2]
-        above = _elements(_read(one, source, int(row), woven) if upper > 0.0 else address_of(one), one, count)
-        below = _elements(_read(other, source, int(row) + 1, woven) if lower > 0.0 else address_of(other), other, count)
+        above = array_at(_read(raw[0], source, int(row), upper, woven), (count,), raw[0, 0, 0])
+        below = array_at(_read(raw[1], source, int(row) + 1, lower, woven), (count,), raw[0, 0, 0])
         for k in range(0 if p else count):
             line[k] = fma(lower, cast(below[k], y), upper * cast(above[k], y))
         for k in range(count if p else 0):
@@ -122,7 +109,7 @@ def resize(
     start: int, stop: int, target: Target, sources: Sources, woven: int, colors: np.ndarray,
     bounds: tuple[float, float], raw: np.ndarray, reals: np.ndarray, offsets: np.ndarray, results: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill some rows, counted through all images. `raw` has two spare lines of the source's type, and one of zeros."""
+    """Fill some rows, counted through all images. The arrays from `raw` on are scratch; `raw` starts as zeros."""
     _, _, _, _, _, channels, rows, columns = target
     line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
@@ -170,6 +157,6 @@ def with_scratch(
     length = max((max(width, columns) + 1) * woven + LANES, taps)
     kernel(
         start, stop, target, sources, woven, colors, bounds,
-        np.zeros((3, (width + 1) * woven), pixel.dtype), np.empty((5, length), colors.dtype),
+        np.zeros((2, 2, (width + 1) * woven), pixel.dtype), np.empty((5, length), colors.dtype),
         np.empty(taps, np.uint32), np.empty((2, columns * woven), result.dtype),
     )  # fmt: skip

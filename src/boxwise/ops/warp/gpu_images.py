@@ -30,11 +30,13 @@ from boxwise.spatial.gpu.boxes import read_fields
 Source = Any
 """The first pixel, the steps between channels and between rows, and the height and width."""
 Area = Any
-"""The top and left of a cell, and the height and width of the output."""
+"""The top and left of a cell, the height and width of the output, and how many programs share the cell."""
 Pass = Any
 """The arguments of `_warp` from `fills` to `first`."""
 
 _PLANNED = 128  # cells a program
+_ENOUGH = 256  # programs to occupy a GPU
+_SHRUNK = 64  # pixels of a source to one of the output
 _FIELDS = 13  # of an image's plan: the inverse, the height and width, and the top and left on a mosaic's canvas
 # A cell's note on a source has these bits, then a byte each for the samples down and across, and one for the shear.
 _TOUCHES, _INSIDE, _STEEP = 1, 2, 4
@@ -78,6 +80,11 @@ def _divided(a: Int32, b: Int32) -> tuple[Int32, Int32]:
 
 def _shift(lane: Block, note: Int32) -> Block:
     return (lane * (note >> 24) + 32) >> 6
+
+
+def _is_ours(row: Block, parts: Int32) -> Block:
+    """Programs that share a cell take its rows in turn."""
+    return row & (parts - 1) == tl.program_id(1)
 
 
 def _sheared(note: Int32) -> tuple[Block, Block]:
@@ -194,14 +201,15 @@ def _offset(k: Int32, count: Int32, like: Block) -> Block:
 
 
 def _places(first: Pointer, area: Area, WIDE: tl.constexpr, STEP: tl.constexpr) -> tuple[Block, Block]:
-    """Where each run of WIDE pixels of a cell goes, and whether it lies on the output."""
-    top, left, rows, columns = area
+    """Where each run of WIDE pixels of a cell goes, and whether this program stores it."""
+    top, left, rows, columns, parts = area
     if STEP == 1:  # in two axes, the layout of the store cannot spread back to the loads
         row, column = top + tl.arange(0, CELL)[:, None], left + tl.arange(0, CELL)[None, :]
     else:
         element = tl.arange(0, CELL * CELL // WIDE) * WIDE
         row, column = top + element // CELL, left + element % CELL
-    return first + (row.to(tl.int64) * columns + column) * STEP, (row < rows) & (column < columns)
+    shown = (row < rows) & (column < columns) & _is_ours(row, parts)
+    return first + (row.to(tl.int64) * columns + column) * STEP, shown
 
 
 def _store(
@@ -234,9 +242,10 @@ def _store(
 def _warp(
     out: Pointer, images: Pointer, table: Pointer, plans: Pointer, notes: Pointer, steps: Ints,
     fills: Floats, gains: Floats, biases: Floats, bounds: Floats, bits: Ints,
-    first: Int32, channels: Int32, rows: Int32, vectors: Int32, cells: Int32, across: Int32,
+    first: Int32, channels: Int32, rows: Int32, vectors: Int32, cells: Int32, across: Int32, parts: Int32,
     GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr, COPY: tl.constexpr,
     STEP: tl.constexpr, OUT_STEP: tl.constexpr, VECTOR: tl.constexpr, HUGE: tl.constexpr,
+    SHARED: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Fill a cell of the channels from `first` on, one for each of `fills`. The steps are those between pixels."""
     REAL: tl.constexpr = plans.dtype.element_ty
@@ -251,6 +260,8 @@ def _warp(
     for k in tl.static_range(1, GROUP):
         common |= tl.load(notes + k * cells.to(tl.int64))
     i, j = _sheared(common)
+    if SHARED:  # the pixels of the others all read one line
+        i, j = tl.where(_is_ours(i, parts), i, 0), tl.where(_is_ours(i, parts), j, 0)
     y, x = (top + i).to(REAL), (left + j).to(REAL)
     down, along = tl.maximum(common >> 8 & 255, 1), tl.maximum(common >> 16 & 255, 1)
     cover, sums = tl.zeros_like(y), ()  # type: Block, Block
@@ -295,7 +306,7 @@ def _warp(
     plane = rows.to(tl.int64) * columns
     channel_step = plane if OUT_STEP == 1 else 1
     start = out + (output * channels * plane + first * channel_step)
-    _store(start, (top, left, rows, columns), channel_step, values, common, OUT_STEP, VECTOR)
+    _store(start, (top, left, rows, columns, parts if SHARED else 1), channel_step, values, common, OUT_STEP, VECTOR)
 
 
 def _pixel_step(images: Tensor) -> int | None:
@@ -333,6 +344,11 @@ def _passes(
     return getattr(torch, summed_as(*names)), copy, passes
 
 
+def _parts(cells: int) -> int:
+    """How many programs share a cell, where an image shrinks so much that each lane reads a cache line of its own."""
+    return min(1 << (max(_ENOUGH // cells, 1).bit_length() - 1), CELL)
+
+
 def warp_images_into(
     out: Tensor, images: list[Tensor], matrices: Tensor, sizes: Tensor | None, size: list[int],
     fills: list[float], gains: list[float], biases: list[float], group: int, rule: int, antialias: bool,
@@ -365,10 +381,12 @@ def warp_images_into(
         source, out = source.view(torch.uint8), out.view(torch.uint8) if out.dtype is torch.bool else out
     out_step = 1 if out.is_contiguous() else channels
     vector = 4 if columns % 4 == 0 and out.data_ptr() % 4 == 0 else 1
+    parts = _parts(outputs * cells) if antialias and size[0] * size[1] >= _SHRUNK * rows * columns else 1
     for each in passes:
         compiled(_warp)(
-            outputs * cells, out, source, table, plans, notes, source.stride()[:3], *each,
-            channels, rows, columns // vector, cells, across, warps=8 if rule == BILINEAR_BORDER else 4,
+            (outputs * cells, parts), out, source, table, plans, notes, source.stride()[:3], *each,
+            channels, rows, columns // vector, cells, across, parts, warps=8,
             GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy,
             STEP=step, OUT_STEP=out_step, VECTOR=vector, HUGE=huge,
+            SHARED=parts > 1, REGISTERS=64 if real is torch.float32 else None,
         )  # fmt: skip
