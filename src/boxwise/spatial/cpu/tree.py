@@ -179,4 +179,10 @@ def is_live(tree: Tree, place: int) -> bool:
 
 
 def remove(tree: Tree, place: int) -> None:
-    tree.live[np.uint64(place >> _SHIFT)] &= ~(1 << (place & WORD - 1))
+    """A node goes with the last live column below it."""
+    for level in range(len(tree.levels) - 1):
+        word = np.uint64((tree.levels[level] + place) >> _SHIFT)
+        tree.live[word] &= ~(1 << (place & WORD - 1))
+        if tree.live[word]:
+            return
+        place >>= _SHIFT
