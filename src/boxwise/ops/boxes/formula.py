@@ -29,16 +29,16 @@ Size = Any
 """An image's height and width."""
 Numbers = Any
 """A tuple of float64 that is the same for a whole call."""
-Fit = Any
+_Fit = Any
 """A rectangle as its area, the direction of its width, its width and height, and its centre."""
 
 _AREA = 0
 
 # Within one degree, and the rounding of one degree to float32 radians.
-UPRIGHT_WITHIN = (1 + 1e-5) / 90
+_UPRIGHT_WITHIN = (1 + 1e-5) / 90
 
 
-def fit_along(quad: Row, dx: Real, dy: Real) -> Fit:
+def _fit_along(quad: Row, dx: Real, dy: Real) -> _Fit:
     """The smallest rectangle around a quad that has a side along (dx, dy)."""
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
     side = length(dx, dy)
@@ -54,7 +54,7 @@ def fit_along(quad: Row, dx: Real, dy: Real) -> Fit:
     return w * h, cos, sin, w, h, x0 + (u * cos - v * sin), y0 + (u * sin + v * cos)
 
 
-def smaller(a: Fit, b: Fit) -> Fit:
+def smaller(a: _Fit, b: _Fit) -> _Fit:
     second = b[_AREA] < a[_AREA]
     return (
         where(second, b[0], a[0]), where(second, b[1], a[1]), where(second, b[2], a[2]), where(second, b[3], a[3]),
@@ -65,9 +65,9 @@ def smaller(a: Fit, b: Fit) -> Fit:
 def least_rectangle(quad: Row) -> Frame:
     """The rectangle of least area around four points: one of its sides runs through two of them."""
     x0, y0, x1, y1, x2, y2, x3, y3 = quad
-    best = smaller(fit_along(quad, x1 - x0, y1 - y0), fit_along(quad, x2 - x1, y2 - y1))
-    best = smaller(best, smaller(fit_along(quad, x3 - x2, y3 - y2), fit_along(quad, x0 - x3, y0 - y3)))
-    best = smaller(best, smaller(fit_along(quad, x2 - x0, y2 - y0), fit_along(quad, x3 - x1, y3 - y1)))
+    best = smaller(_fit_along(quad, x1 - x0, y1 - y0), _fit_along(quad, x2 - x1, y2 - y1))
+    best = smaller(best, smaller(_fit_along(quad, x3 - x2, y3 - y2), _fit_along(quad, x0 - x3, y0 - y3)))
+    best = smaller(best, smaller(_fit_along(quad, x2 - x0, y2 - y0), _fit_along(quad, x3 - x1, y3 - y1)))
     _, cos, sin, w, h, x, y = best
     spoilt = where(is_finite(quad), cast(0.0, x0), NAN)
     return x + spoilt, y + spoilt, w + spoilt, h + spoilt, arctan2(sin, cos) + spoilt
@@ -115,15 +115,15 @@ def area(row: Row, _anchor: Row, _size: Size, _numbers: Numbers, fmt: Option) ->
     return value, value, value, value, value, value, value, value
 
 
-def confine(value: Real, limit: Real) -> Real:
+def _confine(value: Real, limit: Real) -> Real:
     """Clamp into [0, limit]; NaN stays NaN."""
     return where(value < 0.0, 0.0, at_most(value, limit))
 
 
-def confine_span(centre: Real, span: Real, limit: Real) -> tuple[Real, Real]:
+def _confine_span(centre: Real, span: Real, limit: Real) -> tuple[Real, Real]:
     """Clip a span, which keeps its very numbers if it already fits."""
     start, stop = centre - 0.5 * span, centre + 0.5 * span
-    low, high = confine(start, limit), confine(stop, limit)
+    low, high = _confine(start, limit), _confine(stop, limit)
     fits = (low == start) & (high == stop)
     return where(fits, centre, 0.5 * (low + high)), where(fits, span, high - low)
 
@@ -132,8 +132,8 @@ def clip(row: Row, _anchor: Row, size: Size, _numbers: Numbers, fmt: Option) -> 
     height, width = size
     if fmt < CXCYWH:
         left, top, right, bottom = extent_of(row, fmt)
-        new_left, new_top = confine(left, width), confine(top, height)
-        new_right, new_bottom = confine(right, width), confine(bottom, height)
+        new_left, new_top = _confine(left, width), _confine(top, height)
+        new_right, new_bottom = _confine(right, width), _confine(bottom, height)
         result = extent_row((new_left, new_top, new_right, new_bottom), fmt)
         if fmt == XYWH:  # a side that was not cut keeps its very number
             w = where((new_left == left) & (new_right == right), row[2], result[2])
@@ -143,9 +143,9 @@ def clip(row: Row, _anchor: Row, size: Size, _numbers: Numbers, fmt: Option) -> 
         x, y, w, h, angle = frame_of(row, fmt)
         quarter = quarter_turn(fmt, angle)
         tilt, on_end = wrap(wide(angle), 0.0 * quarter, -0.5 * quarter, quarter)
-        new_x, across = confine_span(x, where(on_end, h, w), width)
-        new_y, down = confine_span(y, where(on_end, w, h), height)
-        upright = absolute(tilt) <= quarter * UPRIGHT_WITHIN
+        new_x, across = _confine_span(x, where(on_end, h, w), width)
+        new_y, down = _confine_span(y, where(on_end, w, h), height)
+        upright = absolute(tilt) <= quarter * _UPRIGHT_WITHIN
         x, y = where(upright, new_x, x), where(upright, new_y, y)
         w, h = where(upright, where(on_end, down, across), w), where(upright, where(on_end, across, down), h)
         result = frame_row((x, y, w, h, angle), fmt, row)

@@ -21,7 +21,7 @@ IMAGE, LOCAL, MIDPOINT = range(3)
 CODERS = {"image": IMAGE, "local": LOCAL, "midpoint": MIDPOINT}
 
 
-def turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule: Option) -> Frame:
+def _turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule: Option) -> Frame:
     """The frame with its angle measured from `start`, by the short way that the options allow."""
     x, y, w, h, angle = frame
     turn = angle - start
@@ -34,7 +34,7 @@ def turn_between(frame: Frame, start: Real, fmt: Option, edge_swap: Option, rule
     return x, y, w, h, turn
 
 
-def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]:
+def _midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]:
     """The sides of the envelope, and where the top and the right corner lie along them, from their middles."""
     _, _, w, h, angle = normalized(frame, fmt, OC, False)
     cos, sin = heading(angle, fmt)
@@ -42,7 +42,7 @@ def midpoint_offsets(frame: Frame, fmt: Option) -> tuple[Real, Real, Real, Real]
     return across, down, divide(0.5 * (h * sin - w * cos), across), divide(0.5 * (w * sin - h * cos), down)
 
 
-def from_midpoints(across: Real, down: Real, top: Real, right: Real) -> tuple[Real, Real, Real]:
+def _from_midpoints(across: Real, down: Real, top: Real, right: Real) -> tuple[Real, Real, Real]:
     """Width, height and radians of the parallelogram's rectangle: the shorter diagonal stretches to the longer."""
     half = cast(0.5, top)
     px, py = across * -at_most(-at_most(top, half), half), -0.5 * down
@@ -67,9 +67,9 @@ def encode(
     zero = cast(0.0, dx)
     fifth, sixth = zero, zero
     if coder == MIDPOINT:
-        w, h, fifth, sixth = midpoint_offsets(frame, fmt)
+        w, h, fifth, sixth = _midpoint_offsets(frame, fmt)
     elif fmt >= OBB:
-        _, _, w, h, turn = turn_between(frame, change_unit(anchor_angle, anchor_fmt, fmt), fmt, edge_swap, rule)
+        _, _, w, h, turn = _turn_between(frame, change_unit(anchor_angle, anchor_fmt, fmt), fmt, edge_swap, rule)
         fifth = change_unit(turn, fmt, OBB)
         if counter_clockwise(fmt):
             fifth = 0.0 - fifth
@@ -100,7 +100,7 @@ def decode(
     h = h * exp(at_most(deltas[3] * cast(h_scale, x), limit))
     turn = deltas[4] * cast(fifth_scale, x)
     if coder == MIDPOINT:
-        w, h, turn = from_midpoints(w, h, turn, deltas[5] * cast(sixth_scale, x))
+        w, h, turn = _from_midpoints(w, h, turn, deltas[5] * cast(sixth_scale, x))
     elif counter_clockwise(fmt):
         turn = -turn
     frame = (x + dx, y + dy, w, h, change_unit(angle, anchor_fmt, fmt) + change_unit(turn, OBB, fmt))

@@ -30,7 +30,7 @@ from boxwise.spatial.curve import Whole
 Scales = Any
 """The cells in one unit of x, and in one of y."""
 
-TOP_LEVEL = 253
+_TOP_LEVEL = 253
 """From this exponent on, one cell is the whole plane."""
 LEVELS = 256
 
@@ -77,17 +77,17 @@ def exponents(extent: Extent, like: Whole) -> tuple[Whole, Whole]:
 
 
 def scale_of(exponent: Whole) -> Real:
-    return from_bits(_MANTISSA * quick_clamp(wide(TOP_LEVEL - exponent), 0.0, 253.0))
+    return from_bits(_MANTISSA * quick_clamp(wide(_TOP_LEVEL - exponent), 0.0, 253.0))
 
 
 def level_of(across: Whole, down: Whole, stretch: Whole) -> Whole:
     """The first level whose cells hold those `exponents`. Cells are 2 to the power `stretch` times as wide as high."""
-    return minimum(maximum(across, down + stretch), TOP_LEVEL)
+    return minimum(maximum(across, down + stretch), _TOP_LEVEL)
 
 
 def scales_of(level: Whole, stretch: Whole, split: Real) -> Scales:
     """For the cells of a level, each cut into `split` × `split`, a power of two."""
-    return split * scale_of(level), split * scale_of(where(level < TOP_LEVEL, level - stretch, TOP_LEVEL))
+    return split * scale_of(level), split * scale_of(where(level < _TOP_LEVEL, level - stretch, _TOP_LEVEL))
 
 
 def cell_of(at: Real, scale: Real, like: Whole) -> Whole:

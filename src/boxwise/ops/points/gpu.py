@@ -16,10 +16,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, 
 from boxwise.spatial.gpu.boxes import read_row
 
 _FEW = 48
-_NARROW, _WIDE = (
-    (16, 8),
-    (8, 128),
-)  # the points and the boxes that a program tests at a time, for few boxes and for more
+_NARROW, _WIDE = (16, 8), (8, 128)  # the points and boxes that a program tests at a time, for few boxes and for more
 _STEPS = 32
 
 

@@ -51,16 +51,9 @@ def _leftmost(points: Pointer, valid: Pointer, sets: Sets, sign: Block, far: Blo
 
 
 def _sweep(
-    points: Pointer,
-    valid: Pointer,
-    sets: Sets,
-    sign: Block,
-    far: Block,
-    corner: Any,
-    origin: Any,
-    cos: Block,
-    sin: Block,
-) -> tuple[Block, Block, Extent]:
+    points: Pointer, valid: Pointer, sets: Sets, sign: Block, far: Block,
+    corner: Any, origin: Any, cos: Block, sin: Block,
+) -> tuple[Block, Block, Extent]:  # fmt: skip
     """The corner after `corner` among the points times `sign`, with an x of −∞ if there is none; and their extent."""
     least, next_x, next_y, left, top, right, bottom = far, -far, far, far, far, -far, -far
     for start in range(0, sets[2], far.shape[1]):
