@@ -36,6 +36,23 @@ def test_devices_agree_even_on_ties(triton, rng, count):
     assert_same_rectangles(boxes, "obb", boxwise.min_area_box(sets, valid=valid), "obb", 1e-4)
 
 
+@pytest.mark.parametrize(("count", "copies"), [(40, 1), (700, 1), (5000, 1), (5000, 9)])
+def test_hulls_that_are_cut_into_arcs(triton, rng, monkeypatch, count, copies):
+    """Ties go as on the CPU. One set has no points, and one a NaN."""
+    if triton.interpreted != (count == 40):
+        pytest.skip("the interpreter is slow, and a GPU cuts up only large sets")
+    if triton.interpreted:
+        monkeypatch.setattr("boxwise.ops.points.gpu_fit._LARGE", 0)
+        monkeypatch.setattr("boxwise.ops.points.gpu_fit._ARCS", 32)
+        monkeypatch.setattr("boxwise.ops.points.gpu_fit._TILES", [(count, (32, 64, 1))])
+    sets = np.float32([points for _ in range(copies) for points in point_sets(rng, count)])
+    valid = rng.random(sets.shape[:2]) < 0.9
+    boxes = triton.run(boxwise.min_area_box, sets, valid=valid)
+    assert_same_rectangles(boxes, "obb", boxwise.min_area_box(sets, valid=valid), "obb", 1e-4)
+    valid[0], valid[1, 7], sets[1, 7] = False, True, np.nan
+    np.testing.assert_array_equal(triton.run(boxwise.min_area_box, sets[:2], valid=valid[:2]), [[0] * 5, [np.nan] * 5])
+
+
 def test_a_filled_rectangle_comes_back(backend, rng):
     boxes = random_boxes(rng, 6)
     corners = stored(boxes, "quad").reshape(6, 4, 2)

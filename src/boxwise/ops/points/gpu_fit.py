@@ -2,23 +2,29 @@
 
 One pass over a set finds the next corner of its hull, and measures the rectangle along the edge that led to the last.
 The walk goes along the side of least y with x rising, then along the other with x falling. So it always ends.
+A few large sets would leave the card idle for as many passes as they have corners. So their hulls are cut into arcs,
+at evenly spread directions; a program walks each arc, and a second launch chooses among their rectangles.
 """
 
 import math
 from typing import Any
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry.boxes import INFINITY, NAN, Extent
 from boxwise.ops.points.formula_fit import direction, fitted, is_smaller, turned
-from boxwise.runtime.triton.compiler import Block, Int, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Int, Int32, Pointer, blocks, compiled
+from boxwise.runtime.triton.workspace import workspace
 
 Sets = Any
 """The first point and the first flag of each set of a program, whether that set exists, and its count of points."""
 
 _TILES = (16, (32, 1, 1)), (128, (1, 32, 1)), (2048, (1, 256, 4)), (math.inf, (1, 2048, 16))
 """For up to so many points a set: the sets of a program, the points that it takes of each at a time, and its warps."""
+_LARGE = 512  # points, beyond which a set repays a second launch
+_ARCS = 256  # of all the sets of a call, if their hulls are cut
 
 
 def _read(points: Pointer, valid: Pointer, sets: Sets, k: Block) -> tuple[Block, Block, Block]:
@@ -38,14 +44,21 @@ def _earlier(first: Block, second: Block, best_first: Block, best_second: Block)
     return (first < best_first) | ((first == best_first) & (second < best_second))
 
 
-def _leftmost(points: Pointer, valid: Pointer, sets: Sets, sign: Block, far: Block) -> tuple[Block, Block]:
-    """Of the points times `sign`, the one of least x and then least y. It has an x of −∞ if any is not finite."""
-    best_x, best_y = far, far
+def _corner(points: Pointer, valid: Pointer, sets: Sets, sign: Block, far: Block, tilt: Block) -> tuple[Block, Block]:
+    """Of the points times `sign`, a corner of the side of least y: from the leftmost to the rightmost, by `tilt`.
+
+    That runs from −1 to 1. On ties the least x wins, and then the least y. If any point is not finite, x is −∞.
+    """
+    lowest, best_x, best_y = far, far, far
     for start in range(0, sets[2], far.shape[1]):
         x, y, real = _read(points, valid, sets, start + tl.arange(0, far.shape[1])[None, :])
-        x, y = tl.where(x * 0.0 + y * 0.0 == 0.0, sign * x, -INFINITY), sign * y
-        better = real & _earlier(x, y, best_x, best_y)
+        finite, x, y = x * 0.0 + y * 0.0 == 0.0, sign * x, sign * y
+        height = tl.where(finite, turned(x, y, 0.5 - 0.5 * tilt * tilt, tilt)[1], -INFINITY)
+        x = tl.where(finite, x, -INFINITY)
+        better = real & ((height < lowest) | ((height == lowest) & _earlier(x, y, best_x, best_y)))
+        lowest = tl.where(better, height, lowest)
         best_x, best_y = tl.where(better, x, best_x), tl.where(better, y, best_y)
+    best_x = tl.where(lowest == _least(lowest), best_x, INFINITY)
     least = _least(best_x)
     return least, _least(tl.where(best_x == least, best_y, INFINITY))
 
@@ -73,17 +86,24 @@ def _sweep(
 
 
 def _fit(
-    points: Pointer, valid: Pointer, out: Pointer, total: Int, count: Int, SETS: tl.constexpr, COLUMNS: tl.constexpr
-) -> None:
-    item = tl.program_id(0).to(tl.int64) * SETS + tl.arange(0, SETS)[:, None]
+    points: Pointer, valid: Pointer, out: Pointer, areas: Pointer, total: Int, count: Int, arcs: Int32,
+    SETS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """With `areas`, a program has one arc, and a row of `out` for it. Without, it has both of two arcs."""
+    row = tl.program_id(0).to(tl.int64) * SETS + tl.arange(0, SETS)[:, None]
+    item = row if areas is None else row // arcs
     sets, far = (item * count, item < total, count), tl.full((SETS, COLUMNS), INFINITY, tl.float64)
     zero = tl.zeros((SETS, 1), tl.float64)
-    origin = _leftmost(points, valid, sets, zero + 1.0, far)
+    origin = _corner(points, valid, sets, zero + 1.0, far, zero - 1.0)
     sound = tl.abs(origin[0]) < INFINITY
     best, best_cos, best_sin, left, top, right, bottom = zero + INFINITY, zero + 1.0, zero, zero, zero, zero, zero
-    for half in range(2):
-        sign = zero + (1 - 2 * half)
-        x, y = _leftmost(points, valid, sets, sign, far)
+    for turn in range(2 if areas is None else 1):
+        arc, per_side = turn if areas is None else row % arcs, arcs // 2
+        sign, place = zero + (1 - 2 * (arc // per_side)), zero + arc % per_side
+        x, y = _corner(points, valid, sets, sign, far, 2.0 * place / (zero + per_side) - 1.0)
+        end = zero + INFINITY
+        if areas is not None:
+            end, _ = _corner(points, valid, sets, sign, far, 2.0 * (place + 1.0) / (zero + per_side) - 1.0)
         cos, sin, going = zero + 1.0, zero, sound
         while tl.max(going.to(tl.int32)) != 0:
             next_x, next_y, extent = _sweep(points, valid, sets, sign, far, (x, y), origin, cos, sin)
@@ -97,14 +117,23 @@ def _fit(
             left, top = tl.where(wins, extent[0], left), tl.where(wins, extent[1], top)
             right, bottom = tl.where(wins, extent[2], right), tl.where(wins, extent[3], bottom)
             cos, sin = direction(sign * (next_x - x), sign * (next_y - y))
-            going &= next_x > x
+            going &= (next_x > x) & (x < end)
             x, y = next_x, next_y
     like = tl.zeros((SETS, 1), out.dtype.element_ty)
     frame = fitted(origin[0], origin[1], best_cos, best_sin, (left, top, right, bottom), like)
     for column in tl.static_range(5):
-        tl.store(
-            out + item * 5 + column, tl.where(sound, frame[column], tl.where(origin[0] > 0.0, zero, NAN)), item < total
-        )
+        value = tl.where(sound, frame[column], tl.where(origin[0] > 0.0, zero, NAN))
+        tl.store(out + row * 5 + column, value, item < total)
+    if areas is not None:
+        tl.store(areas + row, best, item < total)
+
+
+def _choose(boxes: Pointer, areas: Pointer, out: Pointer, arcs: Int32) -> None:
+    """Take the box of a set's first arc than which none is smaller."""
+    item, arc, column = tl.program_id(0), tl.arange(0, _ARCS), tl.arange(0, 8)
+    own = tl.load(areas + item * arcs + arc, arc < arcs, INFINITY)
+    first = tl.min(tl.where(is_smaller(tl.min(own), own), arcs - 1, arc))
+    tl.store(out + item * 5 + column, tl.load(boxes + (item * arcs + first) * 5 + column, column < 5), column < 5)
 
 
 def min_area_box(points: Tensor, valid: Tensor | None) -> Tensor:
@@ -114,5 +143,12 @@ def min_area_box(points: Tensor, valid: Tensor | None) -> Tensor:
     if not count:
         return out.zero_()
     sets, columns, warps = next(tile for most, tile in _TILES if count <= most)
-    compiled(_fit)(blocks(total, sets), points, valid, out, total, count, warps=warps, SETS=sets, COLUMNS=columns)
+    tile = {"warps": warps, "SETS": sets, "COLUMNS": columns}
+    if count <= _LARGE or not 0 < 4 * total <= _ARCS:
+        compiled(_fit)(blocks(total, sets), points, valid, out, None, total, count, 2, **tile)
+        return out
+    arcs = _ARCS // total // 2 * 2
+    boxes, areas = workspace(points, (total * arcs * 5, points.dtype), (total * arcs, torch.float64))
+    compiled(_fit)(blocks(total * arcs, sets), points, valid, boxes, areas, total, count, arcs, **tile)
+    compiled(_choose)(total, boxes, areas, out, arcs, warps=1)
     return out
