@@ -18,6 +18,7 @@ from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.assign.formula import BACKGROUND, beats, promotes, verdict
 from boxwise.runtime.primitives import cast
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.workspace import workspace
@@ -162,7 +163,7 @@ def assign(
     """See `boxwise.ops.assign.cpu.assign`."""
     (*lead, count, truth_width), (*own, total, width) = truths.shape, anchors.shape
     batch = math.prod(lead)
-    results = anchors.new_empty((*lead, total), dtype=torch.int64), anchors.new_empty((*lead, total))
+    results = empty(anchors, (*lead, total), torch.int64), empty(anchors, (*lead, total))
     promoting = least <= 1
     passes = ((None, None), results) if promoting else (results,)
     programs, anchors_an_image = batch * blocks(total, WORD), total if own else 0

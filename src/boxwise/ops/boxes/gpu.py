@@ -1,11 +1,11 @@
 """Apply a formula to each box."""
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from boxwise.ops.boxes.rows import FORMULAS, formula, row_counts
 from boxwise.runtime.primitives import cast
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Float, Floats, Int, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row, write_row
 
@@ -44,7 +44,7 @@ def map_rows(
     """See `boxwise.ops.boxes.cpu.map_rows`."""
     shape = tuple(rows.shape)
     batch, count, repeats = row_counts(shape, row_width)
-    out = torch.empty_like(rows) if width == row_width else rows.new_empty((*shape[:-1], repeats * width))
+    out = empty(rows, (*shape[:-1], repeats * width))
     anchor_width = own_anchors = 0
     if anchors is not None:
         anchor_width, own_anchors = anchors.shape[-1], anchors.ndim == len(shape)

@@ -19,6 +19,7 @@ from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms import gpu_small
 from boxwise.ops.nms.formula import MEASURES, search_window
 from boxwise.ops.nms.gpu_ranking import rank_into, widen_for_probiou
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
@@ -206,7 +207,7 @@ def nms_padded(
     if not (batch and count and max_keep):
         return boxes.new_full((batch, max_keep), -1, dtype=torch.int64), boxes.new_zeros(batch, dtype=torch.int64)
     if gpu_small.is_small(batch, total):
-        kept, counts = boxes.new_empty((batch, max_keep), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
+        kept, counts = empty(boxes, (batch, max_keep), torch.int64), empty(boxes, (batch,), torch.int64)
         limits = threshold, min_score, top_k, max_keep, max_keep, mode
         gpu_small.nms_into(counts, kept, boxes, scores, groups, batch, total, fmt, shape_code, wide, *limits)
         return kept, counts
@@ -228,7 +229,7 @@ def nms(
     if not (count and max_keep):
         return boxes.new_empty(0, dtype=torch.int64)
     if gpu_small.is_small(1, total):
-        kept = boxes.new_empty(max_keep, dtype=torch.int64)
+        kept = empty(boxes, (max_keep,), torch.int64)
         options = fmt, shape_code, wide, threshold, min_score, top_k, max_keep, 0, mode
         return kept[: read_count(boxes, gpu_small.nms_into, kept, boxes, scores, groups, 1, total, *options)]
     kept, counts = _greedy(

@@ -14,6 +14,7 @@ from boxwise.geometry.boxes import NAN
 from boxwise.geometry.overlap import IOU, PROBIOU, exceeds, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms.formula import MEASURES, takes_part
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row
 from boxwise.spatial.gpu.table import read_figure
@@ -105,7 +106,7 @@ def nms_into(
 ) -> None:  # fmt: skip
     """Fill `counts`, and `max_keep` places of `kept` for each image, with -1 from its count up to `padded_to`."""
     size, rows = 512 if total <= 512 else _MOST_BOXES, blocks(batch * total, _PROGRAMS)
-    workspace = kept.new_empty(batch * (_HEADER + size * (2 + size // WORD)), dtype=torch.int32)
+    workspace = empty(kept, (batch * (_HEADER + size * (2 + size // WORD)),), torch.int32)
     compiled(_nms, (shape, SHAPES[shape_code]), *MEASURES[mode])(
         batch * blocks(total, rows), boxes, scores, groups, workspace, kept, counts,
         total, rows, top_k, max_keep, padded_to, threshold, min_score,

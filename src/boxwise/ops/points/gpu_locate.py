@@ -25,6 +25,7 @@ from boxwise.ops.points.formula import (
     scales_of,
 )
 from boxwise.ops.points.gpu import read_point, read_region
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import lowest_bit
 from boxwise.spatial.gpu.boxes import read_row, write_row
@@ -120,7 +121,7 @@ def _search(
 def locate_points(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide: bool, margin: float) -> Tensor:
     """See `boxwise.ops.points.cpu_locate.locate_points`."""
     (*lead, rows, _), (*_, count, width) = points.shape, boxes.shape
-    batch, out = math.prod(lead), points.new_empty((*lead, rows), dtype=torch.int64)
+    batch, out = math.prod(lead), empty(points, (*lead, rows), torch.int64)
     if not (batch and rows and count):
         return out.fill_(-1)
     if gpu_bins.suits(batch, rows, count):
