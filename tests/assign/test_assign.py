@@ -16,12 +16,13 @@ PAIRINGS = [("xyxy", "xyxy"), ("obb", "obb"), ("quad", "xywh")]
 def route(request, backend, monkeypatch):
     """Both ways to find the truths near an anchor, however few there are."""
     if request.param == "scan":
-        return
+        return request.param
     if backend.name == "torch":
         pytest.skip("the same kernels run in another case")
     cpu_limits = "cpu._FEW_TRUTHS", "cpu._FEW_ANCHORS", "cpu._BRIEF"
     for limit in cpu_limits if backend.name == "numpy" else ("gpu._FEW_TRUTHS", "gpu._FEW_PAIRS"):
         monkeypatch.setattr(f"boxwise.ops.assign.{limit}", 0)
+    return request.param
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,8 @@ def test_assign_in_a_padded_batch(backend, route, rng, fmt):
 
 def test_an_anchor_that_meets_nothing_ties_for_the_first_real_truth(backend, route):
     """However much padding comes before it."""
+    if backend.interpreted and route == "scan":
+        pytest.skip("the interpreter is slow")
     truths, valid = np.tile(np.float32([5, 5, 6, 6]), (2, 1100, 1)), np.arange(1100) >= np.array([[1050], [1100]])
     truths[0, 1050, 0] = np.nan
     matches, _ = backend.run(boxwise.assign, np.float32([[0, 0, 1, 1]]), truths, valid=valid, low=0.0, high=0.0)

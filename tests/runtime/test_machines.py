@@ -1,5 +1,6 @@
 """Machines on which the GPU kernels cannot run, containers, and the streams of other libraries."""
 
+import importlib
 import os
 import sys
 import warnings
@@ -97,6 +98,7 @@ def test_without_gpu_kernels_out_halves_and_operators_still_work(cuda, obstruct)
 
     program = torch.export.export(Stage(), (on_host.images[0], on_host.anchors)).module()
     assert_same(Stage()(given.images[0], on_host.anchors.cuda()), program(on_host.images[0], on_host.anchors))
+    importlib.import_module("boxwise.ops.iou.torch_ops")  # which registers the operator
     rows = torch.ops.boxwise.iou_paired(boxes, boxes, 0, 0, 0, False, 0)
     assert (rows.device.type, rows.tolist()) == ("cuda", [1] * len(boxes))
 
