@@ -139,6 +139,22 @@ def test_the_result_is_scored_and_written_by_coco_annotations():
     assert entry == {"image_id": 8, "category_id": 5, "bbox": [1, 2, 4, 4], "score": 0.5}
 
 
+def test_the_results_of_several_scenes_become_one():
+    images = {"a": painted()[:20], "empty": np.zeros((9, 9, 3)), "b": painted()}
+    parts = [scenes.detect(image, find_spots, **GRID, name=name) for name, image in images.items()]
+    found = labels.concatenate(parts)
+    assert (found.images, found.sizes.tolist()) == (list(images), [[20, 150], [9, 9], [100, 150]])
+    assert spots_of(found.select(found.image_index == 2)) == SPOTS
+    assert (len(found), found.xywh[0].tolist(), found.classes[found.class_index[0]]) == (5, [5, 5, 10, 7], "1")
+    for error, message, wrong in (
+        (ValueError, "got 'a' in several", [found, parts[0]]),
+        (ValueError, "all have scores", [parts[2], objects([box(0, 0, 1, 1)])]),
+        (TypeError, "list of one Labels or more", found),
+    ):
+        with pytest.raises(error, match=message):
+            labels.concatenate(wrong)
+
+
 class Lazy(Executor):
     """Pickles each task as a process pool would, and runs it only when its result is asked for."""
 

@@ -8,8 +8,9 @@ object or detection of the whole set. A file that cannot be read raises `FileErr
 
 from boxwise.labels.files import FileError
 from boxwise.labels.formats import FORMATS
+from boxwise.labels.joining import concatenate
 from boxwise.labels.reading import read
 from boxwise.labels.table import Labels
 from boxwise.labels.writing import write
 
-__all__ = ["FORMATS", "FileError", "Labels", "read", "write"]
+__all__ = ["FORMATS", "FileError", "Labels", "concatenate", "read", "write"]
