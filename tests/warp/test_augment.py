@@ -65,6 +65,14 @@ def test_images_that_shrink_into_few_cells_are_the_same_on_a_gpu(cuda, rng, size
         np.testing.assert_array_equal(cuda.run(function, *arguments, **LAST)[0], function(*arguments).images)
 
 
+def test_programs_that_share_a_cell_fill_all_of_it(tensors, rng, monkeypatch):
+    if tensors.interpreted:
+        monkeypatch.setattr("boxwise.ops.warp.gpu_images._ENOUGH", 2)
+    (image,), matrix = pictures(rng, (64, 64)), reference.turn(70, 0.9, target=(3, -9))
+    found = tensors.run(boxwise.warp, image, matrix, 8, **LAST)[0]
+    np.testing.assert_array_equal(found, boxwise.warp(image, matrix, 8).images)
+
+
 @pytest.mark.parametrize("channels", [3, 11])
 def test_letterbox_reads_any_strides_and_channels(backend, rng, channels):
     if backend.interpreted:
@@ -151,7 +159,7 @@ def test_a_mosaic_has_no_seam(backend, interpolation):
     """At 45°, the centres of pixels lie on the seams."""
     if backend.interpreted and interpolation == "nearest":
         pytest.skip("the interpreter is slow")
-    images, side = np.ones((4, 500, 300, 3), np.float32), 32 if backend.interpreted else 200
+    images, side = np.ones((4, 210, 300, 3), np.float32), 32 if backend.interpreted else 200
     options = {"degrees": (45, 45), "fill": np.nan, "interpolation": interpolation, **LAST}
     found = boxwise.mosaic(backend.put(images), output_size=side, **options).images
     np.testing.assert_allclose(backend.get(found), 1, rtol=1e-6)
