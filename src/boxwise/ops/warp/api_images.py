@@ -142,12 +142,9 @@ def _for_each(name: str, values: list[float], channels: int) -> list[float]:
 def _plan_colors(style: Style, source: str) -> Plan[tuple[list[float], list[float], list[float]]]:
     """Plan a function of the count of channels that gives the fill, the gain and the bias of each."""
     fills = _fills(style.fill, source)
-    means = (
-        [0.0]
-        if style.mean is None
-        else [real("mean", each, -_LARGEST, _LARGEST) for each in _numbers("mean", style.mean)]
-    )
-    gains = [1.0] if style.std is None else [1 / positive("std", each) for each in _numbers("std", style.std)]
+    given = _numbers("mean", 0 if style.mean is None else style.mean)
+    means = [real("mean", each, -_LARGEST, _LARGEST) for each in given]
+    gains = [1 / positive("std", each) for each in _numbers("std", 1 if style.std is None else style.std)]
     if max(gains) > _LARGEST:
         raise ValueError(f"std must be at least {1 / _LARGEST:.0e}, got {style.std!r}")
 

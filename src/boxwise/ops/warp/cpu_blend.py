@@ -89,6 +89,7 @@ def blend(
                         dy, dx = pixels.sample_offset(cast(p, zero), down), pixels.sample_offset(cast(q, zero), across)
                         strips.weigh(offsets, weights, cover[k], source, mapping, (top, left, dy, dx), rule, inside)
                         strips.add(sums[k], offsets, weights, source, channels, pixel[0])
+                strips.fetch_ahead(offsets, source, mapping, channels)
             if touches:
                 samples, covered = down * across, covered or inside
         for k in range(_strips(target, place)):

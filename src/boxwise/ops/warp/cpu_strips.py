@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.geometry.rounding import clamp
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp.cpu_cells import Mapping, Source
 from boxwise.ops.warp.formula_pixels import CELL
-from boxwise.runtime.numba.memory import peek
+from boxwise.runtime.numba.memory import peek, prefetch
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast
 
@@ -21,6 +22,8 @@ Strip = Any
 ROWS = 8
 STRIP = ROWS * CELL
 
+_SPACING = 4  # pixels between the requests to the cache
+_FAR = 2.0**20
 _ROW_OF, _COLUMN_OF = (part.astype(np.float32) for part in np.divmod(np.arange(STRIP), CELL))
 _fours = on_stack(4, STRIP)
 
@@ -71,6 +74,16 @@ def weigh(
         _weigh(places, weights, cover, source, rule, False)
     for s in range(STRIP):  # apart, since 64-bit numbers would halve the vectors of the rest
         offsets[s] = _offset(source, places[0, s], places[1, s])
+
+
+def fetch_ahead(offsets: np.ndarray, source: Source, mapping: Mapping, channels: int) -> None:
+    """Ask for what the same strip of the next cell will read: the hardware cannot foresee a turned source."""
+    address, channel_step, _, step, _, _ = source
+    inverse = mapping[0]
+    ahead = address + _offset(source, clamp(CELL * inverse[3], -_FAR, _FAR), clamp(CELL * inverse[0], -_FAR, _FAR))
+    for c in range(channels if abs(channel_step) > abs(step) else 1):
+        for s in range(STRIP // _SPACING):
+            prefetch(ahead + c * channel_step + offsets[s * _SPACING + s // (CELL // _SPACING) % _SPACING])
 
 
 def _neighbours(source: Source) -> tuple[int, int]:
