@@ -1,5 +1,6 @@
 """Each use of a private API: one test fails once that API changes, and another shows the way round it."""
 
+import functools
 import gc
 import inspect
 import io
@@ -242,12 +243,14 @@ def test_the_direct_launch_passes_on_what_tritons_own_python_would():
 @pytest.mark.parametrize("name", CALLS)
 def test_the_public_launch_gives_the_same_results(cuda, name, monkeypatch, given_up):
     from boxwise.ops.deform import gpu as deform
+    from boxwise.ops.multiclass import gpu as multiclass
     from boxwise.runtime.triton import compiler, launch
 
     expected = CALLS[name](inputs(cuda.put))
     monkeypatch.setattr(launch, "_direct", lambda loaded: loaded.moved)
     monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda, Tensor=torch.Tensor))
-    monkeypatch.setattr(deform, "_launcher", deform._launcher.__wrapped__)  # it would keep the direct launch
+    monkeypatch.setattr(deform, "_launcher", deform._launcher.__wrapped__)  # these would keep the direct launch
+    monkeypatch.setattr(multiclass, "_plan", functools.cache(multiclass._plan.__wrapped__))
     compiler.compiled.cache_clear()
     try:
         for _ in range(2):

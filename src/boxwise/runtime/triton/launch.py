@@ -27,12 +27,13 @@ def launch(grid_, {arguments}, *, warps=4, {constants}):
     aligned_ = not ({address_bits}) & 15
     key_ = device_, warps, aligned_, {dtypes}, {constants}
     try:
-        run_, middle_ = handles_[key_]
+        run_, middle_ = handle_ = handles_[key_]
     except KeyError:
         loaded_ = kernel_.load(kernel_.kinds_of(({arguments},)), dict({keywords}), warps, aligned_)
-        handles_[key_] = first_launch_(loaded_, x_, y_, z_, stream_(device_), {values}, {constants})
+        handle_ = handles_[key_] = first_launch_(loaded_, x_, y_, z_, stream_(device_), {values}, {constants})
     else:
         run_(x_, y_, z_, stream_(device_), *middle_, {values}, {constants})
+    return handle_
 """
 
 Handle = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -76,7 +77,7 @@ def _public_stream(device: int) -> int:
     return torch.cuda.current_stream(device).cuda_stream
 
 
-def _device_and_stream() -> tuple[Callable[[], int], Callable[[int], int]]:
+def device_and_stream() -> tuple[Callable[[], int], Callable[[int], int]]:
     """The ways to the current device, and to a device's current stream."""
     try:
         return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
@@ -114,6 +115,6 @@ def launcher(kernel: Any) -> Callable[..., None]:
     )
     scope: dict[str, Any] = {"handles_": {}, "kernel_": kernel, "first_launch_": _first_launch}
     scope |= {"address_": torch.Tensor.data_ptr, "gcd_": math.gcd}
-    scope["on_device_"], (scope["current_device_"], scope["stream_"]) = torch.cuda.device, _device_and_stream()
+    scope["on_device_"], (scope["current_device_"], scope["stream_"]) = torch.cuda.device, device_and_stream()
     exec(source, scope)
     return scope["launch"]
