@@ -113,7 +113,7 @@ def test_classes_act_after_the_best_is_chosen_and_before_the_limits(backend):
 @pytest.mark.parametrize("method", ["greedy", "fast"])
 def test_several_chunks(backend, rng, method, monkeypatch):
     if backend.interpreted:
-        lower_gpu_limits(monkeypatch, _IMAGE_SUPPRESSORS=3, _RANKERS=2)
+        lower_gpu_limits(monkeypatch, _PROGRAMS=3)
     boxes, scores = head(rng, 280 if backend.interpreted else 1100, 2, "xyxy", batch=1, objects=400)
     found = check(backend, boxes, scores, fmt="xyxy", multi_label=True, min_score=0.0, max_keep=2000, method=method)
     if not backend.interpreted:

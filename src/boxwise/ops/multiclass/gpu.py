@@ -1,18 +1,18 @@
 """Four launches list the candidates, rank them, suppress, and write the detections, however many there turn out to be.
 
 Three more, before the ranking, sort them into buckets where very many may pass the filter. A small call is bound by
-its Python, so each launch starts before the next is prepared, and the results are allocated while the card works.
+its Python, so all that follows from its sizes and options is kept, and the results are allocated while the card works.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from boxwise.core.arrays import beside, dense, take_along, working_dtype
+from boxwise.core.formats import WIDTHS
 from boxwise.geometry import shape
 from boxwise.geometry.overlap import PROBIOU
 from boxwise.geometry.shapes import SHAPES
@@ -20,84 +20,93 @@ from boxwise.ops.multiclass import gpu_rank, gpu_write
 from boxwise.ops.multiclass.formula import FAST, GREEDY
 from boxwise.ops.multiclass.gpu_buckets import SPLITTERS, choose_splitters, distribute
 from boxwise.ops.multiclass.gpu_filter import list_candidates
-from boxwise.ops.multiclass.gpu_scratch import CHUNK, MAX_SEGMENTS, PITCH, SEGMENTS, SIZE, Layout, layout_of
+from boxwise.ops.multiclass.gpu_scratch import CHUNK, MAX_SEGMENTS, SEGMENTS, SIZE, layout_of
 from boxwise.ops.multiclass.gpu_suppress import ROWS, suppress
 from boxwise.ops.nms.formula import MEASURES
 from boxwise.ops.nms.gpu import nms_padded
 from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import blocks, compiled
+from boxwise.runtime.triton.sequence import Sequence
 from boxwise.spatial.gpu.warp import WORD
 
-_RANKERS, _SUPPRESSORS, _IMAGE_SUPPRESSORS = 1056, 528, 132  # about eight, four and one for each multiprocessor
+_PROGRAMS, _IMAGE_SUPPRESSORS = 1056, 396  # about eight, and three, for each multiprocessor
 _BUCKETS = 1024
 _BUCKETS_FROM, _BATCH_BUCKETS_FROM = 40_000, 1 << 20  # slots for candidates, of an image and of a batch
-_TREE_FROM = 1 << 17  # detections that there may be; fewer are quicker to compare with each other
-_MANY_CLASSES = 128
+_TREE_FROM = 1 << 16  # detections that there may be; fewer are quicker to compare with each other
+_MANY_CLASSES, _MANY_POINTS = 128, 4096
 _WANTED_WORDS = 4  # that go as arguments
-_ALL = None, (-1,)
-
-_list_candidates, _write_detections = compiled(list_candidates), compiled(gpu_write.write_detections)
 
 
 class _Plan(NamedTuple):
-    """What follows from the sizes and the options."""
-
-    layout: Layout
-    points: int
-    """Those of a tile of the filter."""
-    span: int
-    """The points of a segment."""
-    buckets: int
-    rank: Callable[..., None]
-    rankers: int
-    """The programs of an image."""
-    suppress: Callable[..., None]
-    suppressors: int
+    scratch_size: int
+    wanted_list: list[int] | None
+    find: Sequence
+    write: Sequence
+    written: tuple[int, int, int]
+    """The shape of the boxes."""
+    by_tree: bool
+    """Whether all the ranked candidates are written, and are still to be suppressed."""
 
 
-@functools.lru_cache(256)
-def _plan(
-    batch: int, total: int, class_count: int, planes: bool, double_scores: bool, double_table: bool,
-    top_k: int, multi_label: bool, shape_code: int, mode: int,
-) -> _Plan:  # fmt: skip
-    points = 128 if planes or class_count <= _MANY_CLASSES else 16
-    span, labels = blocks(blocks(total, points), MAX_SEGMENTS) * points, class_count if multi_label else 1
-    room, kind = total * labels, SHAPES[shape_code]
-    pitch = min(room, top_k)
-    is_large = room > _BUCKETS_FROM or (room > 2 * _BUCKETS and batch * room > _BATCH_BUCKETS_FROM)
-    buckets = _BUCKETS if is_large else 0
-    words = 1 + double_scores, (4 + kind.FIELDS) * (1 + double_table)
-    return _Plan(
-        layout_of(room, min(span, total) * labels, pitch, class_count, buckets, *words), points, span, buckets,
-        compiled(gpu_rank.rank_candidates, (shape, kind)), min(blocks(_RANKERS, batch), blocks(room, gpu_rank.BLOCK)),
-        compiled(suppress, (shape, kind), *MEASURES[mode]),
-        min(blocks(_SUPPRESSORS, batch), _IMAGE_SUPPRESSORS, blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)),
-    )  # fmt: skip
-
-
-def _wanted(classes: list[int], class_count: int, like: Tensor) -> tuple[Any, tuple[int, ...]]:
-    """A bit for each class: in a tensor if they are many, and else in a tuple that ends with a zero."""
+def _wanted(classes: tuple[int, ...] | None, class_count: int) -> tuple[list[int] | None, tuple[int, ...]]:
+    """A bit for each class, as `list_candidates` takes them: in a list if they are many, and else in a tuple."""
+    if classes is None:
+        return None, (-1,)
     words = [0] * max(blocks(class_count, WORD), _WANTED_WORDS)
     for label in classes:
         if label < class_count:
             words[label // WORD] |= 1 << label % WORD
-    if any(words[_WANTED_WORDS:]):
-        return beside(like, words, "int64"), (0,)
-    return None, (*words[:_WANTED_WORDS], 0)
+    return (words, (0,)) if any(words[_WANTED_WORDS:]) else (None, (*words[:_WANTED_WORDS], 0))
 
 
-def _written(
-    boxes: Tensor, scores: Tensor, scratch: Tensor, layout: Layout, box_steps: tuple[int, ...],
-    batch: int, width: int, length: int, logits: bool, suppressed: bool,
-) -> tuple[Tensor, ...]:  # fmt: skip
-    slots, long = (batch, length), torch.int64
-    out_boxes, out_scores = empty(boxes, (batch, length, width)), empty(scores, slots)
-    labels, indices, counts = empty(boxes, slots, long), empty(boxes, slots, long), empty(boxes, (batch,), long)
-    _write_detections(
-        batch * blocks(length, gpu_write.BLOCK), boxes, scratch, out_boxes, out_scores, labels, indices, counts,
-        layout, box_steps, length, int(logits), int(suppressed), WIDTH=width,
+@functools.lru_cache(256)
+def _plan(
+    sizes: torch.Size, score_steps: tuple[int, ...], score_type: torch.dtype,
+    box_steps: tuple[int, ...], box_type: torch.dtype, classes: tuple[int, ...] | None,
+    fmt: int, shape_code: int, wide: bool, threshold: float, min_score: float, top_k: int, max_keep: int,
+    multi_label: bool, class_agnostic: bool, logits: bool, mode: int, method: int,
+) -> _Plan:  # fmt: skip
+    (batch, total, class_count), width, kind = sizes, WIDTHS[fmt], SHAPES[shape_code]
+    planes, narrow = score_steps[1] == 1, box_type is not torch.float64
+    points = 16 if class_count > _MANY_CLASSES and (total < _MANY_POINTS or not planes) else 128
+    span, labels = blocks(blocks(total, points), MAX_SEGMENTS) * points, class_count if multi_label else 1
+    room, double = total * labels, wide or not narrow
+    pitch = min(room, top_k)
+    is_large = room > _BUCKETS_FROM or (room > 2 * _BUCKETS and batch * room > _BATCH_BUCKETS_FROM)
+    buckets = _BUCKETS if is_large else 0
+    words = 1 + (score_type is torch.float64), (4 + kind.FIELDS) * (1 + double)
+    layout = layout_of(room, min(span, total) * labels, pitch, class_count, buckets, *words)
+
+    find, write, segments = Sequence(), Sequence(), batch * layout[SEGMENTS]
+    wanted_list, wanted = _wanted(classes, class_count)
+    find.add(
+        compiled(list_candidates), segments, *((4,) if wanted_list else (3, None)), wanted, layout,
+        score_steps, box_steps, total, span, min_score,
+        WIDTH=width, PLANES=planes, POINTS=points, MULTI_LABEL=multi_label,
     )  # fmt: skip
-    return out_boxes, out_scores, labels, indices, counts
+    if buckets:
+        find.add(compiled(choose_splitters), batch * buckets // SPLITTERS, 2, layout, BUCKETS=buckets)
+        for listing in 0, 1:
+            find.add(compiled(distribute), segments, 2, layout, listing, BUCKETS=buckets)
+    programs = min(blocks(_PROGRAMS, batch), blocks(room, gpu_rank.BLOCK))
+    find.add(
+        compiled(gpu_rank.rank_candidates, (shape, kind)), batch * programs, 3, layout, box_steps, programs, threshold,
+        1 - class_agnostic, FMT=fmt, WIDTH=width, WIDE=wide, GAUSSIAN=mode == PROBIOU, BUCKETS=buckets,
+    )  # fmt: skip
+    by_tree = method == GREEDY and min(pitch, max_keep) > _TREE_FROM
+    if not by_tree:
+        tasks = blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)
+        programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS, tasks)
+        find.add(
+            compiled(suppress, (shape, kind), *MEASURES[mode]), batch * programs, 1, layout, programs, max_keep,
+            threshold, int(method == FAST), DOUBLE=double, NARROW=narrow,
+        )  # fmt: skip
+    length = pitch if by_tree else max_keep
+    write.add(
+        compiled(gpu_write.write_detections), batch * blocks(length, gpu_write.BLOCK), 7, layout, box_steps, length,
+        int(logits), int(not by_tree), WIDTH=width,
+    )  # fmt: skip
+    return _Plan(batch * layout[SIZE], wanted_list, find, write, (batch, length, width), by_tree)
 
 
 def _by_tree(
@@ -122,39 +131,29 @@ def multiclass_nms(
     multi_label: bool, class_agnostic: bool, logits: bool, mode: int, method: int,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """See `boxwise.ops.multiclass.cpu.multiclass_nms`."""
-    (batch, total, class_count), width = scores.shape, boxes.shape[-1]
-    if not (batch and total and class_count and top_k and max_keep):
-        counts = boxes.new_zeros(batch, dtype=torch.int64)
-        labels, indices = counts.new_full((batch, max_keep), -1), counts.new_full((batch, max_keep), -1)
-        return boxes.new_zeros(batch, max_keep, width), scores.new_zeros(batch, max_keep), labels, indices, counts
-    score_steps, box_steps = scores.stride(), boxes.stride()
-    if score_steps[1] != 1 and score_steps[2] != 1 and class_count > 1:
+    sizes, steps, score_type, box_type, long = scores.shape, scores.stride(), scores.dtype, boxes.dtype, torch.int64
+    if 0 in sizes or not (top_k and max_keep):
+        slots, counts = (sizes[0], max_keep), boxes.new_zeros(sizes[0], dtype=long)
+        labels, indices = counts.new_full(slots, -1), counts.new_full(slots, -1)
+        return boxes.new_zeros(*slots, boxes.shape[-1]), scores.new_zeros(slots), labels, indices, counts
+    if steps[1] != 1 and steps[2] != 1 and sizes[2] > 1:
         scores = scores.contiguous()
-        score_steps = scores.stride()
-    planes, narrow = score_steps[1] == 1, boxes.dtype is not torch.float64
-    layout, points, span, buckets, rank, rankers, suppress_ranked, suppressors = _plan(
-        batch, total, class_count, planes, scores.dtype is torch.float64, wide or not narrow,
-        top_k, multi_label, shape_code, mode,
+        steps = scores.stride()
+    plan = _plan(
+        sizes, steps, score_type, boxes.stride(), box_type, None if classes is None else tuple(classes),
+        fmt, shape_code, wide, threshold, min_score, top_k, max_keep, multi_label, class_agnostic, logits, mode, method,
     )  # fmt: skip
-    scratch = empty(boxes, (batch * layout[SIZE],), torch.int32)
-    wanted_list, wanted = _ALL if classes is None else _wanted(classes, class_count, boxes)
-    _list_candidates(
-        batch * layout[SEGMENTS], scores, boxes, scratch, wanted_list, wanted, layout, score_steps, box_steps,
-        total, span, min_score, WIDTH=width, PLANES=planes, POINTS=points, MULTI_LABEL=multi_label,
+    scratch = empty(boxes, (plan.scratch_size,), torch.int32, (1,))
+    if plan.wanted_list:
+        plan.find.run(scratch, scores, boxes, beside(boxes, plan.wanted_list, "int64"))
+    else:
+        plan.find.run(scratch, scores, boxes)
+
+    batch, length, width = plan.written
+    slots, steps = (batch, length), (length, 1)
+    found = (
+        empty(boxes, plan.written, box_type, (length * width, width, 1)), empty(boxes, slots, score_type, steps),
+        empty(boxes, slots, long, steps), empty(boxes, slots, long, steps), empty(boxes, (batch,), long, (1,)),
     )  # fmt: skip
-    if buckets:
-        compiled(choose_splitters)(batch * buckets // SPLITTERS, scores, scratch, layout, BUCKETS=buckets)
-        for listing in 0, 1:
-            compiled(distribute)(batch * layout[SEGMENTS], scores, scratch, layout, listing, BUCKETS=buckets)
-    rank(
-        batch * rankers, scores, boxes, scratch, layout, box_steps, rankers, threshold, 1 - class_agnostic,
-        FMT=fmt, WIDTH=width, WIDE=wide, GAUSSIAN=mode == PROBIOU, BUCKETS=buckets,
-    )  # fmt: skip
-    if method == GREEDY and layout[PITCH] > _TREE_FROM and max_keep > _TREE_FROM:
-        ranked = _written(boxes, scores, scratch, layout, box_steps, batch, width, layout[PITCH], logits, False)
-        return _by_tree(ranked, class_agnostic, fmt, shape_code, wide, threshold, max_keep, mode)
-    suppress_ranked(
-        batch * suppressors, scratch, layout, suppressors, max_keep, threshold, int(method == FAST),
-        DOUBLE=wide or not narrow, NARROW=narrow,
-    )  # fmt: skip
-    return _written(boxes, scores, scratch, layout, box_steps, batch, width, max_keep, logits, True)
+    plan.write.run(boxes, scratch, *found)
+    return _by_tree(found, class_agnostic, fmt, shape_code, wide, threshold, max_keep, mode) if plan.by_tree else found

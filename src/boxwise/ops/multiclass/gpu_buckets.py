@@ -45,7 +45,7 @@ def _sampled(k: Block, total: Int32, BUCKETS: tl.constexpr) -> Block:
     )
 
 
-def choose_splitters(scores: Pointer, scratch: Pointer, layout: Ints, BUCKETS: tl.constexpr) -> None:
+def choose_splitters(scratch: Pointer, scores: Pointer, layout: Ints, BUCKETS: tl.constexpr) -> None:
     """Put the sample in order behind the candidates, and clear the counters of the buckets."""
     image, part = tl.program_id(0) // (BUCKETS // SPLITTERS), tl.program_id(0) % (BUCKETS // SPLITTERS)
     own = scratch_of(scratch, layout, image.to(tl.int64))
@@ -64,7 +64,7 @@ def choose_splitters(scores: Pointer, scratch: Pointer, layout: Ints, BUCKETS: t
         tl.store(bucket_counters_in(own) + BUCKETS + k, 0)
 
 
-def distribute(scores: Pointer, scratch: Pointer, layout: Ints, listing: Int32, BUCKETS: tl.constexpr) -> None:
+def distribute(scratch: Pointer, scores: Pointer, layout: Ints, listing: Int32, BUCKETS: tl.constexpr) -> None:
     """A program has a segment. It counts its candidates into their buckets; or, the second time, is `listing` them."""
     image, segment = tl.program_id(0) // layout[SEGMENTS], tl.program_id(0) % layout[SEGMENTS]
     own = scratch_of(scratch, layout, image)

@@ -35,7 +35,7 @@ def _is_wanted(label: Block, wanted: Ints, wanted_list: Pointer, class_count: In
 
 
 def list_candidates(
-    scores: Pointer, boxes: Pointer, scratch: Pointer, wanted_list: Pointer, wanted: Ints, layout: Ints,
+    scratch: Pointer, scores: Pointer, boxes: Pointer, wanted_list: Pointer, wanted: Ints, layout: Ints,
     score_steps: Ints, box_steps: Ints, total: Int32, span: Int32, min_score: Float,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, POINTS: tl.constexpr, MULTI_LABEL: tl.constexpr,
 ) -> None:  # fmt: skip

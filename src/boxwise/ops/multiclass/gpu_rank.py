@@ -51,7 +51,7 @@ def _by_lanes(others: Block) -> Block:
 
 
 def rank_candidates(
-    scores: Pointer, boxes: Pointer, scratch: Pointer, layout: Ints, box_steps: Ints,
+    scratch: Pointer, scores: Pointer, boxes: Pointer, layout: Ints, box_steps: Ints,
     programs: Int32, threshold: Float, by_class: Int32,
     FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, GAUSSIAN: tl.constexpr, BUCKETS: tl.constexpr,
 ) -> None:  # fmt: skip
