@@ -11,13 +11,13 @@ import numpy as np
 
 import boxwise
 from boxwise.integrations.calls import Call, Samples, sample_crowds
+from boxwise.integrations.mmcv import split_count
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _FORMATS = {("nms", 4): "xyxy", ("nms_rotated", 5): "obb", ("nms_quadri", 8): "quad"}
 _COVERED = {"type", "iou_threshold", "class_agnostic", "split_thr"}
-_SPLIT = 10000  # candidates from which mmcv takes the classes one by one, even if asked to ignore them
 _CLASSES = 3  # of a sample
 
 
@@ -57,7 +57,7 @@ class Suppression(Call):
         return replace(
             self, multi_bboxes=samples.put(np.hstack(list(boxes)) if self.has_class_boxes() else boxes[0]),
             multi_scores=samples.put(scores[0]), score_thr=0.4, max_num=20, score_factors=factors,
-            nms_cfg={**self.nms_cfg, "iou_threshold": 0.5, "split_thr": _SPLIT},
+            nms_cfg={**self.nms_cfg, "iou_threshold": 0.5, "split_thr": math.inf},
         )  # fmt: skip
 
     def run(self) -> tuple[Tensor, ...]:
@@ -67,7 +67,7 @@ class Suppression(Call):
         boxes, scores, least = self.multi_bboxes, self.multi_scores[:, :-1], self.score_thr
         if self.has_class_boxes():
             boxes = boxes.unflatten(1, (-1, self.box_dim))
-        if self.is_agnostic() and (scores > least).sum() >= self.nms_cfg.get("split_thr", _SPLIT):
+        if self.is_agnostic() and (scores > least).sum() >= split_count(self.nms_cfg):
             raise ValueError("mmcv would keep so many candidates' classes apart")
         if self.score_factors is not None or scores.itemsize == 2:  # the threshold acts first, in their own precision
             factors = 1 if self.score_factors is None else self.score_factors.reshape(-1, 1)
