@@ -18,7 +18,7 @@ class Sequence:
         self._current_device, self._stream = device_and_stream()
 
     def add(self, launch: Callable[..., Any], grid: int, taken: int, *fixed: Any, **constants: Any) -> None:
-        """The kernel takes the first `taken` tensors, and then what is `fixed`."""
+        """The kernel takes the first `taken` tensors, and then what is `fixed`. Give `constants` in its order."""
         self._launches.append((launch, grid, taken, fixed, constants))
 
     def run(self, *tensors: Tensor) -> None:
@@ -32,6 +32,7 @@ class Sequence:
         direct = []
         for launch, grid, taken, fixed, constants in self._launches:
             if handle := launch(grid, *tensors[:taken], *fixed, **constants):  # the interpreter gives none
-                direct.append((handle[0], grid, handle[1], taken, (*fixed, *constants.values())))
+                values = [value for name, value in constants.items() if name != "warps"]
+                direct.append((handle[0], grid, handle[1], taken, (*fixed, *values)))
         if aligned and direct:
             self._direct[device] = direct
