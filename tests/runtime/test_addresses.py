@@ -1,9 +1,19 @@
+"""These fail if NumPy moves the fields of an array."""
+
 import numpy as np
 
+from boxwise.ops.dynamic_assign.cpu import scores_of
 from boxwise.runtime.numba.addresses import data_address
+from boxwise.runtime.numba.compiler import compiled
+
+ARRAY = np.zeros((3, 4, 6), np.float16)
+VIEWS = ARRAY, ARRAY[1:, ::-2].T, np.broadcast_to(ARRAY[1], (5, 4, 6)), np.zeros((0, 1, 2))
 
 
-def test_an_array_holds_its_address_where_numpys_c_interface_says():
-    array = np.zeros((4, 6), np.float16)
-    for view in array, array[1:, ::-2].T, array[2, 3, ...], np.broadcast_to(array[1], (3, 6)), np.zeros(0):
-        assert data_address(view) == view.ctypes.data
+def test_python_finds_an_arrays_address():
+    assert [data_address(view) for view in VIEWS] == [view.ctypes.data for view in VIEWS]
+
+
+def test_a_kernel_finds_an_arrays_address_and_strides():
+    for view in VIEWS:
+        assert compiled(scores_of)(id(view), 0) == (view.ctypes.data, *view.strides, 0)

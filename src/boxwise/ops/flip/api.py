@@ -91,7 +91,7 @@ def random_flip(
         index: (N,) integers, the image of each box. A box whose image is -1 stays as it is.
         p: The chance of a flip.
         generator: A `torch.Generator` for tensors, or a `numpy.random.Generator`. None means PyTorch's global one for
-            the device, or fresh entropy for NumPy.
+            the device, or for NumPy one that the system seeds in each process.
         sizes: As in `flip`.
         direction: As in `flip`.
         layout: As in `flip`.

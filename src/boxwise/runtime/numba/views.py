@@ -6,21 +6,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from boxwise.runtime.numba.addresses import DATA_OFFSET, STRIDES_OFFSET
 from boxwise.runtime.numba.memory import peek
-
-# In NumPy's C interface, the header that all objects have is followed by the data, the rank, the shape and the strides.
-_DATA = object.__basicsize__
-_STRIDES = _DATA + 24
 
 
 def data_of(array_id: int) -> int:
     """The address of a NumPy array's first element, from its `id`. The caller keeps the array alive."""
-    return peek(array_id + _DATA, array_id)
+    return peek(array_id + DATA_OFFSET, array_id)
 
 
 def stride_of(array_id: int, axis: int) -> int:
     """The same for a stride, in bytes."""
-    return peek(peek(array_id + _STRIDES, array_id) + 8 * axis, array_id)
+    return peek(peek(array_id + STRIDES_OFFSET, array_id) + 8 * axis, array_id)
 
 
 @intrinsic
