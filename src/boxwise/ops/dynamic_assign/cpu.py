@@ -23,12 +23,13 @@ from boxwise.spatial.cpu.table import WORD, bounds, list_bits, near_bits, put_en
 
 CONTESTED = -2
 """In `matches`, until it is settled: a point that several truths have picked."""
+ROWS = 16
+"""Of a table: as many as SimOTA needs."""
 
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16 = range(4)
 _TYPES = {np.dtype("f"): _FLOAT32, np.dtype("d"): _FLOAT64, np.dtype("e"): _FLOAT16, np.dtype("h"): _BFLOAT16}
 _INT64 = np.dtype(np.int64)
 _BRIEF = 128  # the points, truths and slots of a call that needs no scratch of its own
-_MOST_ROWS = 16
 
 Scores = Any
 """Their address, the bytes from one image, point and class to the next, and their type. So one kernel serves all."""
@@ -146,7 +147,7 @@ class _BriefScratch(threading.local):
     """What a thread keeps for calls so small that allocating would take a tenth of their time."""
 
     def __init__(self) -> None:
-        self.tables = {np.dtype(real): np.empty((_MOST_ROWS, _columns(_BRIEF, _BRIEF)), real) for real in "fd"}
+        self.tables = {np.dtype(real): np.empty((ROWS, _columns(_BRIEF, _BRIEF)), real) for real in "fd"}
         self.keys = np.empty(3 * _BRIEF, _INT64)
 
 
@@ -163,9 +164,9 @@ def _with_scratch(
 
 def in_images(
     kernel: Callable[..., None], points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray,
-    classes: np.ndarray, valid: np.ndarray | None, rows: int, slots: int, truth_ns: float, options: tuple[Any, ...],
+    classes: np.ndarray, valid: np.ndarray | None, slots: int, truth_ns: float, options: tuple[Any, ...],
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Share the images among threads. Each gets a table of `rows`, and `slots` keys beyond two a point; or more."""
+    """Share the images among threads. Each gets a table, and at least `slots` keys beyond two a point."""
     (images, total, class_count), dtype = scores.shape, boxes.dtype
     if images * total > LARGE:
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
@@ -176,6 +177,6 @@ def in_images(
         kernel(0, 1, _brief_scratch.tables[dtype], _brief_scratch.keys, id(scores), *shared, *options)
     else:
         count = truths.shape[1]
-        scratch, image_ns = ((rows, _columns(total, count)), dtype, 2 * total + slots), 10 * total + count * truth_ns
+        scratch, image_ns = ((ROWS, _columns(total, count)), dtype, 2 * total + slots), 10 * total + count * truth_ns
         parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, *shared, *options)
     return matches, values

@@ -44,7 +44,7 @@ from boxwise.spatial.cpu.table import put_envelope, read_figure
 
 # The rows of the table after the envelopes. For each point: its overlap with the truth that picked it, and its overlap
 # and metric with its closest truth. For each truth: the best of its matches.
-_OVERLAP, _CLOSEST_OVERLAP, _CLOSEST_METRIC, _BEST_OVERLAP, _BEST_METRIC, _ROWS = range(4, 10)
+_OVERLAP, _CLOSEST_OVERLAP, _CLOSEST_METRIC, _BEST_OVERLAP, _BEST_METRIC = range(4, 9)
 
 
 def _settle(
@@ -134,4 +134,4 @@ def assign_task_aligned(
     """(B, A) matches and quality. `scores` of int16 are bfloat16, and `max_matches` of 0 is no limit."""
     kernel, slots = _kernel(shape_code), top_k + truths.shape[1] * max_matches
     options = box_fmt, truth_fmt, mode, logits, closed, top_k, max_matches, alpha, beta, min_side
-    return in_images(kernel, points, boxes, scores, truths, classes, valid, _ROWS, slots, 3000, options)
+    return in_images(kernel, points, boxes, scores, truths, classes, valid, slots, 3000, options)

@@ -15,6 +15,7 @@ from boxwise.geometry.overlap import IOU, apart, ratio
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.dynamic_assign.cpu import (
     CONTESTED,
+    ROWS,
     Truths,
     claim,
     clear,
@@ -79,27 +80,26 @@ from boxwise.spatial.cpu.table import (
 )
 
 Head = Any
-"""What is known at the points: the points, their strides, the scores, and the index of the image."""
+"""The scores, the index of the image, and the count of points."""
 Rules = Any
 """The `Weights`, the kind of cost, whether scores are logits, the margin, and whether an outline is inside."""
 
-# The table has a column for each point, word, group and truth. A point also has its IoU with its cheapest near truth.
-# A word or a group has the lowest of its floors and the largest of its strides. A truth has its search window, its
-# figure and its centre.
-_STRIDE_ROW, _IOU_ROW, _ROWS = range(TABLE_ROWS, TABLE_ROWS + 3)
-_X_ROW, _Y_ROW = BACKGROUND_ROW, FLOOR_ROW
+# The table has a column for each point, word, group and truth. A point also has its place, and its IoU with its
+# cheapest near truth. A word or a group has the lowest of its floors and the largest of its strides. A truth has its
+# search window, its figure and its centre.
+_X_ROW, _Y_ROW, _STRIDE_ROW, _IOU_ROW = range(TABLE_ROWS, ROWS)
 
 _POINTS_AT_ONCE = 128  # few enough that their scores stay in the cache from one class to the next
 
 
-def _place(head: Head, i: int) -> Place:
-    points, strides, _, _ = head
-    return points[i, 0], points[i, 1], strides[i]
+def _place(table: np.ndarray, i: int) -> Place:
+    at = np.uint64(i)
+    return table[_X_ROW, at], table[_Y_ROW, at], table[_STRIDE_ROW, at]
 
 
-def _score(head: Head, i: int, label: int) -> Real:
-    points, _, scores, image = head
-    return score_at(scores, image, i, label, points[i, 0])
+def _score(head: Head, i: int, label: int, like: Real) -> Real:
+    scores, image, _ = head
+    return score_at(scores, image, i, label, like)
 
 
 def _centre(table: np.ndarray, truth: int) -> Centre:
@@ -119,9 +119,9 @@ def _mark(
     rules: Rules,
 ) -> None:  # fmt: skip
     """Tabulate the truths, and mark the candidates in `cheapest`."""
-    (boxes, _, _, fmt), (weights, cost, _, margin, closed), total, image = truths, rules, len(cheapest), head[3]
+    (boxes, _, _, fmt), (weights, cost, _, margin, closed), (_, image, total) = truths, rules, head
     for i in range(total):
-        x, y, stride = _place(head, i)
+        x, y, stride = _place(table, i)
         put_envelope(table, i, around(x, y, marking_reach(stride, weights[0], cost)))
     enclose_points(table, total)
     clear(cheapest)
@@ -132,7 +132,7 @@ def _mark(
         put_envelope(table, column, or_nowhere(search_window(truth, margin), real))
         table[_X_ROW, column], table[_Y_ROW, column] = centre
         for k in range(near_points(envelope_at(table, column), table, total, found) if real else 0):
-            place = _place(head, found[k])
+            place = _place(table, found[k])
             if marks(place, holds(truth, place[0], place[1], margin, closed), centre, weights[0], cost):
                 cheapest[found[k]] = MARKED
 
@@ -145,7 +145,7 @@ def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_co
         scores[k] = backgrounds[k] = largest[k] = zero
     for label in range(class_count):
         for k in range(len(listed)):
-            scores[k] = _score(head, listed[k], label)
+            scores[k] = _score(head, listed[k], label, zero)
         for k in range(padded):
             term = background_term(scores[k], cost, logits)
             backgrounds[k], largest[k] = backgrounds[k] + term, maximum(term, largest[k])
@@ -164,7 +164,7 @@ def _tabulate(
     class_count: int, rules: Rules,
 ) -> Real:  # fmt: skip
     """Tabulate the candidates, their words and their groups. Returns the lowest floor."""
-    total, zero, count = len(marked), cast(0.0, table[0, 0]), 0
+    (_, image, total), zero, count = head, cast(0.0, table[0, 0]), 0
     lowest = cast(INFINITY, zero)
     for i in range(total):
         put_envelope(table, i, or_nowhere((zero, zero, zero, zero), False))
@@ -175,7 +175,7 @@ def _tabulate(
         _sum_backgrounds(table, head, found[first : minimum(first + _POINTS_AT_ONCE, count)], class_count, rules)
     for k in range(count):
         i = found[k]
-        place, box, floor = _place(head, i), read_figure(boxes, head[3], i, fmt, zero), table[FLOOR_ROW, i]
+        place, box, floor = _place(table, i), read_figure(boxes, image, i, fmt, zero), table[FLOOR_ROW, i]
         if is_candidate(place, box, table[BACKGROUND_ROW, i]):
             put_figure(table, i, box)
             put_envelope(table, i, footprint(place, box, True))
@@ -196,8 +196,8 @@ def _near_costs(
     padded = gather(table, listed, len(listed), tile)
     for k in range(padded):
         i = listed[minimum(k, len(listed) - 1)]
-        tile[0, k], tile[1, k], tile[2, k] = _place(head, i)
-        tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, i], _score(head, i, label)
+        tile[0, k], tile[1, k], tile[2, k] = _place(table, i)
+        tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, i], _score(head, i, label, zero)
     for k in range(padded):
         ious[k] = saturate(ratio(figure_at(tile, k), figure, IOU))
     for k in range(padded):
@@ -208,8 +208,9 @@ def _near_costs(
 
 
 def _far_cost(table: np.ndarray, head: Head, i: int, truth: int, label: int, rules: Rules) -> Real:
-    (weights, cost, logits, _, _), score = rules, _score(head, i, label)
-    return far_cost(_place(head, i), table[BACKGROUND_ROW, i], score, _centre(table, truth), weights, cost, logits)
+    (weights, cost, logits, _, _), background = rules, table[BACKGROUND_ROW, i]
+    score = _score(head, i, label, background)
+    return far_cost(_place(table, i), background, score, _centre(table, truth), weights, cost, logits)
 
 
 def _are_far(table: np.ndarray, i: int, truth: int) -> bool:
@@ -217,12 +218,13 @@ def _are_far(table: np.ndarray, i: int, truth: int) -> bool:
     return is_somewhere(point) & is_somewhere(window) & apart(point, window)
 
 
-def _far_may_beat(table: np.ndarray, column: int, stride: Real, truth: int, key: int, rules: Rules) -> bool:
+def _far_may_beat(table: np.ndarray, column: int, truth: int, key: int, rules: Rules) -> bool:
     """`column` is that of a point, a word or a group."""
     (weights, cost, _, _, _), floor = rules, table[FLOOR_ROW, column]
     if not _may_beat(floor, key):
         return False
-    return _may_beat(far_bound(envelope_at(table, column), floor, stride, _centre(table, truth), weights[0], cost), key)
+    envelope, stride = envelope_at(table, column), table[_STRIDE_ROW, column]
+    return _may_beat(far_bound(envelope, floor, stride, _centre(table, truth), weights[0], cost), key)
 
 
 def _dynamic_k(ious: np.ndarray) -> int:
@@ -234,17 +236,17 @@ def _dynamic_k(ious: np.ndarray) -> int:
 
 
 def _pick_far(picks: np.ndarray, table: np.ndarray, head: Head, truth: int, label: int, rules: Rules) -> None:
-    total, last = len(head[0]), len(picks) - 1
+    (_, _, total), last = head, len(picks) - 1
     for group in range(words_of(words_of(total))):
         column = first_group(total) + group
-        if not _far_may_beat(table, column, table[_STRIDE_ROW, column], truth, picks[last], rules):
+        if not _far_may_beat(table, column, truth, picks[last], rules):
             continue
         for word in range(group * WORD, minimum((group + 1) * WORD, words_of(total))):
             column = first_word(total) + word
-            if not _far_may_beat(table, column, table[_STRIDE_ROW, column], truth, picks[last], rules):
+            if not _far_may_beat(table, column, truth, picks[last], rules):
                 continue
             for i in range(word * WORD, minimum((word + 1) * WORD, total)):
-                if _are_far(table, i, truth) and _far_may_beat(table, i, head[1][i], truth, picks[last], rules):
+                if _are_far(table, i, truth) and _far_may_beat(table, i, truth, picks[last], rules):
                     keep_best(picks, _cost_key(_far_cost(table, head, i, truth, label, rules), i))
 
 
@@ -253,7 +255,7 @@ def _cheapest_truth(table: np.ndarray, head: Head, i: int, key: int, classes: np
     if _may_beat(table[FLOOR_ROW, i], key):
         for j in range(len(classes)):
             truth = table.shape[1] - len(classes) + j
-            if _are_far(table, i, truth) and _far_may_beat(table, i, head[1][i], truth, key, rules):
+            if _are_far(table, i, truth) and _far_may_beat(table, i, truth, key, rules):
                 key = maximum(key, _cost_key(_far_cost(table, head, i, truth, classes[j], rules), j))
     return index_of(key)
 
@@ -291,8 +293,10 @@ def _assign(
     best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :][:top_k]
     scores = scores_of(scores_id, score_type)
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
+    for i in range(total):
+        table[_X_ROW, i], table[_Y_ROW, i], table[_STRIDE_ROW, i] = points[i, 0], points[i, 1], strides[i]
     for image in range(start, stop):
-        matches, head = all_matches[image], (points, strides, scores, image)
+        matches, head = all_matches[image], (scores, image, total)
         _mark(table, cheapest, found, head, (truths, classes, valid, truth_fmt), class_count, rules)
         lowest_floor = _tabulate(table, cheapest, found, head, boxes, box_fmt, class_count, rules)
         for i in range(total):
@@ -330,4 +334,4 @@ def assign_simota(
     """(B, A) matches and IoUs. `scores` of int16 are bfloat16."""
     kernel = compiled(_assign, (shape, SHAPES[shape_code]), (log, inline_log))
     options = strides, box_fmt, truth_fmt, cost, logits, closed, top_k, radius, iou_weight, class_weight, margin
-    return in_images(kernel, points, boxes, scores, truths, classes, valid, _ROWS, 2 * top_k, 6000, options)
+    return in_images(kernel, points, boxes, scores, truths, classes, valid, 2 * top_k, 6000, options)
