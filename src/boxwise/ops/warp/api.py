@@ -201,7 +201,7 @@ def random_affine(
         shear: The range of the shear along each axis, in degrees.
         flip: The chance of a horizontal flip.
         generator: A `torch.Generator` for tensors, or a `numpy.random.Generator`. None means PyTorch's global one for
-            the device, or fresh entropy for NumPy.
+            the device, or for NumPy one that the system seeds in each process.
         sizes: As in `warp`.
         interpolation: As in `warp`.
         antialias: As in `warp`.
