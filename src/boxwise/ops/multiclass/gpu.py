@@ -29,7 +29,8 @@ from boxwise.runtime.triton.compiler import blocks, compiled
 from boxwise.runtime.triton.sequence import Sequence
 from boxwise.spatial.gpu.warp import WORD
 
-_PROGRAMS, _IMAGE_SUPPRESSORS = 1056, 396  # about eight, and three, for each multiprocessor
+_PROGRAMS, _IMAGE_SUPPRESSORS = 1056, 132  # about eight, and one, for each multiprocessor
+_MANY_KEPT = 4096  # detections from which three times as many suppressors repay their waiting
 _BUCKETS = 1024
 _BUCKETS_FROM, _BATCH_BUCKETS_FROM = 40_000, 1 << 20  # slots for candidates, of an image and of a batch
 _TREE_FROM = 1 << 16  # detections that there may be; fewer are quicker to compare with each other
@@ -96,7 +97,7 @@ def _plan(
     by_tree = method == GREEDY and min(pitch, max_keep) > _TREE_FROM
     if not by_tree:
         tasks = blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)
-        programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS, tasks)
+        programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS * (3 if max_keep > _MANY_KEPT else 1), tasks)
         find.add(
             compiled(suppress, (shape, kind), *MEASURES[mode]), batch * programs, 1, layout, programs, max_keep,
             threshold, int(method == FAST), DOUBLE=double, NARROW=narrow,
