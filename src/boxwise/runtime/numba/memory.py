@@ -69,16 +69,6 @@ def peek(typing: Any, address: Any, like: Any) -> Any:
 
 
 @intrinsic
-def bytes_at(typing: Any, address: Any) -> Any:
-    """The bytes from `address` on, to be indexed. A loop over them can run in SIMD, unlike one of `peek`."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], _BYTE.as_pointer())
-
-    return types.CPointer(types.uint8)(types.int64), emit
-
-
-@intrinsic
 def poke(typing: Any, address: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
