@@ -24,7 +24,7 @@ SIMOTA_ON_H100, AERIAL_ON_CPU = Target(speedup=30), Target(speedup=50)
 CASES = "one huge truth", "coincident truths", "no truths", "transposed half scores", "harbour"
 
 _CHECKED_TRUTHS = 60  # the reference holds truths × points × classes
-_PEER_TRUTHS = 2000  # in all the images that MMDetection gets on a GPU
+_PEER_TRUTHS = 1000  # in all the images that MMDetection gets on a GPU
 
 
 def make(workload, case, fmt, device):
