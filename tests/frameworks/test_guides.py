@@ -27,7 +27,8 @@ def _files(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     write_files()
     caplog.set_level(logging.INFO, "boxwise")
-    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(boxwise.__file__).parents[1])):  # trainers set variables
+    monkeypatch.setenv("PYTHONPATH", str(Path(boxwise.__file__).parents[1]), prepend=os.pathsep)
+    with mock.patch.dict(os.environ):  # trainers set variables
         yield
 
 
