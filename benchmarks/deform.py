@@ -58,6 +58,17 @@ def _step(attend, values, locations, weights, gradient):
     return run
 
 
+def _on_one_thread(attend, *arrays):
+    """Without the handover to autograd's thread and back, which a training step pays once for all its operators."""
+    step = _step(attend, *arrays)
+
+    def run():
+        with torch.autograd.set_multithreading_enabled(False):
+            return step()
+
+    return run
+
+
 def _layers(attend, values, locations, weights, gradient):
     """A decoder's layers and one backward. A training step, too, starts autograd and waits for the GPU only once."""
     layers = [[each.detach().requires_grad_() for each in (values, locations, weights)] for _ in range(LAYERS)]
@@ -105,5 +116,7 @@ def rows(device):
             yield _attention(f"{name}, with backward, float16", device, part, True, dtype=torch.float16)
             yield _attention(f"{name}, with backward, deterministic", device, part, True, deterministic=True)
     if device == "cuda":
+        name = "deformable attention, decoder, with backward on the calling thread"
+        yield _attention(name, device, "decoder", True, step=_on_one_thread)
         name = f"deformable attention, {LAYERS} decoder layers, with backward"
         yield _attention(name, device, "decoder", True, step=_layers)

@@ -52,5 +52,6 @@ def as_if_large(backend, monkeypatch):
 
         for name, value in {"_LAUNCH_COST": 0, "_FILLS_THE_CARD": 0, "_READ_COSTS": (2, 2), "_ADD_COST": 16}.items():
             monkeypatch.setattr(gpu, name, value)
+        monkeypatch.setattr("boxwise.ops.roi.gpu_gather._FEW_BYTES", 0)
         for name in "_pooling", "_spreading":
             monkeypatch.setattr(gpu, name, getattr(gpu, name).__wrapped__)

@@ -145,12 +145,12 @@ def _spread(
 
 
 @functools.lru_cache(256)
-def _launcher(kernel: Any, problem: Problem, itemsize: int) -> Callable[..., None]:
-    """Return `kernel` as a function of its arguments, for channels of so many bytes."""
+def _launcher(kernel: Any, problem: Problem, itemsize: int, adds: bool = False) -> Callable[..., None]:
+    """Return `kernel` as a function of its arguments, for channels of so many bytes. It `adds` if it gets `sums`."""
     (slots, halvings), warps, unroll, registers = slots_for(problem.channels, itemsize), 4, 2, None
     if kernel is _attend and is_crowded(problem):
         warps = 8
-    elif kernel is _attend:  # the pixels come from memory and not from a cache, so ask for many at once
+    elif kernel is _attend or adds:  # the pixels come from memory and not from a cache, so ask for many at once
         unroll, registers = 4, 128
     queries = warps * 32 // slots
     return functools.partial(
@@ -192,7 +192,7 @@ def attend_backward(
         sums = new_sums(problem, values)
         itemsize = sums.itemsize  # so that a thread adds the channels that it reads
     inputs, grads = (locations, weights, shapes), (empty(locations, (*size, 2)), empty(weights, size))
-    launch = _launcher(_spread, problem, itemsize)
+    launch = _launcher(_spread, problem, itemsize, sums is not None)
     launch(*inputs, *problem.sizes, values, gradient, *grads, sums, *tally, problem.planes)
     if not of_values:
         sums = values.new_empty(0)

@@ -153,7 +153,7 @@ def _gather(
 
 def _tiling(problem: Problem) -> tuple[int, int, int]:
     """The pixels of a program, the points that each takes at a time, and the points that make a crowd."""
-    return (1, 8, 512) if is_crowded(problem) else (4, 2, 128)
+    return (1, 8, 512) if is_crowded(problem) else (4, 1, 128)
 
 
 def gather(problem: Problem, inputs: Inputs, values: Tensor, gradient: Tensor, cells: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ from boxwise.geometry.sampling import MAX_SIDE
 from boxwise.ops.deform import formula as deform
 from boxwise.runtime.primitives import Real
 from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
-from boxwise.runtime.triton.clear import cleared
 from boxwise.runtime.triton.compiler import Block, Int, Ints, Pointer
 
 Level = Any
@@ -73,7 +72,7 @@ def is_crowded(problem: Problem) -> bool:
 
 def new_sums(problem: Problem, values: Tensor) -> Tensor:
     """Zeros, to which the gradient of the values can be added."""
-    return cleared(empty(values, problem.values, summing_dtype(values.dtype)))
+    return empty(values, problem.values, summing_dtype(values.dtype)).zero_()
 
 
 def as_offset(count: Block, HUGE: tl.constexpr) -> Block:

@@ -23,7 +23,6 @@ from boxwise.ops.roi.gpu_grids import Rois, describe, of_level, plan_of, span_in
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, new_maps
 from boxwise.runtime.primitives import Real, cast, fma
 from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
-from boxwise.runtime.triton.clear import cleared
 from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 
@@ -269,7 +268,7 @@ def pool_rois_backward(
         sums = [new_maps(gradient, each, form) for each in shapes]
         gather(gradient, rois, sums, form, options)
     else:
-        sums = [cleared(new_maps(gradient, each, form or many, summing_dtype(dtype))) for each in shapes]
+        sums = [new_maps(gradient, each, form or many, summing_dtype(dtype)).zero_() for each in shapes]
         spread(rois, sums, in_format(gradient, woven))
     return [in_format(each, own, dtype) for each, own in zip(sums, interleaved, strict=True)]
 

@@ -32,6 +32,7 @@ _PLAN = 16  # room for a grid and a span
 _FIELDS = 4 + _PLAN
 _DOWN, _ACROSS = 4, 8  # samples weighed at once
 _FEW_VALUES = 2**21  # smaller maps have too few tiles to fill the card
+_FEW_BYTES = 2**23  # a smaller gradient does not repay the launch that transposes it, unless sampling is adaptive
 _WARPS = 2048  # about as many as run at once
 _MAX_PARTS = 128
 _MIN_BUDGET, _STEPS_A_BIN = 128, 4  # a step is a box or a bin on one tile
@@ -256,7 +257,8 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     groups, box_blocks = blocks(channels, block), blocks(max(count, 1), _BOXES)
 
     room, dtype = sum([each.nbytes for each in maps]), summing_dtype(gradient.dtype)
-    out_interleaved = is_dense(gradient, True) or (channels >= MIN_CHANNELS and 8 * gradient.nbytes <= 7 * room)
+    repays = channels >= MIN_CHANNELS and (ratio == 0 or gradient.nbytes >= _FEW_BYTES)
+    out_interleaved = is_dense(gradient, True) or (repays and 8 * gradient.nbytes <= 7 * room)
     given, gradient = gradient, in_format(gradient, out_interleaved)
     fields, entries = _FIELDS * box_blocks * _BOXES, box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups
     room -= fields * boxes.itemsize + entries * 4 + (0 if gradient is given else gradient.nbytes)

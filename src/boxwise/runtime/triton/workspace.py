@@ -1,5 +1,6 @@
 """All the scratch of a call in one allocation. An allocation, or a view of one, costs half as much as a launch."""
 
+import os
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from boxwise.runtime.triton import compiler
 from boxwise.runtime.triton.allocation import empty
 
 _ALIGNMENT = 256  # bytes
+_UNCACHED = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
 
 
 class Part:
@@ -31,7 +33,7 @@ class Part:
 
 def workspace(like: Tensor, *parts: tuple[int, torch.dtype]) -> list[Any]:
     """Return a `Part` for each count and type, on the device of `like`. Nothing clears them."""
-    if compiler.INTERPRETED:  # the interpreter takes only tensors
+    if compiler.INTERPRETED or _UNCACHED:  # the interpreter takes only tensors, and a sanitizer sees only their ends
         return [like.new_empty(count, dtype=dtype) for count, dtype in parts]
     size, starts = 0, []
     for count, dtype in parts:
