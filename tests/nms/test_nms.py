@@ -110,11 +110,14 @@ def awkward(rng, layout, count, fmt):
 @pytest.mark.parametrize("fmt", ["xyxy", "obb"])
 @pytest.mark.parametrize("layout", AWKWARD)
 def test_the_gpu_tree_misses_no_candidate(cuda, rng, small_chunks, monkeypatch, fmt, layout):
-    monkeypatch.setattr("boxwise.ops.nms.gpu._TREE_FROM", 0)
+    """Without the tree, each box is compared with all that are kept."""
     boxes, scores, groups = awkward(rng, layout, 9000, fmt)
     for threshold in (0.0, 0.3, 0.7):
-        expected = boxwise.nms(boxes, scores, threshold, groups=groups, fmt=fmt)
-        np.testing.assert_array_equal(cuda.run(boxwise.nms, boxes, scores, threshold, groups=groups, fmt=fmt), expected)
+        kept = []
+        for tree_from in 0, len(boxes):
+            monkeypatch.setattr("boxwise.ops.nms.gpu._TREE_FROM", tree_from)
+            kept.append(cuda.run(boxwise.nms, boxes, scores, threshold, groups=groups, fmt=fmt))
+        np.testing.assert_array_equal(*kept)
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "xywh", "obb", "quad"])

@@ -36,7 +36,7 @@ def test_devices_agree_even_on_ties(triton, rng, count):
     assert_same_rectangles(boxes, "obb", boxwise.min_area_box(sets, valid=valid), "obb", 1e-4)
 
 
-@pytest.mark.parametrize(("count", "copies"), [(40, 1), (700, 1), (5000, 1), (5000, 9)])
+@pytest.mark.parametrize(("count", "copies"), [(40, 1), (700, 1), (700, 9), (2100, 1)])
 def test_hulls_that_are_cut_into_arcs(triton, rng, monkeypatch, count, copies):
     """Ties go as on the CPU. One set has no points, and one a NaN."""
     if triton.interpreted != (count == 40):

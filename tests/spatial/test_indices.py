@@ -91,13 +91,13 @@ def test_a_search_finds_no_empty_box():
 
 
 def gpu_nodes(triton, boxes):
-    from boxwise.spatial.gpu import table, tree
+    from boxwise.spatial.gpu import order, table, tree
 
     given, count = triton.put(boxes), len(boxes)
     size, dtype = table.table_room(given, count, RECTANGLES, False)
     figures, nodes = given.new_empty(size), given.new_empty(tree.nodes_room(count, dtype)[0])
     table.tabulate(figures, given, count, OBB, RECTANGLES, False)
-    tree.build(given, nodes, figures, count, RECTANGLES)
+    tree.build(nodes, figures, order.spatial_order(given, figures, count), RECTANGLES)
     return triton.get(nodes).reshape(4, -1)
 
 

@@ -187,7 +187,7 @@ def assign(
     tabulate(truth_table, truths, all_truths, truth_fmt, shape_code, wide)
     compiled(_prepare_truths)(batch * blocks(count, _TRUTHS), truth_table, valid, peaks, lowest, count)
     turns = spatial_order(anchors, table, all_anchors, images, by_size=True)
-    tree = build(truths, nodes, truth_table, all_truths, shape_code, batch)
+    tree = build(nodes, truth_table, spatial_order(truths, truth_table, all_truths, batch), shape_code)
     for outputs in passes:
         compiled(_search, (shape, SHAPES[shape_code]))(
             programs, table, turns, truth_table, lowest, peaks, *outputs, *tree,

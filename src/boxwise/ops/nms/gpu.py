@@ -24,6 +24,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, b
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.runtime.triton.readback import read_count
 from boxwise.runtime.triton.workspace import workspace
+from boxwise.spatial.gpu.order import spatial_order
 from boxwise.spatial.gpu.table import envelope_at, figure_at, table_room
 from boxwise.spatial.gpu.tree import Arguments, build, meets_envelope, nodes_room, search
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
@@ -168,16 +169,19 @@ def _greedy(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Suppress among the best `count` boxes of each image. Unless `padded`, the kept indices are flat."""
     room, chunk = table_room(boxes, batch * count, shape_code, wide), min(blocks(count, _STEP) * _STEP, _CHUNK)
-    by_tree = batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM
-    table, live, matrix, ranked_groups, nodes = workspace(
+    table, live, matrix, ranked_groups = workspace(
         boxes, room, (batch * count, torch.int32), (batch * (chunk // WORD + 1) * chunk, torch.int32),
-        (0 if groups is None else batch * count, torch.int64), nodes_room(count, room[1]) if by_tree else (0, room[1]),
+        (0 if groups is None else batch * count, torch.int64),
     )  # fmt: skip
     given, groups = (boxes, scores, groups), None if groups is None else ranked_groups
     rank_into(table, live, groups, *given, batch, count, fmt, shape_code, wide, min_score)
     if mode == PROBIOU:
         widen_for_probiou(table, batch * count, shape_code, threshold)
-    tree = build(boxes, nodes, table, count, shape_code) if by_tree else None
+    tree = None
+    if batch == 1 and count > _TREE_FROM and max_keep > _TREE_FROM:
+        order = spatial_order(boxes, table, count)  # memory peaks in its sort, so the nodes come after
+        (nodes,) = workspace(boxes, nodes_room(count, room[1]))
+        tree = build(nodes, table, order, shape_code)
     counts, narrow = boxes.new_empty(batch, dtype=torch.int64), boxes.dtype is torch.float32
     kept = counts.new_empty((batch, max_keep) if padded else max_keep)
     compare, settle = compiled(_compare, (shape, SHAPES[shape_code]), *MEASURES[mode]), compiled(_settle)

@@ -55,7 +55,7 @@ def overlapping_pairs(
     tabulate(a_table, a, rows, a_fmt, shape_code, wide)
     tabulate(b_table, b, columns, b_fmt, shape_code, wide)
     turns = spatial_order(a, a_table, rows) if columns > _CACHED else None
-    inputs = a_table, turns, b_table, *build(b, nodes, b_table, columns, shape_code), ends
+    inputs = a_table, turns, b_table, *build(nodes, b_table, spatial_order(b, b_table, columns), shape_code), ends
     kernel = compiled(_list_pairs, (shape, SHAPES[shape_code]))
     kernel(rows, *inputs, *unwritten, rows, min_iou, warps=1)
     count = int(ends.cumsum_(0)[-1])

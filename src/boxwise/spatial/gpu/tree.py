@@ -16,7 +16,6 @@ from boxwise.geometry.overlap import apart
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.triton.compiler import Block, Int, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import lowest_bit
-from boxwise.spatial.gpu.order import spatial_order
 from boxwise.spatial.gpu.table import envelope_at, figure_at, put_envelope
 from boxwise.spatial.gpu.warp import WORD, as_words
 
@@ -85,13 +84,11 @@ def nodes_room(count: int, dtype: torch.dtype) -> tuple[int, torch.dtype]:
     return 4 * sum(_level_sizes(count)), dtype
 
 
-def build(like: Tensor, nodes: Pointer, table: Pointer, count: int, shape_code: int, images: int = 1) -> Tree:
-    """Index the `count` columns of a table, which has as many for each of its `images`, on the device of `like`.
-
-    Figures that have no area, or whose left side is NaN, are never found.
-    """
-    sizes, first = _level_sizes(count), count
-    tree = Tree(nodes, spatial_order(like, table, count, images), count, sum(sizes))
+def build(nodes: Pointer, table: Pointer, order: Tensor, shape_code: int) -> Tree:
+    """Index the columns of a table in their `spatial_order`. Those that are NaN or have no area are never found."""
+    first = count = order.shape[0]
+    sizes = _level_sizes(count)
+    tree = Tree(nodes, order, count, sum(sizes))
     compiled(_fill, (shape, SHAPES[shape_code]))(blocks(count, WORD * _RUNS), table, *tree)
     for size in sizes[1:-1]:
         compiled(_enclose)(blocks(size, WORD * _RUNS), nodes, tree.pitch, first, size)
