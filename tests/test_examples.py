@@ -48,15 +48,16 @@ def test_tally_counts_duplicates_wrong_classes_and_loose_fits_as_false():
 
 def test_detector_learns_a_few_mosaics_by_heart_and_finds_the_same_in_onnx(tmp_path):
     torch.manual_seed(0)
-    model, scenes = Detector(96).to(DEVICE), SceneMaker(96, DEVICE, 0)(4)
+    count, steps = (4, 80) if DEVICE.type == "cpu" else (12, 300)  # a GPU draws other scenes, which may be emptier
+    model, scenes = Detector(96).to(DEVICE), SceneMaker(96, DEVICE, 0)(count)
 
     def with_the_same_draws(batch):
         torch.manual_seed(1)
         return scenes
 
-    mosaics = train_oriented.augment(with_the_same_draws(4))
+    mosaics = train_oriented.augment(with_the_same_draws(count))
     assert train_oriented.tally(model.eval().detect(mosaics.images), mosaics)[0] == 0
-    train_oriented.train(model, with_the_same_draws, batch=4, steps=80)
+    train_oriented.train(model, with_the_same_draws, count, steps)
     hits, objects, detections = train_oriented.tally(model.eval().detect(mosaics.images), mosaics)
     assert objects >= 8
     assert hits >= 0.8 * max(objects, detections)

@@ -31,6 +31,7 @@ from boxwise.runtime.devices import runs_on_gpu
 from boxwise.runtime.dispatch import kernel
 
 _FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+_LARGE_ON_GPU = 2**30  # elements; to ask for its memory delays the launch, and its allocator refuses what it lacks
 _LARGEST = 1e30  # of a mean or a gain, so that float32 holds it
 
 
@@ -192,8 +193,8 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
     rule = choice("interpolation", style.interpolation, {"bilinear": bilinear, "nearest": NEAREST_ZERO})
     antialias = flag("antialias", style.antialias) and rule != NEAREST_ZERO
     colors_for, result = _plan_colors(style, source), _result_type(style, source, tensor)
-    has_halves = tensor and runs_on_gpu(like.device)  # Numba has none
-    read, written = ("float32" if name in HALVES and not has_halves else name for name in (source, result))
+    on_gpu = tensor and runs_on_gpu(like.device)
+    read, written = ("float32" if name in HALVES and not on_gpu else name for name in (source, result))  # for Numba
     itemsize, rank = _FLOATS.get(written, like.itemsize), like.ndim
     batched, compiling = isinstance(images, list) or rank == 4, tensor and is_compiling()
     warp_into = kernel("warp.images.warp_images_into", *given, differentiable=False)
@@ -204,7 +205,7 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         return view if batched else view[0]
 
     def new(first: Array, count: int, channels: int, height: int, width: int) -> Array:
-        if not compiling and count * channels * height * width > LARGE:
+        if not compiling and count * channels * height * width > (_LARGE_ON_GPU if on_gpu else LARGE):
             require(f"{count} images of {height} × {width}", count * channels * height * width * itemsize, first)
         if is_interleaved(first, channels_last):
             return as_planes(empty(first, (count, height, width, channels), written), True)

@@ -349,6 +349,15 @@ def _parts(cells: int) -> int:
     return min(1 << (max(_ENOUGH // cells, 1).bit_length() - 1), CELL)
 
 
+def _warps_and_registers(rule: int, real: torch.dtype, copy: bool, step: int) -> tuple[int, int | None]:
+    """Left to itself, the assembler waits for each load in turn, with registers to spare."""
+    if copy:
+        return 4, None
+    if real is torch.float64:
+        return 8, None
+    return (4, 168) if step == 1 and rule != BILINEAR_BORDER else (8, 64)
+
+
 def warp_images_into(
     out: Tensor, images: list[Tensor], matrices: Tensor, sizes: Tensor | None, size: list[int],
     fills: list[float], gains: list[float], biases: list[float], group: int, rule: int, antialias: bool,
@@ -382,11 +391,12 @@ def warp_images_into(
     out_step = 1 if out.is_contiguous() else channels
     vector = 4 if columns % 4 == 0 and out.data_ptr() % 4 == 0 else 1
     parts = _parts(outputs * cells) if antialias and size[0] * size[1] >= _SHRUNK * rows * columns else 1
+    warps, registers = _warps_and_registers(rule, real, copy, step)
     for each in passes:
         compiled(_warp)(
             (outputs * cells, parts), out, source, table, plans, notes, source.stride()[:3], *each,
-            channels, rows, columns // vector, cells, across, parts, warps=8,
+            channels, rows, columns // vector, cells, across, parts, warps=warps,
             GROUP=group, RULE=rule, PROJECTIVE=matrix_rows == 3, COPY=copy,
             STEP=step, OUT_STEP=out_step, VECTOR=vector, HUGE=huge,
-            SHARED=parts > 1, REGISTERS=64 if real is torch.float32 else None,
+            SHARED=parts > 1, REGISTERS=registers,
         )  # fmt: skip
