@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from boxwise.core.arrays import is_tensor, on_host
+from boxwise.core.arrays import Array, dtype_name, is_tensor, on_host
 
 T = TypeVar("T")
 
@@ -30,6 +30,13 @@ def flag(name: str, value: Any) -> bool:
 def refuse_gradient(name: str, array: Any) -> None:
     if getattr(array, "requires_grad", False):
         raise TypeError(f"{name} gets no gradient, so it must be detached, got a tensor that requires one")
+
+
+def check_valid(valid: Array, shape: Sequence[int], each: str, fits: bool | None = None) -> None:
+    """Refuse a mask that is not of bools, or that lacks the shape. Where other shapes do too, `fits` decides."""
+    if not (valid.shape == shape if fits is None else fits) or (dtype_name(valid) != "bool" and 0 not in valid.shape):
+        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
+        raise ValueError(f"valid must be bool of shape {tuple(shape)}, one for each {each}, got {came}")
 
 
 def several(name: str, value: Any, count: int, purpose: str) -> Sequence[Any]:

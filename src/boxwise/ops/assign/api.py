@@ -8,12 +8,11 @@ from boxwise.core.arrays import (
     broadcast_shapes,
     cast,
     dense_as,
-    dtype_name,
     result_dtype,
     spread,
     working_dtype,
 )
-from boxwise.core.checks import real
+from boxwise.core.checks import check_valid, real
 from boxwise.core.formats import Formats
 from boxwise.core.results import Assignment
 from boxwise.core.roles import Boxes, Data
@@ -71,7 +70,7 @@ def assign(
 
     def run(anchors: Array, truths: Array, valid: Array) -> Assignment[Array]:
         if valid is not None:
-            _check_valid(valid, tuple(truths.shape)[:-1])
+            check_valid(valid, truths.shape[:-1], "truth")
         if batched:  # anchors that all images share are read in place
             lead: tuple[int, ...] = broadcast_shapes(anchors=anchors.shape[:-2], truths=truths.shape[:-2])
             anchors = spread(anchors, (*lead, *anchors.shape[-2:]), dtype)
@@ -82,9 +81,3 @@ def assign(
         return Assignment(matches, best if dtype == wanted else cast(best, wanted))
 
     return run
-
-
-def _check_valid(valid: Array, shape: tuple[int, ...]) -> None:
-    if valid.shape != shape or (dtype_name(valid) != "bool" and 0 not in shape):
-        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-        raise ValueError(f"valid must be bool of shape {shape}, one for each truth, got {came}")

@@ -19,7 +19,7 @@ from boxwise.core.arrays import (
     result_dtype,
     working_dtype,
 )
-from boxwise.core.checks import choice, flag, real, whole
+from boxwise.core.checks import check_valid, choice, flag, real, whole
 from boxwise.core.formats import Formats
 from boxwise.core.results import Alignment, Assignment
 from boxwise.core.roles import Boxes, Data
@@ -75,7 +75,6 @@ def _inputs(
     of_points, of_boxes, of_truths = [dense_as(array, dtype, detach=True) for array in (points, boxes, truths)]
     of_scores, of_classes, batched = _scores_as(scores, dtype), indices_as("classes", classes), boxes.ndim == 3
     of_valid: Any = None if valid is None else dense_as(valid, "bool")
-    valid_type = "bool" if valid is None else dtype_name(valid)
 
     def prepare(
         points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
@@ -90,10 +89,7 @@ def _inputs(
         if classes.shape != truth_axes:
             raise _wrong_shape("classes", classes, tuple(truth_axes), "one for each truth")
         if valid is not None:
-            if valid.shape != truth_axes:
-                raise _wrong_shape("valid", valid, tuple(truth_axes), "one for each truth")
-            if valid_type != "bool" and 0 not in truth_axes:
-                raise ValueError(f"valid must be bool, got {valid_type}")
+            check_valid(valid, truth_axes, "truth")
             valid = of_valid(valid) if batched else of_valid(valid)[None]
         boxes, scores, truths, classes = of_boxes(boxes), of_scores(scores), of_truths(truths), of_classes(classes)
         if batched:

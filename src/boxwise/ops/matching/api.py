@@ -11,12 +11,11 @@ from boxwise.core.arrays import (
     Kind,
     broadcast_shapes,
     dense_as,
-    dtype_name,
     indices_as,
     spread,
     working_dtype,
 )
-from boxwise.core.checks import choice, flag, real, several
+from boxwise.core.checks import check_valid, choice, flag, real, several
 from boxwise.core.formats import WIDTHS, Formats
 from boxwise.core.roles import Boxes, Data
 from boxwise.geometry.shapes import pairing
@@ -154,10 +153,6 @@ def _factors(name: str, values: Sequence[float], count: int, purpose: str) -> tu
     return tuple([real(name, value, -_LARGEST, _LARGEST) for value in several(name, values, count, purpose)])
 
 
-def _is_mask(valid: Array) -> bool:
-    return dtype_name(valid) == "bool" or 0 in valid.shape
-
-
 def _repeated(own: tuple[int, ...], lead: tuple[int, ...]) -> tuple[int, ...]:
     """The leading axes that an array needs for a kernel, which repeats it along any that it lacks in front."""
     return own if own == lead[len(lead) - len(own) :] else lead
@@ -165,9 +160,8 @@ def _repeated(own: tuple[int, ...], lead: tuple[int, ...]) -> tuple[int, ...]:
 
 def _column_masks(valid: Array, cost: Array) -> Array:
     own, lead, columns = tuple(valid.shape[:-1]), tuple(cost.shape[:-2]), cost.shape[-1]
-    if valid.shape[-1:] != (columns,) or not _is_mask(valid) or broadcast_shapes(valid=own, cost=lead) != lead:
-        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-        raise ValueError(f"valid must be bool of shape {(*lead, columns)}, one for each column, got {came}")
+    fits = valid.shape[-1:] == (columns,) and broadcast_shapes(valid=own, cost=lead) == lead
+    check_valid(valid, (*lead, columns), "column", fits)
     return spread(valid, (*_repeated(own, lead), columns), "bool")
 
 
@@ -185,6 +179,5 @@ def _check_shapes(boxes: Array, scores: Array, truths: Array, classes: Array, va
     shape = truths.shape[:-1]
     if classes.shape != shape:
         raise ValueError(f"classes must have shape {tuple(shape)}, one for each truth, got {tuple(classes.shape)}")
-    if valid is not None and (valid.shape != shape or not _is_mask(valid)):
-        came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-        raise ValueError(f"valid must be bool of shape {tuple(shape)}, one for each truth, got {came}")
+    if valid is not None:
+        check_valid(valid, shape, "truth")

@@ -7,13 +7,12 @@ from boxwise.core.arrays import (
     Kind,
     broadcast_shapes,
     dense_as,
-    dtype_name,
     spread,
     stored_dtype,
     then_cast,
     working_dtype,
 )
-from boxwise.core.checks import real
+from boxwise.core.checks import check_valid, real
 from boxwise.core.formats import BOX3D
 from boxwise.core.roles import Boxes, Data
 from boxwise.geometry.shapes import SOLIDS, pairing
@@ -87,9 +86,7 @@ def min_area_box(points: Kind, *, valid: Array = None) -> Plan[Kind]:
         points = _checked(points, (2,), "(..., K, 2)")
         if valid is not None:
             shape = tuple(points.shape)[:-1]
-            if valid.shape != shape or (dtype_name(valid) != "bool" and 0 not in shape):
-                came = f"{dtype_name(valid)} of shape {tuple(valid.shape)}"
-                raise ValueError(f"valid must be bool of shape {shape}, one for each point, got {came}")
+            check_valid(valid, shape, "point")
             valid = spread(valid, shape, "bool")
         return fit(prepare(points), valid)
 
