@@ -206,8 +206,14 @@ def _aside(job: Callable[[], None], errors: list[BaseException]) -> None:
     The thread is kept: a new one for each call may get a new heap from glibc, and memory then creeps up.
     """
     done, spare, held = threading.Event(), _pool.spare, [job]
-    is_new = not spare
-    jobs = SimpleQueue[Callable[[], None]]() if is_new else spare.pop()
+    try:
+        jobs = spare.pop()
+    except IndexError:
+        jobs = SimpleQueue()
+        try:
+            _start("boxwise_long", jobs)
+        except RuntimeError:  # no thread is to be had
+            return job()
 
     def run() -> None:
         try:
@@ -217,11 +223,6 @@ def _aside(job: Callable[[], None], errors: list[BaseException]) -> None:
         spare.append(jobs)
         done.set()
 
-    try:
-        if is_new:
-            _start("boxwise_long", jobs)
-    except RuntimeError:  # no thread is to be had
-        return job()
     try:
         jobs.put(run)
         while not done.wait(_POLL_SECONDS):  # an endless wait misses a signal that another thread receives
