@@ -4,7 +4,7 @@ import lazy_loader
 
 from boxwise.core.loading import LOADING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _find, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

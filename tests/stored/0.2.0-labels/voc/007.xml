@@ -1,0 +1,36 @@
+<annotation>
+  <filename>007.png</filename>
+  <size>
+    <width>200</width>
+    <height>100</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>small car</name>
+    <type>robndbox</type>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>5</xmin>
+      <ymin>60</ymin>
+      <xmax>30.5</xmax>
+      <ymax>90</ymax>
+    </bndbox>
+    <robndbox>
+      <cx>17.75</cx>
+      <cy>75</cy>
+      <w>30</w>
+      <h>25.5</h>
+      <angle>-1.5707963267949</angle>
+      <x_left_top>5</x_left_top>
+      <y_left_top>60</y_left_top>
+      <x_right_top>30.5</x_right_top>
+      <y_right_top>60</y_right_top>
+      <x_right_bottom>30.5</x_right_bottom>
+      <y_right_bottom>90</y_right_bottom>
+      <x_left_bottom>5</x_left_bottom>
+      <y_left_bottom>90</y_left_bottom>
+    </robndbox>
+  </object>
+</annotation>
