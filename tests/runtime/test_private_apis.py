@@ -1,6 +1,5 @@
 """Each use of a private API: one test fails once that API changes, and another shows the way round it."""
 
-import functools
 import gc
 import inspect
 import io
@@ -240,23 +239,28 @@ def test_the_direct_launch_passes_on_what_tritons_own_python_would():
     assert passed[0] == passed[1]
 
 
+def _forget_launches():
+    """Each family's GPU modules import `compiled`, and some keep launches in caches of their own."""
+    for name, module in list(sys.modules.items()):
+        if re.fullmatch(r"boxwise\.ops\.\w+\.gpu\w*", name):
+            for value in vars(module).values():
+                if hasattr(value, "cache_clear"):
+                    value.cache_clear()
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_the_public_launch_gives_the_same_results(cuda, name, monkeypatch, given_up):
-    from boxwise.ops.deform import gpu as deform
-    from boxwise.ops.multiclass import gpu as multiclass
-    from boxwise.runtime.triton import compiler, launch
+    from boxwise.runtime.triton import launch
 
     expected = CALLS[name](inputs(cuda.put))
     monkeypatch.setattr(launch, "_direct", lambda loaded: loaded.moved)
     monkeypatch.setattr(launch, "torch", SimpleNamespace(cuda=torch.cuda, Tensor=torch.Tensor))
-    monkeypatch.setattr(deform, "_launcher", deform._launcher.__wrapped__)  # these would keep the direct launch
-    monkeypatch.setattr(multiclass, "_plan", functools.cache(multiclass._plan.__wrapped__))
-    compiler.compiled.cache_clear()
+    _forget_launches()
     try:
         for _ in range(2):
             assert_same(CALLS[name](inputs(cuda.put)), expected)
     finally:
-        compiler.compiled.cache_clear()
+        _forget_launches()
     assert list(given_up) == [status.DIRECT_LAUNCH]
 
 
