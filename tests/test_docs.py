@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    links = read(PAGES[0]).replace("](docs/", "](") + read(DOCS / "performance.md")
+    links = read(PAGES[0]).replace("](docs/", "](")
     assert [page.name for page in PAGES[1:] if f"]({page.name})" not in links] == []
 
 

@@ -1,4 +1,4 @@
-"""The README's chart: how many times faster Boxwise is than the fastest peer of the same run."""
+"""The manual's chart: how many times faster Boxwise is than the fastest peer of the same run."""
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -11,7 +11,7 @@ WORKLOADS = {
         "multiclass_nms, rotated, batch 16": "rotated head to detections",
         "rotated IoU, scatter(8192, 1024)²": "rotated IoU, 8192²",
         "rotated NMS, clusters(10,000, 1024)": "rotated NMS, 10,000",
-        "rotated RoIAlign backward": "RoIAlign backward",
+        "upright RoIAlign backward": "RoIAlign backward",
         "deformable attention, encoder, with backward": "deformable attention",
     },
     "cpu": {
@@ -25,6 +25,7 @@ WORKLOADS = {
         "warp (8, 1024, 1024, 3) uint8, any angle": "warp at any angle",
     },
 }
+OUR_OWN = {"nms_padded and glue"}  # timed as a peer, but made of Boxwise
 INK, BAR = "#7d8590", "#2f81f7"  # on no background, these read on white and on black
 STYLE = {
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -50,8 +51,9 @@ def _bars(device, runs):
     found, hardware = {}, set()
     for _, setup, results in (run for run in runs if run[0] == device):
         for result in results:
-            if result["name"] in WORKLOADS[device] and result.get("peers"):
-                found[result["name"]] = result["boxwise"], *min(result["peers"].items(), key=lambda peer: peer[1])
+            peers = [peer for peer in result.get("peers", {}).items() if peer[0] not in OUR_OWN]
+            if result["name"] in WORKLOADS[device] and peers:
+                found[result["name"]] = result["boxwise"], *min(peers, key=lambda peer: peer[1])
                 hardware.add(_hardware(device, setup))
     if len(hardware) > 1:
         raise SystemExit(f"The files mix figures from {' and '.join(sorted(hardware))}.")
