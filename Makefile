@@ -56,7 +56,7 @@ $(BIN)/python:
 .venv-floor/has-floor: pyproject.toml
 	$(PYTHON) -m venv .venv-floor
 	.venv-floor/bin/pip install --quiet --no-compile --editable '.[torch]' \
-		'torch==2.8.0' 'torchvision==0.23.0' 'numpy<2.4' hypothesis mpmath pytest
+		'torch==2.8.0' 'torchvision==0.23.0' 'numpy<2.4' hypothesis mpmath pytest scipy
 	touch $@
 
 # The frameworks stay out of .venv. Theirs sees its packages through a .pth file, which spares a second PyTorch.
