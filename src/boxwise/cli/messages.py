@@ -4,7 +4,9 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from typing import NoReturn
 
+import typer
 from rich import progress as bars
 from rich.console import Console
 
@@ -20,6 +22,12 @@ def say(text: str, *, aside: bool = False) -> None:
     text = CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def fail(cause: str, status: int = 1) -> NoReturn:
+    """End a command with an error."""
+    say(f"Error: {cause}", aside=True)
+    raise typer.Exit(status)
 
 
 def say_notes(notes: Iterable[str]) -> None:

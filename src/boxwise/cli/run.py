@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.messages import say
+from boxwise.cli.messages import fail
 from boxwise.integrations import children
 from boxwise.integrations.api import FRAMEWORKS, chosen
 
@@ -30,13 +30,11 @@ def run(
     if program is None:
         there = os.path.isfile(name)
         hint = f"; for a script, write: boxwise run python {name}" if there else ""
-        say(f"Error: found no program {name!r}{hint}", aside=True)
-        raise typer.Exit(_CANNOT_START if there else _NOT_FOUND)
+        fail(f"found no program {name!r}{hint}", _CANNOT_START if there else _NOT_FOUND)
     try:
         _become(program, command[1:], environment)
     except OSError as error:
-        say(f"Error: cannot start {program}: {error.strerror}", aside=True)
-        raise typer.Exit(_CANNOT_START) from None
+        fail(f"cannot start {program}: {error.strerror}", _CANNOT_START)
 
 
 def _become(program: str, arguments: list[str], environment: dict[str, str]) -> None:

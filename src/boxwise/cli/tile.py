@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from boxwise.cli.image_options import Bands, ScaleLabels, numbers, parse_bands
-from boxwise.cli.messages import say, say_notes, showing
+from boxwise.cli.messages import fail, say, say_notes, showing
 from boxwise.cli.sources import FirstId, From, NamesFile, check_names, describe, input_files, load
 from boxwise.labels.locating import file_for_image, locate
 from boxwise.labels.table import CUT
@@ -47,8 +47,7 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, CancelledError, ImportError, OSError) as error:
-            say(f"Error: the cluster at {address} failed: {error}", aside=True)
-            raise typer.Exit(1) from None
+            fail(f"the cluster at {address} failed: {error}")
 
 
 def _levels(stretch: bool, levels: str | None) -> Any:

@@ -6,14 +6,14 @@ import signal
 import time
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from typing import Annotated, NamedTuple, NoReturn
+from typing import Annotated, NamedTuple
 
 import typer
 
 import boxwise
 from boxwise.cli.devices import Device
 from boxwise.cli.info import gpu_status
-from boxwise.cli.messages import say, showing
+from boxwise.cli.messages import fail, say, showing
 from boxwise.core.container import host_bytes
 from boxwise.core.loading import load
 from boxwise.ops import families
@@ -62,18 +62,13 @@ def _work(job: Job) -> list[str]:
     return sorted(status.UNWRITABLE)
 
 
-def _fail(cause: str) -> NoReturn:
-    say(f"Error: {cause}", aside=True)
-    raise typer.Exit(1)
-
-
 def _check(job: Job, future: Future[list[str]]) -> None:
     if isinstance(error := future.exception(), BrokenProcessPool):
-        _fail("a compiling process was killed or crashed; if memory is short, set OMP_NUM_THREADS to start fewer")
+        fail("a compiling process was killed or crashed; if memory is short, set OMP_NUM_THREADS to start fewer")
     if error:
-        _fail(f"{job.module} failed for {job.dtype} on {job.device}: {type(error).__name__}: {error}")
+        fail(f"{job.module} failed for {job.dtype} on {job.device}: {type(error).__name__}: {error}")
     if unwritable := future.result():
-        _fail(f"kernels cannot be kept in {', '.join(unwritable)}; set NUMBA_CACHE_DIR")
+        fail(f"kernels cannot be kept in {', '.join(unwritable)}; set NUMBA_CACHE_DIR")
 
 
 def warmup(
