@@ -13,6 +13,17 @@ from numba.extending import intrinsic
 _BYTE, _WORD = ir.IntType(8), ir.IntType(32)
 
 
+def array_over(context: Any, builder: Any, kind: Any, data: Any, sides: list[Any]) -> Any:
+    """Emit a contiguous array of type `kind` over `data`, which it does not own."""
+    width = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    steps = [context.get_constant(types.intp, width)]
+    for side in reversed(sides[1:]):
+        steps.insert(0, builder.mul(steps[0], side))
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(array, data=data, shape=sides, strides=steps, itemsize=width, meminfo=None)
+    return array._getvalue()
+
+
 def vector_at(context: Any, builder: Any, kind: Any, value: Any, offset: Any, count: int) -> Any:
     """For an intrinsic: a pointer to `count` elements of a contiguous array, from a flat `offset`."""
     array = context.make_array(kind)(context, builder, value)

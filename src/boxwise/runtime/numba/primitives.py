@@ -10,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from boxwise.runtime.numba import trigonometry
+from boxwise.runtime.numba.memory import array_over
 
 
 def _selection(comparison: str) -> Any:
@@ -156,15 +157,9 @@ def on_stack(*shape: int) -> Any:
         kind = types.Array(element, len(shape), "C")
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            stored = context.get_data_type(element)
-            memory = cgutils.alloca_once(builder, stored, size=math.prod(shape))
+            memory = cgutils.alloca_once(builder, context.get_data_type(element), size=math.prod(shape))
             memory.align = 64
-            width = context.get_abi_sizeof(stored)
-            sides = [context.get_constant(types.intp, side) for side in shape]
-            steps = [context.get_constant(types.intp, width * math.prod(shape[k + 1 :])) for k in range(len(shape))]
-            array = context.make_array(kind)(context, builder)
-            context.populate_array(array, data=memory, shape=sides, strides=steps, itemsize=width, meminfo=None)
-            return array._getvalue()
+            return array_over(context, builder, kind, memory, [context.get_constant(types.intp, n) for n in shape])
 
         return kind(element), emit
 

@@ -7,7 +7,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from boxwise.runtime.numba.addresses import DATA_OFFSET, STRIDES_OFFSET
-from boxwise.runtime.numba.memory import peek
+from boxwise.runtime.numba.memory import array_over, peek
 
 
 def data_of(array_id: int) -> int:
@@ -27,13 +27,7 @@ def array_at(typing: Any, address: Any, shape: Any, like: Any) -> Any:
     kind = types.Array(element, len(shape), "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = context.get_data_type(element)
-        width, sides = context.get_abi_sizeof(stored), cgutils.unpack_tuple(builder, args[1])
-        steps = [context.get_constant(types.intp, width)]
-        for side in reversed(sides[1:]):
-            steps.insert(0, builder.mul(steps[0], side))
-        array, data = context.make_array(kind)(context, builder), builder.inttoptr(args[0], stored.as_pointer())
-        context.populate_array(array, data=data, shape=sides, strides=steps, itemsize=width, meminfo=None)
-        return array._getvalue()
+        data = builder.inttoptr(args[0], context.get_data_type(element).as_pointer())
+        return array_over(context, builder, kind, data, cgutils.unpack_tuple(builder, args[1]))
 
     return kind(types.int64, types.UniTuple(types.intp, len(shape)), element), emit
