@@ -1,4 +1,4 @@
-"""mmcv's operators, through its Python functions. Each function here returns the call to time, or None without mmcv."""
+"""mmcv's operators, through its Python functions. Each function here returns the call to time, and needs `ops()`."""
 
 import functools
 
@@ -13,17 +13,11 @@ def ops():
     return optional("mmcv.ops") if getattr(optional("mmcv._ext"), "__file__", None) else None
 
 
-def _if_compiled(make):
-    return functools.wraps(make)(lambda *args: make(*args) if ops() else None)
-
-
-@_if_compiled
 def iou(a, b, fmt):
     function = {"obb": ops().box_iou_rotated, "quad": ops().box_iou_quadri}[fmt]
     return functools.partial(function, torch.as_tensor(a), torch.as_tensor(b))
 
 
-@_if_compiled
 def nms(boxes, scores, threshold, groups, fmt):
     """Groups go through `batched_nms`, as in MMDetection and MMRotate."""
     name, arrays = "nms_rotated" if fmt == "obb" else "nms", (torch.as_tensor(boxes), torch.as_tensor(scores))
@@ -33,7 +27,6 @@ def nms(boxes, scores, threshold, groups, fmt):
     return functools.partial(ops().batched_nms, *arrays, torch.as_tensor(groups), options)
 
 
-@_if_compiled
 def roi_align(boxes, index, fmt):
     """A function of the maps, for 7 × 7 cells at a sampling ratio of 2. mmcv reads any map as NCHW."""
     rois = torch.cat([index[:, None], boxes], 1)
@@ -42,7 +35,6 @@ def roi_align(boxes, index, fmt):
     return lambda maps: ops().roi_align(maps.contiguous(), rois, 7, 1.0, 2, "avg", True)
 
 
-@_if_compiled
 def points_in_boxes(points, boxes, locate):
     """For `box3d` on a GPU. mmcv places a box by its bottom."""
     if not (boxes.is_cuda and boxes.shape[-1] == 7):

@@ -59,7 +59,7 @@ def _containment(name, device, make, locate=True, target=None):
 
     fits = points[..., 0].size * boxes.shape[1] <= PEER_PAIRS[device]
     peers = {"eager PyTorch": lambda: eager(*tensors)} if fits else {}
-    peers["mmcv"] = mmcv_peers.points_in_boxes(*tensors, locate)
+    peers["mmcv"] = mmcv_peers.ops() and mmcv_peers.points_in_boxes(*tensors, locate)
     return Row(name, lambda: function(*ours, fmt=fmt), check, peers, target=target)
 
 

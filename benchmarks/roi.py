@@ -92,7 +92,7 @@ def align_rows(device):
         ours = functools.partial(align, boxes=boxes, fmt=fmt)
         reference = functools.partial(rotated_reference, boxes=frames)
         peer = "torchvision" if kind == "upright" else "torchvision, upright"
-        mmcv = mmcv_peers.roi_align(boxes, index, fmt)
+        mmcv = mmcv_peers.ops() and mmcv_peers.roi_align(boxes, index, fmt)
         for name, maps, micros in zip(("NCHW", "channels-last"), (planar, woven), targets, strict=True):
             yield Row(
                 f"{kind} RoIAlign forward, {name}",
@@ -168,7 +168,7 @@ def one_image_rows(device, count):
 def few_rotated_row(device, count, micros):
     maps, boxes, _ = workload(device)
     maps, boxes, index = maps[:1], boxes[:count], torch.zeros(count, dtype=torch.int64, device=device)
-    mmcv = mmcv_peers.roi_align(boxes, index, "obb")
+    mmcv = mmcv_peers.ops() and mmcv_peers.roi_align(boxes, index, "obb")
     return Row(
         f"rotated RoIAlign forward, {count} boxes",
         lambda: boxwise.roi_align(maps, boxes, index, 7, sampling_ratio=2, fmt="obb"),
