@@ -39,6 +39,18 @@ def check_valid(valid: Array, shape: Sequence[int], each: str, fits: bool | None
         raise ValueError(f"valid must be bool of shape {tuple(shape)}, one for each {each}, got {came}")
 
 
+def check_labels(boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> None:
+    """Refuse unless `scores` has a row for each box, and `classes` and any `valid` an element for each truth."""
+    if scores.shape[:-1] != boxes.shape[:-1]:
+        wanted = ", ".join(map(str, boxes.shape[:-1]))
+        raise ValueError(f"scores must have shape ({wanted}, C), a row for each box, got {tuple(scores.shape)}")
+    shape = truths.shape[:-1]
+    if classes.shape != shape:
+        raise ValueError(f"classes must have shape {tuple(shape)}, one for each truth, got {tuple(classes.shape)}")
+    if valid is not None:
+        check_valid(valid, shape, "truth")
+
+
 def several(name: str, value: Any, count: int, purpose: str) -> Sequence[Any]:
     """Return the `count` elements of a sequence or of an array of one axis, each yet to be checked as a number."""
     listed = list(value) if getattr(value, "ndim", None) == 1 else value
