@@ -125,6 +125,8 @@ def _modes_and_heads(series):
     yield from series("multiclass_nms", "a box", detect, crowds)
     yield from series("multiclass_nms, fast ProbIoU", "a box", detect, crowds, mode="probiou", method="fast")
     yield from series("multiclass_nms, no limits", "a box", detect, ["all kept", MIXED], no_limits=True)
+    fast = {"no_limits": True, "mode": "probiou", "method": "fast"}
+    yield from series("multiclass_nms, fast ProbIoU, no limits", "a box", detect, ["all kept", *hard], **fast)
     yield from series("transform, one turn", "a box", cases.transform, ["scatter"])
     yield from series("transform, N/10 perspectives", "a box", cases.transform, [MIXED], tilted=True, many=True)
 

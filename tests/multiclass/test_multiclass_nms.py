@@ -168,6 +168,34 @@ def test_very_many_detections_go_by_a_tree(triton, rng, monkeypatch):
     assert 2 < check(triton, boxes, scores, fmt="xyxy", multi_label=True, max_keep=30).counts[0] < 12
 
 
+@pytest.mark.parametrize(("fmt", "mode"), [("xyxy", "iou"), ("obb", "probiou")])
+def test_fast_nms_by_a_tree(triton, rng, fmt, mode, monkeypatch):
+    if triton.interpreted and fmt == "obb":
+        pytest.skip("the interpreter is slow")
+    lower_gpu_limits(monkeypatch, _TREE_FROM=0)
+    monkeypatch.setattr("boxwise.ops.multiclass.gpu_fast._BEST", 3 if triton.interpreted else 40)
+    for _ in range(1 if triton.interpreted else 40):
+        boxes, scores = head(rng, 4 if triton.interpreted else rng.choice([1, 33, 400]), 2, fmt, objects=2)
+        spoil(rng, boxes, scores)
+        options = {"multi_label": True, "max_keep": 9} if triton.interpreted else random_options(rng, 2)
+        check(triton, boxes, scores, fmt=fmt, mode=mode, **options | {"method": "fast"})
+
+
+@pytest.mark.parametrize(
+    ("fmt", "mode", "dtype"), [("obb", "probiou", "f4"), ("obb", "iou", "f4"), ("xyxy", "ios", "f8")]
+)
+def test_fast_nms_of_very_many_agrees_with_the_cpu(cuda, rng, fmt, mode, dtype):
+    boxes, scores = (array.astype(dtype) for array in head(rng, 60_000, 3, fmt, batch=3, objects=9000))
+    boxes[1, :30_000], scores[2] = boxes[1, 0], scores[2] * 0.26
+    spoil(rng, boxes, scores)
+    for max_keep, class_agnostic in (200_000, False), (25_000, True):
+        options = {"fmt": fmt, "mode": mode, "max_keep": max_keep, "class_agnostic": class_agnostic}
+        options |= {"method": "fast", "multi_label": True, "top_k": None, "iou_threshold": 0.7}
+        found = boxwise.multiclass_nms(cuda.put(boxes), cuda.put(scores), **options)
+        for part, wanted in zip(found, boxwise.multiclass_nms(boxes, scores, **options), strict=True):
+            assert_array_equal(cuda.get(part), wanted)
+
+
 @pytest.mark.parametrize("last", [127, 149])
 def test_hundreds_of_classes(backend, rng, last):
     options = {"fmt": "xyxy", "classes": list(range(1, last + 1, 6)), "min_score": 0.95}

@@ -17,8 +17,9 @@ from boxwise.geometry import shape
 from boxwise.geometry.overlap import PROBIOU
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.multiclass import gpu_rank, gpu_write
-from boxwise.ops.multiclass.formula import FAST, GREEDY
+from boxwise.ops.multiclass.formula import FAST
 from boxwise.ops.multiclass.gpu_buckets import SPLITTERS, choose_splitters, distribute
+from boxwise.ops.multiclass.gpu_fast import fast_by_tree
 from boxwise.ops.multiclass.gpu_filter import list_candidates
 from boxwise.ops.multiclass.gpu_scratch import CHUNK, MAX_SEGMENTS, SEGMENTS, SIZE, layout_of
 from boxwise.ops.multiclass.gpu_suppress import ROWS, suppress
@@ -33,7 +34,7 @@ _PROGRAMS, _IMAGE_SUPPRESSORS = 1056, 132  # about eight, and one, for each mult
 _MANY_KEPT = 4096  # detections from which three times as many suppressors repay their waiting
 _BUCKETS = 1024
 _BUCKETS_FROM, _BATCH_BUCKETS_FROM = 40_000, 1 << 20  # slots for candidates, of an image and of a batch
-_TREE_FROM = 1 << 16  # detections that there may be; fewer are quicker to compare with each other
+_TREE_FROM = 1 << 16  # detections that there may be, and boxes that may suppress them; fewer are quicker to compare
 _MANY_CLASSES, _MANY_POINTS = 128, 4096
 _WANTED_WORDS = 4  # that go as arguments
 
@@ -94,7 +95,8 @@ def _plan(
         compiled(gpu_rank.rank_candidates, (shape, kind)), batch * programs, 3, layout, box_steps, programs, threshold,
         1 - class_agnostic, FMT=fmt, WIDTH=width, WIDE=wide, GAUSSIAN=mode == PROBIOU, BUCKETS=buckets,
     )  # fmt: skip
-    by_tree = method == GREEDY and min(pitch, max_keep) > _TREE_FROM
+    most_kept = min(pitch, max_keep)
+    by_tree = most_kept * (pitch if method == FAST else most_kept) > _TREE_FROM**2
     if not by_tree:
         tasks = blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)
         programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS * (3 if max_keep > _MANY_KEPT else 1), tasks)
@@ -112,14 +114,15 @@ def _plan(
 
 def _by_tree(
     ranked: tuple[Tensor, ...], class_agnostic: bool,
-    fmt: int, shape_code: int, wide: bool, threshold: float, max_keep: int, mode: int,
+    fmt: int, shape_code: int, wide: bool, threshold: float, max_keep: int, mode: int, method: int,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    """Suppress with `nms_padded`, which does not compare all pairs. Equal scores keep the candidates in their order."""
-    boxes, _, labels, _, _ = ranked
-    kept, counts = nms_padded(
-        dense(boxes, working_dtype(boxes)), torch.where(labels < 0, math.nan, 0.0).float(),
-        None if class_agnostic else labels, fmt, shape_code, wide, threshold, math.nan, labels.shape[1], max_keep, mode,
-    )  # fmt: skip
+    """Suppress the ranked candidates without comparing all their pairs."""
+    boxes, labels, options = dense(ranked[0], working_dtype(ranked[0])), ranked[2], (fmt, shape_code, wide, threshold)
+    if method == FAST:
+        kept, counts = fast_by_tree(boxes, labels, class_agnostic, *options, max_keep, mode)
+    else:  # equal scores keep the candidates in their order
+        scores, groups = torch.where(labels < 0, math.nan, 0.0).float(), None if class_agnostic else labels
+        kept, counts = nms_padded(boxes, scores, groups, *options, math.nan, labels.shape[1], max_keep, mode)
     spare, parts = kept < 0, [take_along(part, kept.clamp(min=0)) for part in ranked[:4]]
     for part, mask, fill in zip(parts, (spare[..., None], spare, spare, spare), (0, 0, -1, -1), strict=True):
         part.masked_fill_(mask, fill)
@@ -157,4 +160,6 @@ def multiclass_nms(
         empty(boxes, slots, long, steps), empty(boxes, slots, long, steps), empty(boxes, (batch,), long, (1,)),
     )  # fmt: skip
     plan.write.run(boxes, scratch, *found)
-    return _by_tree(found, class_agnostic, fmt, shape_code, wide, threshold, max_keep, mode) if plan.by_tree else found
+    if plan.by_tree:
+        return _by_tree(found, class_agnostic, fmt, shape_code, wide, threshold, max_keep, mode, method)
+    return found

@@ -112,12 +112,13 @@ def _near(level: Pointer, pitch: Int, j: Block, first: Int, last: Int, meets: tl
 
 def search(
     tree: Arguments, start: Int, stop: Int, share: Int, shares: Int, meets: tl.constexpr, query: Arguments,
-    visit: tl.constexpr, arguments: Arguments, state: Arguments,
+    visit: tl.constexpr, arguments: Arguments, state: Arguments, UNTIL_FOUND: tl.constexpr = False,
 ) -> Arguments:  # fmt: skip
     """In one warp, do `state = visit(columns, near, state, arguments)` for each word of figures that a query meets.
 
     It keeps to the places from `start` to `stop`, and `meets(envelopes, query)` says which of WORD nodes to enter.
     Those words are dealt into `shares`, up to WORD, of which this takes one.
+    With UNTIL_FOUND the state is a number, and the search ends as soon as that is not 0.
     """
     nodes, order, count, pitch = tree
     lane, last, top, offset = tl.arange(0, WORD), stop - 1, tl.full((), 1, tl.int64), count
@@ -138,6 +139,8 @@ def search(
                 near, bits = _near(nodes, pitch, places, start, last, meets, query), bits & (bits - 1)
                 if as_words(near, 0) != 0:
                     state = visit(columns, near, state, arguments)
+                    if UNTIL_FOUND:
+                        bits, level = tl.where(state != 0, 0, bits), tl.where(state != 0, top + 1, level)
         while (bits == 0) & (level <= top):
             offset += _columns(count, level)
             level, word = level + 1, word >> _SHIFT
