@@ -15,7 +15,7 @@ from boxwise.spatial.cpu.boxes import put_row, read_row, row_at, write_row
 
 _ROW_NS = 15
 _MANY = 1 << 15  # rows; so many get a kernel that is compiled for their very options and widths, and runs in SIMD
-_RUN = 240
+_RUN = 64  # rows; so few that memory fetches the next ones while these are computed
 _new_columns = on_stack(8, _RUN)
 _SETTINGS: tuple[tuple[int, ...], int, int, int] = (0,), 0, 0, 0
 _NO_SIZES = {np.dtype(kind): np.zeros((1, 2), kind) for kind in (np.float32, np.float64)}
