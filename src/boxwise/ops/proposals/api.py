@@ -103,7 +103,8 @@ def propose(
             deltas, anchors = detached(deltas), detached(anchors)
         if not (eager and len(counts) == 1 and counts[0] <= limit):  # or else there is nothing to choose
             chosen, levels = best_of_levels(scores, counts, limit)
-            scores, deltas, anchors = take_along(scores, chosen), take_along(deltas, chosen), anchors[chosen]
+            scores, deltas = take_along(scores, chosen), take_along(deltas, chosen)
+            anchors = anchors[chosen] if is_tensor(anchors) else anchors.take(chosen, 0)  # NumPy is slow to index
         boxes = decode(deltas, anchors, image_sizes)
         if boxes.shape[2] != WIDTHS[code]:
             raise ValueError(f"deltas must have shape (B, N, D), one box for each anchor, got {tuple(deltas.shape)}")
