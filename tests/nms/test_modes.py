@@ -56,6 +56,16 @@ def test_the_cpu_indices_miss_no_candidate(rng, monkeypatch, mode):
                 assert kept.tolist() == expected[:max_keep], (layout, threshold, few)
 
 
+@pytest.mark.parametrize("credit", [0, 1, 4])
+def test_regions_that_boxes_reach_beyond(rng, monkeypatch, mode, credit):
+    """The credit runs out in one order after another, with boxes still waiting."""
+    for name, value in ("cpu._FEW", 0), ("cpu_tree._REGION_BITS", (1, 3)), ("cpu_tree._BOX_CREDIT", credit):
+        monkeypatch.setattr(f"boxwise.ops.nms.{name}", value)
+    boxes, scores = awkward(rng, 500, "obb", "plain"), rng.random(500, np.float32)
+    for threshold, expected in expected_of(boxes, scores, "obb", mode, (0.01, 0.4)).items():
+        assert boxwise.nms(boxes, scores, threshold, mode=mode, fmt="obb").tolist() == expected
+
+
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("tree", [False, True])
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad"])

@@ -232,7 +232,10 @@ def test_a_thin_scene_goes_from_the_bitset_index_to_the_tree(rng, monkeypatch):
     assert expected[:200] == boxwise.nms(boxes, scores, 0.1, max_keep=200, fmt="obb").tolist()  # by bitsets alone
     indices, counts = boxwise.nms_padded(boxes[None], scores[None], 0.1, 15_000, fmt="obb")
     assert (indices[0].tolist(), counts[0]) == (expected + [-1] * (15_000 - len(expected)), len(expected))
-    assert len(trees) == 2
+    limits = {"min_score": 0.1, "top_k": 12_000, "fmt": "obb"}  # the tree takes over the ranking
+    best = set(np.argsort(-scores, kind="stable")[:12_000].tolist())
+    assert boxwise.nms(boxes, scores, 0.1, **limits).tolist() == [i for i in expected if i in best]
+    assert len(trees) == 3
 
 
 @pytest.mark.parametrize("layout", SCENES)

@@ -15,6 +15,7 @@ from boxwise.ops.nms.cpu_candidates import (
     greedy_kernel,
     index_image,
     ranked_tree,
+    suppress_found,
     widen_for_probiou,
     window_at,
 )
@@ -72,11 +73,7 @@ def _act_in_turn(
         taken += is_live(tree, place)
         remove(tree, place)
         near, cost = candidates(tree, place, threshold, found)
-        found_ratios(figure_at(tree.table, place), tree.table, found, near, tile, values)
-        for k in range(near):
-            if exceeds(values[k], threshold, like):
-                remove(tree, found[k])
-                suppressed += 1
+        suppressed += suppress_found(tree, place, found, near, tile, values, threshold, like)
         is_over = taken == len(kept) or taken + suppressed == len(places)
         rank, work = len(places) if is_over else rank + 1, work + cost
     progress[_KEPT], progress[_SUPPRESSED] = taken, suppressed

@@ -28,7 +28,6 @@ from boxwise.spatial.cpu.table import PAIR_NS, figure_at, found_ratios, new_tile
 
 _FEW = ROOM  # the bitset index is the faster while boxes × kept boxes is at most the square of this
 _NO_COUNTS = np.empty(0, np.int64)
-_GAVE_UP = -1
 _TRIAL = 32  # kept boxes that show whether the bins of the bitset index suit a scene
 _IN_VAIN = 12  # boxes looked at in vain for each one decided, from which a tree is the faster
 
@@ -40,8 +39,9 @@ def _greedy_by_bitsets(
 ) -> int:  # fmt: skip
     """An item is an image. Returns the last of `counts`, which may be empty.
 
-    This cannot be interrupted, so it gives up an image in which too many boxes meet, with a count of _GAVE_UP.
-    It also gives up a long thin scene, in which boxes that share a bin on one axis share it on the other.
+    This cannot be interrupted, so it gives up an image in which too many boxes meet. It also gives up a long thin
+    scene, in which boxes that share a bin on one axis share it on the other. The count is then negative: minus the
+    number of boxes that it has ranked.
     Where there are `counts`, the rest of an image's row of `kept` becomes -1.
     """
     values, lists = table[VALUES], as_lists(integers)
@@ -56,7 +56,7 @@ def _greedy_by_bitsets(
             on_trial = worth_a_tree and taken <= _TRIAL
             thin = on_trial and taken == _TRIAL and in_vain > _IN_VAIN * (taken + suppressed) + 2 * pairs
             if pairs > 2 * MAX_WORK or thin:
-                taken = _GAVE_UP
+                taken = -count
                 break
             kept[image, taken], figure, group = lists.order[rank], figure_at(table, rank), lists.groups[rank]
             taken += 1
@@ -96,16 +96,18 @@ def nms(
     mode: int = IOU,
 ) -> np.ndarray:  # fmt: skip
     """(N, D) boxes to the indices of those that are kept."""
-    kept, few = np.empty((1, max_keep), np.int64), len(scores) <= _FEW
+    kept = np.empty((1, max_keep), np.int64)
     options = kept, _NO_COUNTS, fmt, shape_code, wide, threshold, min_score, top_k, mode
-    if few and (count := _by_bitsets(0, 1, boxes[None], scores[None], groups, *options)) != _GAVE_UP:
-        return kept[0, :count]
-    order = ranked(boxes[None], scores, min_score)[:top_k]
-    if not few and len(order) * min(len(order), max_keep) <= _FEW**2:
-        own_groups = None if groups is None else groups[order]
-        count = _by_bitsets(0, 1, boxes.take(order, 0)[None], scores[order][None], own_groups, *options)
-        if count != _GAVE_UP:
-            return order[kept[0, :count]]
+    if len(scores) <= _FEW:
+        if (count := _by_bitsets(0, 1, boxes[None], scores[None], groups, *options)) >= 0:
+            return kept[0, :count]
+        order = as_lists(bitset_scratch(boxes, wide)[2]).order[:-count].copy()
+    else:
+        order = ranked(boxes[None], scores, min_score)[:top_k]
+        if len(order) * min(len(order), max_keep) <= _FEW**2:
+            own_groups = None if groups is None else groups[order]
+            if (count := _by_bitsets(0, 1, boxes.take(order, 0)[None], scores[order][None], own_groups, *options)) >= 0:
+                return order[kept[0, :count]]
     return greedy_by_tree(boxes, groups, order, fmt, shape_code, wide, threshold, max_keep, mode)
 
 
@@ -131,6 +133,6 @@ def nms_padded(
         image_ns = 1000 + total * (60 + min(total, max_keep) * PAIR_NS[shape_code] / 100)
         parallel(_by_bitsets, batch, image_ns, *arguments, mode)
     if total > _FEW or total * total > MAX_WORK:
-        left = np.flatnonzero(counts == _GAVE_UP) if total <= _FEW else np.arange(batch)
+        left = np.flatnonzero(counts < 0) if total <= _FEW else np.arange(batch)
         parallel(_one_by_one, len(left), BOX_NS * total, left, *arguments, max_keep, mode)
     return kept, counts

@@ -9,15 +9,15 @@ import numpy as np
 from boxwise.core.threads import indivisible, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import INFINITY, Extent
-from boxwise.geometry.overlap import IOS, IOU, PROBIOU
+from boxwise.geometry.overlap import IOS, IOU, PROBIOU, exceeds
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.nms.cpu_ranking import rank_into
 from boxwise.ops.nms.formula import MEASURES, probiou_envelope, search_window
 from boxwise.runtime.numba.compiler import compiled
 from boxwise.runtime.primitives import Real, minimum, wide
 from boxwise.spatial.cpu.bitset_index import mark, new_bitset_index, put
-from boxwise.spatial.cpu.table import envelope_at, figure_at, put_envelope, read_figure
-from boxwise.spatial.cpu.tree import Tree, build, enclose, group_at, search
+from boxwise.spatial.cpu.table import envelope_at, figure_at, found_ratios, prefetch_value, put_envelope, read_figure
+from boxwise.spatial.cpu.tree import Tree, build, enclose, group_at, remove, search
 
 ROOM = 20_480
 """The boxes that a thread's own scratch holds."""
@@ -25,6 +25,7 @@ BOX_NS = 200
 """The usual cost of a box in a tree. Kernels count their work, and so return early where it is more."""
 NO_GROUPS = np.empty(0, np.int64)
 
+_FURTHER = 48  # a loop that only moves numbers must ask for them this much earlier
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -88,10 +89,22 @@ def index_image(
     return count
 
 
+def _invert(start: int, stop: int, order: np.ndarray, ranks: np.ndarray) -> None:
+    for rank in range(start, stop):
+        prefetch_value(ranks, order, rank + _FURTHER)
+        ranks[np.uint64(order[rank])] = rank
+
+
+def _look_up(start: int, stop: int, order: np.ndarray, ranks: np.ndarray) -> None:
+    for k in range(start, stop):
+        prefetch_value(ranks, order, k + _FURTHER)
+        order[k] = ranks[np.uint64(order[k])]
+
+
 def _to_ranks(indices: np.ndarray, order: np.ndarray, total: int) -> None:
     ranks = np.empty(total, np.uint32)
-    ranks[order] = np.arange(len(order), dtype=np.uint32)
-    indices[:] = ranks.take(indices)
+    parallel(compiled(_invert), len(order), 3, order, ranks)
+    parallel(compiled(_look_up), len(order), 3, indices, ranks)
 
 
 def ranked_tree(
@@ -121,6 +134,20 @@ def candidates(tree: Tree, place: int, threshold: float, found: np.ndarray) -> t
         found[np.uint64(count)], size = other, shape.size(figure_at(tree.table, other))
         count += (size >= smallest) & (size <= largest) & (other != place)
     return count, work
+
+
+def suppress_found(
+    tree: Tree, place: int, found: np.ndarray, near: int, tile: np.ndarray, values: np.ndarray,
+    threshold: float, like: Real,
+) -> int:  # fmt: skip
+    """Remove those of the `near` candidates that `place` suppresses, and return how many. The arrays are scratch."""
+    found_ratios(figure_at(tree.table, place), tree.table, found, near, tile, values)
+    count = 0
+    for k in range(near):
+        if exceeds(values[k], threshold, like):
+            remove(tree, found[k])
+            count += 1
+    return count
 
 
 def _new_scratch(count: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
