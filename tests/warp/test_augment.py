@@ -57,20 +57,30 @@ def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng
             np.testing.assert_array_equal(backend.get(out).transpose(1, 2, 0), expected.images)
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 3), ("float32", 6), ("int64", 1)])
 @pytest.mark.parametrize("size", [(40, 36), (9, 70)])
-def test_images_that_shrink_into_few_cells_are_the_same_on_a_gpu(cuda, rng, size):
-    """Several programs then share each cell."""
-    images, matrix = np.stack(pictures(rng, (400, 700), (400, 700))), reference.turn(70, 0.08, target=(35, -9))
-    for function, arguments in (boxwise.letterbox, (images, size)), (boxwise.warp, (images, matrix, size)):
-        np.testing.assert_array_equal(cuda.run(function, *arguments, **LAST)[0], function(*arguments).images)
+def test_images_that_shrink_much_are_the_same_on_a_gpu(cuda, rng, size, dtype, channels):
+    """Under the perspective, only some cells have many samples."""
+    images, matrix = (255 * rng.random((4, 400, 700, channels))).astype(dtype), reference.turn(70, 0.08, target=(35, -9))
+    if dtype == "float32":
+        images[:, 200, 300], images[:, -1, -1] = np.nan, np.inf
+    calls = [(boxwise.letterbox, size), (boxwise.warp, matrix, size), (boxwise.warp, matrix / 9, size)]
+    for function, *arguments in [*calls, (boxwise.warp, np.vstack([4 * matrix, [3e-3, 2e-3, 1]]), (130, 90))]:
+        found = cuda.run(function, images, *arguments, fill=3, **LAST)[0]
+        np.testing.assert_array_equal(found, function(images, *arguments, fill=3).images)
+    parts = [torch.from_numpy(image[k * 30 :]) for k, image in enumerate(images)]
+    options = {"output_size": size, "scale": (0.04, 0.04), "degrees": (20, 20), **LAST}
+    found = boxwise.mosaic([part.cuda() for part in parts], **options).images
+    np.testing.assert_array_equal(found.cpu(), boxwise.mosaic(parts, **options).images)
 
 
-def test_programs_that_share_a_cell_fill_all_of_it(tensors, rng, monkeypatch):
-    if tensors.interpreted:
-        monkeypatch.setattr("boxwise.ops.warp.gpu_images._ENOUGH", 2)
-    (image,), matrix = pictures(rng, (64, 64)), reference.turn(70, 0.9, target=(3, -9))
-    found = tensors.run(boxwise.warp, image, matrix, 8, **LAST)[0]
-    np.testing.assert_array_equal(found, boxwise.warp(image, matrix, 8).images)
+def test_pixels_of_many_samples(backend, rng):
+    (image,), matrix = pictures(rng, (20, 27)), reference.turn(70, 1 / 7, target=(3, -1))
+    found = backend.run(boxwise.warp, image, matrix, (3, 5), fill=9, **LAST)[0]
+    assert abs(found - reference.warp(image, matrix, (3, 5), 9, samples=(7, 7))).max() < 0.51
+    found = backend.run(boxwise.letterbox, image[:18], 3, fill=9, **LAST)[0]
+    assert abs(found[:2] - image[:18].reshape(2, 9, 3, 9, 3).mean((1, 3))).max() < 0.51
+    assert (found[2] == 9).all()
 
 
 @pytest.mark.parametrize("channels", [3, 11])
