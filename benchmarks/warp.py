@@ -58,6 +58,37 @@ def _turned(name, device, count, last, perspective=False, half=False, target=Non
     return Row(name, lambda: boxwise.warp(images, matrices, SIDE, **options), check, peers, copy_of(images), target)
 
 
+@deferred
+def _awkward(name, device, count, size, factor=1):
+    """Each image is turned about its centre, unless it is a single line, and shrinks into an output of its own size."""
+    last, centre = device == "cpu", (size[1] / 2, size[0] / 2)
+    angles = (np.arange(count) + 0.3) * 360 / count * (min(size) > 1)
+    turns = np.array([reference.turn(angle, 1 / factor, centre, np.add(centre, 0.25)) for angle in angles])
+    pixels = _images(count, size, last)
+    images, matrices = put(pixels, device), put(turns, device)
+
+    def check(result):
+        """On the 8 × 8 pixels around the centre."""
+        top, left = (max(side // 2 - 4, 0) for side in size)
+        found = _picture(result.images, -1, last)[top : top + 8, left : left + 8]
+        matrix = turns[-1] - [[0, 0, left], [0, 0, top]]
+        _agree(found, reference.warp(_picture(pixels, -1, last), matrix, found.shape[:2], samples=(factor, factor)))
+
+    return Row(name, lambda: boxwise.warp(images, matrices, size, layout=_layout(last)), check, floor=copy_of(images))
+
+
+@deferred
+def _blocks(name, device, count, size, factor):
+    """A letterbox whose pixels are the means of whole blocks."""
+    pixels, output = _images(count, size, True), (size[0] // factor, size[1] // factor)
+    images = put(pixels, device)
+
+    def check(result):
+        _agree(get(result.images[-1]), pixels[-1].reshape(output[0], factor, output[1], factor, 3).mean((1, 3)))
+
+    return Row(name, lambda: boxwise.letterbox(images, output, layout="channels_last"), check, floor=copy_of(images))
+
+
 def _with_opencv(warp, images, matrices, last):
     result = np.empty_like(images)
     for image, out, matrix in zip(images, result, matrices, strict=True):
@@ -132,3 +163,9 @@ def rows(device):
             name = f"letterbox {(count, *size, 3)} uint8 to 640{'' if antialias else ', no antialiasing'}"
             yield _letterbox(name, device, count, size, antialias)
     yield _mosaic(f"mosaic of {count} uint8 images of {SIDE}², {BOXES_AN_IMAGE} boxes each", device, count)
+    for factor in 16, 64:
+        yield _awkward(f"warp {count} RGB images of {SIDE}², shrunk {factor}×", device, count, (SIDE, SIDE), factor)
+    yield _blocks("letterbox (1, 4096, 4096, 3) uint8 to 64", device, 1, (4096, 4096), 64)
+    for many, size in (1, (1, SIDE**2)), (1, (SIDE**2, 1)), (SIDE**2 // 64, (8, 8)):
+        yield _awkward(f"warp a megapixel as {many:,} of {size[0]:,} × {size[1]:,}", device, many, size)
+        yield _blocks(f"letterbox a megapixel as {many:,} of {size[0]:,} × {size[1]:,}", device, many, size, 1)

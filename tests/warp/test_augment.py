@@ -61,7 +61,10 @@ def test_letterbox_averages_what_it_shrinks_alike_on_every_back_end(backend, rng
 @pytest.mark.parametrize("size", [(40, 36), (9, 70)])
 def test_images_that_shrink_much_are_the_same_on_a_gpu(cuda, rng, size, dtype, channels):
     """Under the perspective, only some cells have many samples."""
-    images, matrix = (255 * rng.random((4, 400, 700, channels))).astype(dtype), reference.turn(70, 0.08, target=(35, -9))
+    images, matrix = (
+        (255 * rng.random((4, 400, 700, channels))).astype(dtype),
+        reference.turn(70, 0.08, target=(35, -9)),
+    )
     if dtype == "float32":
         images[:, 200, 300], images[:, -1, -1] = np.nan, np.inf
     calls = [(boxwise.letterbox, size), (boxwise.warp, matrix, size), (boxwise.warp, matrix / 9, size)]
@@ -95,6 +98,15 @@ def test_letterbox_reads_any_strides_and_channels(backend, rng, channels):
         for c in range(channels):
             expected = boxwise.letterbox(wider[view][..., c].copy(), (80, 300), fill=c).images
             np.testing.assert_array_equal(found[..., c], expected)
+
+
+def test_a_letterbox_of_short_lines_has_the_bits_of_one_of_long_lines(rng):
+    """With many channels, the lines of the same image are long."""
+    image = rng.random((100, 5, 12), np.float32)
+    image[7, 2], image[99, 4] = np.nan, np.inf
+    for size in (40, 2), (47, 2), (40, 5), (130, 5):
+        found = boxwise.letterbox(image[..., :3].copy(), size, fill=0.447).images
+        np.testing.assert_array_equal(found, boxwise.letterbox(image, size, fill=0.447).images[..., :3])
 
 
 def test_letterbox_spreads_nan_only_where_it_has_weight_and_keeps_the_fill_exact(backend, rng):

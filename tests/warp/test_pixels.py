@@ -101,6 +101,19 @@ def test_an_image_shrunk_into_a_few_rows_of_a_cell(quick, rng):
     assert abs(found - reference.warp(image, matrix, (40, 48), 30, samples=(6, 6))).max() < 0.51
 
 
+@pytest.mark.parametrize("size", [(1, 300), (300, 1), (3, 3), (70, 9), (33, 45)])
+def test_thin_and_tiny_images(quick, rng, size):
+    """A strip of a narrow cell has more rows."""
+    images, centre = noise(rng, 2, *size, 3), (size[1] / 2, size[0] / 2)
+    matrix = turn(2, 1.1, centre, np.add(centre, 0.2))
+    for given in images, as_planes_in_memory(images):
+        assert (
+            abs(warped(quick, given, matrix, size, fill=7)[1] - reference.warp(images[1], matrix, size, 7)).max() < 0.51
+        )
+        found = warped(quick, given, matrix, size, fill=7, interpolation="nearest")
+        np.testing.assert_array_equal(found[1], reference.warp(images[1], matrix, size, 7, nearest=True))
+
+
 @pytest.mark.parametrize(("dtype", "channels"), [("float32", 6), ("uint8", 1), ("uint8", 4), ("bool", 2)])
 def test_types_and_channels(quick, rng, dtype, channels):
     images = rng.integers(0, 2 if dtype == "bool" else 250, (1, 50, 70, channels)).astype(dtype)

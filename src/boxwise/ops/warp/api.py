@@ -6,19 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from boxwise.core.arrays import Array, Kind, cast, dense_as, indices_as, result_dtype, stored_dtype, working_dtype
+from boxwise.core.arrays import Array, Kind, indices_as
 from boxwise.core.checks import flag
 from boxwise.core.draws import NoDraw
-from boxwise.core.formats import format_of
-from boxwise.core.images import boxes_an_image, image_of_each
+from boxwise.core.images import image_of_each
 from boxwise.core.results import Letterboxed, Mosaics, RandomlyWarped, Warped
 from boxwise.core.roles import Boxes, Data, Images, Out, Setting
 from boxwise.geometry.sampling import BILINEAR_BORDER, BILINEAR_ZERO
+from boxwise.ops.warp.api_boxes import plan_boxes
 from boxwise.ops.warp.api_images import Batch, Style, plan_batch, plan_images
 from boxwise.ops.warp.api_matrices import UNCHANGED, Chances, plan_given, plan_made, ranges_of
 from boxwise.ops.warp.formula import AFFINE, LETTERBOX, MOSAIC, MOSAIC_IMAGES
 from boxwise.runtime.declare import Plan, operator
-from boxwise.runtime.dispatch import kernel
 
 Numbers = float | Sequence[float]
 
@@ -63,7 +62,7 @@ def transform(
         array([[12.,  2., 16.,  4.]])
     """
     prepare = plan_given(matrices)
-    move = _plan_boxes(boxes, index, matrices, fmt, flag("inverse", inverse), False)
+    move = plan_boxes(boxes, index, matrices, fmt, flag("inverse", inverse), False)
     for_all = matrices.ndim == 2
 
     def run(boxes: Array, matrices: Array, index: Array) -> Array:
@@ -117,7 +116,7 @@ def warp(
     """
     style = Style(interpolation, antialias, fill, mean, std, dtype, layout)
     measure, prepare = plan_batch(images, layout, True), plan_given(matrices)
-    paint, move = plan_images(images, style, BILINEAR_ZERO, 1), _plan_boxes(boxes, index, matrices, fmt)
+    paint, move = plan_images(images, style, BILINEAR_ZERO, 1), plan_boxes(boxes, index, matrices, fmt)
 
     def run(
         images: Any, matrices: Array, output_size: Any, boxes: Array, index: Array, sizes: Any, out: Any
@@ -166,7 +165,7 @@ def letterbox(
     """
     style = Style(interpolation, antialias, fill, mean, std, dtype, layout)
     measure, place = plan_batch(images, layout, True), plan_made(images, UNCHANGED, LETTERBOX)
-    paint, move = plan_images(images, style, BILINEAR_BORDER, 1), _plan_boxes(boxes, index, None, fmt, False, False)
+    paint, move = plan_images(images, style, BILINEAR_BORDER, 1), plan_boxes(boxes, index, None, fmt, False, False)
 
     def run(images: Any, output_size: Any, boxes: Array, index: Array, sizes: Any, out: Any) -> Letterboxed[Array]:
         batch = measure(images, sizes, output_size)
@@ -287,7 +286,7 @@ def _plan_random(
 ) -> Plan[tuple[Array, Array, Array, Array]]:
     measure, place = plan_batch(images, style.layout, False), plan_made(images, ranges_of(chances), way)
     paint = plan_images(images, style, BILINEAR_ZERO, MOSAIC_IMAGES if way == MOSAIC else 1)
-    move = _plan_boxes(boxes, index, None, fmt)
+    move = plan_boxes(boxes, index, None, fmt)
 
     def run(
         images: Any, boxes: Array, index: Array, output_size: Any, generator: Any, sizes: Any, out: Any
@@ -296,32 +295,5 @@ def _plan_random(
         matrices = place(batch, generator)
         boxes, visible = move(boxes, index, matrices, batch)
         return paint(batch, matrices, out), boxes, visible, matrices
-
-    return run
-
-
-def _plan_boxes(
-    boxes: Array, index: Array, matrices: Array, fmt: str | None, inverse: bool = False, measured: bool = True
-) -> Plan[tuple[Array, Array]]:
-    """The plan gives the boxes, and their visible shares if those are `measured`."""
-    if boxes is None:
-        if index is not None:
-            raise ValueError("index must be None when there are no boxes")
-        return lambda boxes, index, matrices, batch: (None, None)
-    code, working = format_of("boxes", boxes, fmt), working_dtype(boxes)
-    stored, shares = stored_dtype(boxes), result_dtype(boxes)
-    prepare_boxes, prepare_index = dense_as(boxes, working), indices_as("index", index)
-    transform_boxes = kernel("warp.transform_boxes", boxes, matrices)
-
-    def run(boxes: Array, index: Array, matrices: Array, batch: Batch) -> tuple[Array, Array]:
-        _, length, sizes, size, output = batch
-        count = boxes_an_image(boxes, index, length)
-        rows, visible = transform_boxes(
-            prepare_boxes(boxes), prepare_index(index), matrices, sizes, size, output,
-            count, length, inverse, measured, code,
-        )  # fmt: skip
-        if stored != working or shares != working:
-            rows, visible = cast(rows, stored), cast(visible, shares)
-        return rows, visible if measured else None
 
     return run

@@ -21,6 +21,7 @@ from boxwise.core.arrays import (
 )
 from boxwise.core.checks import choice, flag, positive, real, several, whole
 from boxwise.core.images import as_batch, as_planes, check_out, from_planes, is_channels_last, store
+from boxwise.core.loading import load
 from boxwise.core.memory import LARGE, require
 from boxwise.core.sizes import check_within, image_sizes
 from boxwise.core.strides import is_interleaved
@@ -29,6 +30,7 @@ from boxwise.ops.warp.pixel_types import limits
 from boxwise.runtime.declare import Plan
 from boxwise.runtime.devices import runs_on_gpu
 from boxwise.runtime.dispatch import kernel
+from boxwise.runtime.torch.state import is_plain
 
 _FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 _LARGE_ON_GPU = 2**30  # elements; to ask for its memory delays the launch, and its allocator refuses what it lacks
@@ -71,6 +73,21 @@ def _sides(name: str, value: Any) -> list[int]:
     return sides
 
 
+def _as_planes(images: Array, channels_last: bool) -> Array:
+    return as_planes(as_batch("images", images, channels_last, unbatched=True), channels_last)
+
+
+def _sizes_of_list(planes: list[Array], sizes: Any) -> tuple[list[tuple[int, int]], int, int]:
+    """The size of each image, and the greatest height and width."""
+    if sizes is not None:
+        raise ValueError("sizes must be None for a list of images, which have their own")
+    shapes = [each.shape for each in planes]
+    if any(shape[1] != shapes[0][1] for shape in shapes):
+        raise ValueError(f"images must all have one count of channels, got {sorted({shape[1] for shape in shapes})}")
+    pairs = [(shape[2], shape[3]) for shape in shapes]
+    return pairs, max([pair[0] for pair in pairs]), max([pair[1] for pair in pairs])
+
+
 def plan_batch(images: Any, layout: str | None, sized: bool) -> Plan[Batch]:
     """Plan a function of the images, their `sizes`, and the `output_size`, which may be None unless it is `sized`."""
     listed = isinstance(images, list)
@@ -80,21 +97,15 @@ def plan_batch(images: Any, layout: str | None, sized: bool) -> Plan[Batch]:
             came = f"{dtype_name(image)} of shape {tuple(image.shape)} at place {place}"
             raise ValueError(f"a list of images must hold single images of one type and rank, got {came}")
 
-    def planes_of(images: Array) -> Array:
-        return as_planes(as_batch("images", images, channels_last, unbatched=True), channels_last)
+    batched = not listed and images.ndim == 4
 
     def run(images: Any, sizes: Any, output_size: Any) -> Batch:
-        planes = [planes_of(each) for each in images] if listed else [planes_of(images)]
-        length, _, height, width = planes[0].shape
         if listed:
-            if sizes is not None:
-                raise ValueError("sizes must be None for a list of images, which have their own")
-            shapes = [each.shape for each in planes]
-            if any(shape[1] != shapes[0][1] for shape in shapes):
-                came = sorted({shape[1] for shape in shapes})
-                raise ValueError(f"images must all have one count of channels, got {came}")
-            length, pairs = len(planes), [(shape[2], shape[3]) for shape in shapes]
-            height, width = max([pair[0] for pair in pairs]), max([pair[1] for pair in pairs])
+            planes = [_as_planes(each, channels_last) for each in images]
+            length, (pairs, height, width) = len(planes), _sizes_of_list(planes, sizes)
+        else:
+            planes = [as_planes(images, channels_last) if batched else _as_planes(images, channels_last)]
+            length, _, height, width = planes[0].shape
         if height > MAX_SIDE or width > MAX_SIDE:
             raise ValueError(f"images must have at most {MAX_SIDE} pixels a side, got {height} × {width}")
         size = [height, width]
@@ -170,11 +181,16 @@ def _result_type(style: Style, source: str, tensor: bool) -> str:
     return choice("dtype", name, {each: each for each in allowed})
 
 
-def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
-    """A new array of the kind and device of `like`."""
+def plan_empty(like: Array, dtype: str) -> Plan[Array]:
+    """Plan a function of an array like this one and a shape, which gives a new array of its kind and device."""
     if type(like) is np.ndarray:
-        return np.empty(shape, dtype)
-    return like.new_empty(shape, dtype=getattr(namespace(like), dtype))
+        kind = np.dtype(dtype)
+        return lambda like, shape: np.empty(shape, kind)
+    kind = getattr(namespace(like), dtype)
+    if like.is_cuda and is_plain(like):
+        allocate = load("boxwise.runtime.triton.allocation").empty
+        return lambda like, shape: allocate(like, shape, kind)
+    return lambda like, shape: like.new_empty(shape, dtype=kind)
 
 
 def _is_dense(planes: Array) -> bool:
@@ -197,6 +213,7 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
     read, written = ("float32" if name in HALVES and not on_gpu else name for name in (source, result))  # for Numba
     itemsize, rank = _FLOATS.get(written, like.itemsize), like.ndim
     batched, compiling = isinstance(images, list) or rank == 4, tensor and is_compiling()
+    allocate, large = plan_empty(like, written), _LARGE_ON_GPU if on_gpu else LARGE
     warp_into = kernel("warp.images.warp_images_into", *given, differentiable=False)
 
     def as_given(planes: Array) -> Array:
@@ -204,12 +221,14 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         view = planes[:, 0] if rank == 2 else from_planes(planes, channels_last)
         return view if batched else view[0]
 
-    def new(first: Array, count: int, channels: int, height: int, width: int) -> Array:
-        if not compiling and count * channels * height * width > (_LARGE_ON_GPU if on_gpu else LARGE):
+    def new(first: Array, count: int, channels: int, height: int, width: int) -> tuple[Array, Array]:
+        """A result in the memory format of the source: as (B, C, h, w), and with the axes of the images that came."""
+        if not compiling and count * channels * height * width > large:
             require(f"{count} images of {height} × {width}", count * channels * height * width * itemsize, first)
-        if is_interleaved(first, channels_last):
-            return as_planes(empty(first, (count, height, width, channels), written), True)
-        return empty(first, (count, channels, height, width), written)
+        woven = is_interleaved(first, channels_last)
+        array = allocate(first, (count, height, width, channels) if woven else (count, channels, height, width))
+        planes = as_planes(array, woven)
+        return planes, array if woven == channels_last and batched and rank > 2 else as_given(planes)
 
     def as_target(out: Any, first: Array, count: int, channels: int, height: int, width: int) -> Array:
         """The planes of `out`, if the kernel can write to them."""
@@ -228,14 +247,14 @@ def plan_images(images: Any, style: Style, bilinear: int, group: int) -> Plan[Ar
         count, channels = length // group, first.shape[1]
         colors = colors_for(channels)
         target = None if out is None else as_target(out, first, count, channels, height, width)
-        planes = new(first, count, channels, height, width) if target is None else target
+        planes, shaped = new(first, count, channels, height, width) if target is None else (target, out)
         if read != source:
             sources = [cast(each, read) for each in sources]
         warp_into(planes, sources, detached(matrices), sizes, size, *colors, group, rule, antialias)
         if out is None:
-            return as_given(planes if written == result else cast(planes, result))
+            return shaped if written == result else as_given(cast(planes, result))
         if target is None:
-            return store(out, as_given(planes))
+            return store(out, shaped)
         if tensor and not compiling:
             namespace(out).autograd.graph.increment_version(out)
         return out

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from boxwise.core.arrays import Array, dense_as, working_dtype
 from boxwise.core.checks import positive, real, several
 from boxwise.core.draws import NoDraw, uniform
-from boxwise.ops.warp.api_images import Batch, empty
+from boxwise.ops.warp.api_images import Batch, plan_empty
 from boxwise.ops.warp.formula import DRAWS, MOSAIC, MOSAIC_IMAGES
 from boxwise.runtime.declare import Plan
 from boxwise.runtime.dispatch import kernel
@@ -69,7 +69,8 @@ def ranges_of(chances: Chances) -> list[float]:
 
 def plan_made(images: Any, ranges: list[float], way: int) -> Plan[Array]:
     """Plan a function of a batch and a generator that gives (B, 2, 3) matrices."""
-    place = kernel("warp.place_images", images[0] if isinstance(images, list) else images, differentiable=False)
+    first = images[0] if isinstance(images, list) else images
+    place, allocate = kernel("warp.place_images", first, differentiable=False), plan_empty(first, "float64")
     group = MOSAIC_IMAGES if way == MOSAIC else 1
 
     def run(batch: Batch, generator: Any) -> Array:
@@ -77,7 +78,7 @@ def plan_made(images: Any, ranges: list[float], way: int) -> Plan[Array]:
         if batch.length % group:
             raise ValueError(f"images must be a multiple of {group}, which make one mosaic, got {batch.length}")
         draws = None if type(generator) is NoDraw else uniform(like, (batch.length // group, DRAWS), generator)
-        matrices = empty(like, (batch.length, 2, 3), "float64")
+        matrices = allocate(like, (batch.length, 2, 3))
         place(matrices, draws, batch.sizes, batch.size, batch.output, UNCHANGED if draws is None else ranges, way)
         return matrices
 

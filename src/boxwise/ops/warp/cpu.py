@@ -3,6 +3,7 @@
 import numpy as np
 
 from boxwise.core.threads import parallel
+from boxwise.geometry.boxes import Row
 from boxwise.ops.warp import formula
 from boxwise.ops.warp.formula import DRAWS, MOSAIC, MOSAIC_IMAGES, Matrix, Size
 from boxwise.ops.warp.formula_boxes import transformed, visible_share
@@ -82,6 +83,11 @@ def _transform(
             visible[i] = share
 
 
+def _unmeasured(row: Row, matrix: Matrix, size: Size, output: Size, fmt: int) -> float:
+    """In the place of `visible_share`, which takes long to compile."""
+    return wide(0.0)
+
+
 def transform_boxes(
     boxes: np.ndarray, index: np.ndarray | None, matrices: np.ndarray, sizes: np.ndarray | None,
     size: list[int], output: list[int], count: int, batch: int, inverse: bool, measured: bool, fmt: int,
@@ -93,8 +99,9 @@ def transform_boxes(
     shape, dtype = boxes.shape, boxes.dtype
     out, visible = np.empty(shape, dtype), np.empty(shape[:-1] if measured else 0, dtype)
     rows = as_one_image(boxes)
+    kernel = compiled(_transform) if measured else compiled(_transform, (visible_share, _unmeasured))
     parallel(
-        compiled(_transform), rows.shape[1], _BOX_NS, as_one_image(out), visible.ravel(), rows,
+        kernel, rows.shape[1], _BOX_NS, as_one_image(out), visible.ravel(), rows,
         _NO_INDEX if index is None else index.ravel(), np.asarray(matrices, np.float64),
         NO_SIZES if sizes is None else sizes, size[0], size[1], output[0], output[1], count, batch, inverse, fmt,
     )  # fmt: skip

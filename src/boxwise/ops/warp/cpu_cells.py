@@ -11,7 +11,8 @@ from boxwise.runtime.primitives import Real, cast, wide
 Target = Any
 """An address, the bytes between its images, channels, rows and pixels, and its channels, height and width."""
 Sources = Any
-"""A row of address and steps for each array, the matrices, the sizes, the size, the group, and whether to antialias."""
+"""The address and steps of a batch, or else a table of those for each image; the matrices and the sizes; and the
+height, the width, the group, and whether to antialias."""
 Source = Any
 """The address, the bytes between channels, between rows and between pixels, and the height and width."""
 Mapping = Any
@@ -19,8 +20,8 @@ Mapping = Any
 Place = Any
 """The output of a cell, and its top and left."""
 
-FILL, GAIN, BIAS = range(3)
-"""The rows of the colours."""
+FILL, GAIN, BIAS, LOW, HIGH = range(5)
+"""The rows of the colours. The last two are the bounds of an integer."""
 
 
 def _narrowed(m: Matrix, like: Real) -> Matrix:
@@ -34,27 +35,33 @@ def plan_of(
     target: Target, sources: Sources, place: Place, member: int, like: Real
 ) -> tuple[Source, Mapping, bool, bool, Real, Real]:
     """How a cell reads one of its sources: whether it touches that and lies inside, and its samples down and across."""
-    table, matrices, sizes, size, group, antialias = sources
-    image = place[0] * group + member
+    batch, table, matrices, sizes, (height, width, group, antialias) = sources
+    image, size = place[0] * group + member, (height, width)
     inverse, own = formula.inverted(read_matrix(matrices, image)), read_size(sizes, size, image)
     cell = pixels.cell_at(wide(place[1]), wide(place[2]), (wide(target[6]), wide(target[7])))
     touches, inside = pixels.reach_of(inverse, cell, own)
-    down, across = pixels.sample_counts(inverse, cell, antialias)
+    down, across = pixels.sample_counts(inverse, cell, antialias != 0)
     corner = wide(0.0), wide(0.0)
     if group > 1:
         most = wide(size[0]), wide(size[1])
         inverse = formula.canvas_of(formula.inverted(read_matrix(matrices, image | (group - 1))), most)
         corner = formula.corner_on_canvas(image, own, most)
-    row, number = (table[image], 0) if len(table) > 1 else (table[0], image)
-    source = row[0] + number * row[1], row[2], row[3], row[4], cast(own[0], like), cast(own[1], like)
+    address, channel_step, row_step, step = batch[0] + image * batch[1], batch[2], batch[3], batch[4]
+    if len(table):
+        address, channel_step, row_step, step = table[image, 0], table[image, 2], table[image, 3], table[image, 4]
+    source = address, channel_step, row_step, step, cast(own[0], like), cast(own[1], like)
     mapping = _narrowed(inverse, like), cast(corner[0], like), cast(corner[1], like)
     return source, mapping, touches, inside, cast(down, like), cast(across, like)
 
 
+def group_of(sources: Sources) -> int:
+    return sources[4][2]
+
+
 def touches_rows(sources: Sources, place: Place, member: int, top: int, rows: int) -> bool:
     """Whether some rows of a cell may read one of its sources."""
-    _, matrices, sizes, size, group, _ = sources
-    image = place[0] * group + member
+    _, _, matrices, sizes, (height, width, group, _) = sources
+    image, size = place[0] * group + member, (height, width)
     part = pixels.cell_at(wide(top), wide(place[2]), (wide(top + rows), wide(place[2] + pixels.CELL)))
     return pixels.reach_of(formula.inverted(read_matrix(matrices, image)), part, read_size(sizes, size, image))[0]
 

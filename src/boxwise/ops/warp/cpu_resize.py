@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.ops.warp import formula_pixels as pixels
-from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, Source, Sources, Target, plan_of, stored
+from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, HIGH, LOW, Source, Sources, Target, plan_of, stored
 from boxwise.ops.warp.formula import Matrix
 from boxwise.runtime.numba.lanes import LANES, fused, load_lanes, repeated, store_lanes
 from boxwise.runtime.numba.memory import address_of, copy_bytes, peek, poke, prefetch
@@ -107,13 +107,13 @@ def _write(target: Target, start: int, values: np.ndarray, woven: int) -> None:
 
 def resize(
     start: int, stop: int, target: Target, sources: Sources, woven: int, colors: np.ndarray,
-    bounds: tuple[float, float], raw: np.ndarray, reals: np.ndarray, offsets: np.ndarray, results: np.ndarray,
+    raw: np.ndarray, reals: np.ndarray, offsets: np.ndarray, results: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill some rows, counted through all images. The arrays from `raw` on are scratch; `raw` starts as zeros."""
     _, _, _, _, _, channels, rows, columns = target
     line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
-    low, high = cast(bounds[0], zero), cast(bounds[1], zero)
+    low, high = colors[LOW, 0], colors[HIGH, 0]
     for image in range(start // rows, (stop + rows - 1) // rows):
         source, (inverse, _, _), _, _, down, across = plan_of(target, sources, (image, 0, 0), 0, zero)
         address, channel_step, row_step, step, height, width = source
@@ -149,14 +149,14 @@ def resize(
 
 def with_scratch(
     start: int, stop: int, kernel: Any, target: Target, sources: Sources, woven: int, colors: np.ndarray,
-    bounds: tuple[float, float], pixel: np.ndarray, result: np.ndarray,
+    pixel: np.ndarray, result: np.ndarray,
 ) -> None:  # fmt: skip
     """Run `resize` with lines of its own, as each thread needs. The types are those of `pixel` and `result`."""
-    columns, width = target[7], sources[3][1]
+    columns, width = target[7], sources[4][1]
     taps = 2 * (width + columns)  # a column has about as many samples as pixels of the source, and at least one
     length = max((max(width, columns) + 1) * woven + LANES, taps)
     kernel(
-        start, stop, target, sources, woven, colors, bounds,
+        start, stop, target, sources, woven, colors,
         np.zeros((2, 2, (width + 1) * woven), pixel.dtype), np.empty((5, length), colors.dtype),
         np.empty(taps, np.uint32), np.empty((2, columns * woven), result.dtype),
     )  # fmt: skip

@@ -1,7 +1,8 @@
 """One sample for each pixel of a strip of a cell.
 
 Only the loop that fetches the taps is scalar. It takes as many bytes as it can with each load, and leaves them on the
-stack, so that the loops that place the samples before it and weigh them after it run in SIMD.
+stack, so that the loops that place the samples before it and weigh them after it run in SIMD. The `offsets`
+have one element for each pixel.
 """
 
 from typing import Any
@@ -14,44 +15,68 @@ from boxwise.ops.warp.cpu_cells import Mapping, Source
 from boxwise.ops.warp.formula_pixels import CELL
 from boxwise.runtime.numba.memory import peek, prefetch
 from boxwise.runtime.numba.primitives import on_stack
-from boxwise.runtime.primitives import Real, cast
+from boxwise.runtime.primitives import Real, cast, divide, floor, where
 
 Strip = Any
-"""The y and x of the top left pixel, and of the sample within a pixel."""
+"""The row and column in the strip of each pixel, and the y and x of the top left pixel."""
 
-ROWS = 8
-STRIP = ROWS * CELL
+STRIP = 8 * CELL
+"""The most pixels of a strip. It has whole rows of its cell, however short those are."""
 
 _SPACING = 4  # pixels between the requests to the cache
 _FAR = 2.0**20
-_ROW_OF, _COLUMN_OF = (part.astype(np.float32) for part in np.divmod(np.arange(STRIP), CELL))
+_RUN = 32  # pixels; a multiple of it leaves no loop a scalar remainder
 _fours = on_stack(4, STRIP)
 
 
-def _places(places: np.ndarray, mapping: Mapping, strip: Strip, projective: bool) -> None:
-    """The y and x of each sample on the source."""
-    (top, left, dy, dx), (inverse, above, before) = strip, mapping
+def padded(count: int) -> int:
+    """How many pixels to work out for a strip that has `count`."""
+    return (count + _RUN - 1) // _RUN * _RUN
+
+
+def lay_out(spots: np.ndarray, columns: int) -> None:
+    """Fill in the row and the column of each pixel of a strip."""
+    width = cast(columns, spots[0, 0])
     for s in range(STRIP):
-        y, x = top + _ROW_OF[s], left + _COLUMN_OF[s]
+        at = cast(np.int32(s), width)
+        spots[0, s] = floor(divide(at, width))
+        spots[1, s] = at - spots[0, s] * width
+
+
+def clear(sums: np.ndarray, cover: np.ndarray, n: int) -> None:
+    for s in range(n):
+        cover[s] = 0.0
+    for c in range(len(sums)):
+        for s in range(n):
+            sums[c, s] = 0.0
+
+
+def _places(places: np.ndarray, n: int, mapping: Mapping, strip: Strip, dy: Real, dx: Real, projective: bool) -> None:
+    (spots, top, left), (inverse, above, before) = strip, mapping
+    for s in range(n):
+        y, x = top + spots[0, s], left + spots[1, s]
         v, u = pixels.source_of(inverse, y + dy, x + dx, projective)
         places[0, s], places[1, s] = v - above, u - before
 
 
-def _place(places: np.ndarray, mapping: Mapping, strip: Strip) -> None:
+def _place(places: np.ndarray, n: int, mapping: Mapping, strip: Strip, dy: Real, dx: Real) -> None:
+    """The y and x on the source of the sample that lies `dy` and `dx` into each pixel."""
     if mapping[0][6] == 0.0 and mapping[0][7] == 0.0:
-        _places(places, mapping, strip, False)
+        _places(places, n, mapping, strip, dy, dx, False)
     else:
-        _places(places, mapping, strip, True)
+        _places(places, n, mapping, strip, dy, dx, True)
 
 
 def _offset(source: Source, row: Real, column: Real) -> Any:
     return np.int64(np.int32(row)) * np.int32(source[2]) + np.int64(np.int32(column)) * np.int32(source[3])
 
 
-def _weigh(places: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, rule: int, inside: bool) -> None:
+def _weigh(
+    places: np.ndarray, n: int, weights: np.ndarray, cover: np.ndarray, source: Source, rule: int, inside: bool
+) -> None:
     """Each place becomes that of its first tap."""
     _, _, _, _, height, width = source
-    for s in range(STRIP):
+    for s in range(n):
         if inside:
             down, across = pixels.inner_taps(places[0, s], height), pixels.inner_taps(places[1, s], width)
         else:
@@ -61,18 +86,18 @@ def _weigh(places: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: S
         weights[0, s], weights[1, s], weights[2, s], weights[3, s] = pixels.weights_of(down, across)
 
 
-def weigh(
+def _weigh_samples(
     offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
-    rule: int, inside: bool,
+    dy: Real, dx: Real, rule: int, inside: bool,
 ) -> None:  # fmt: skip
     """Find the first tap of each sample and the weights of all four. Unless it is `inside`, add those to `cover`."""
-    places = _fours(strip[0])
-    _place(places, mapping, strip)
+    places, n = _fours(dy), len(offsets)
+    _place(places, n, mapping, strip, dy, dx)
     if inside:
-        _weigh(places, weights, cover, source, rule, True)
+        _weigh(places, n, weights, cover, source, rule, True)
     else:
-        _weigh(places, weights, cover, source, rule, False)
-    for s in range(STRIP):  # apart, since 64-bit numbers would halve the vectors of the rest
+        _weigh(places, n, weights, cover, source, rule, False)
+    for s in range(n):  # apart, since 64-bit numbers would halve the vectors of the rest
         offsets[s] = _offset(source, places[0, s], places[1, s])
 
 
@@ -82,7 +107,7 @@ def fetch_ahead(offsets: np.ndarray, source: Source, mapping: Mapping, channels:
     inverse = mapping[0]
     ahead = address + _offset(source, clamp(CELL * inverse[3], -_FAR, _FAR), clamp(CELL * inverse[0], -_FAR, _FAR))
     for c in range(channels if abs(channel_step) > abs(step) else 1):
-        for s in range(STRIP // _SPACING):
+        for s in range(len(offsets) // _SPACING):
             prefetch(ahead + c * channel_step + offsets[s * _SPACING + s // (CELL // _SPACING) % _SPACING])
 
 
@@ -103,11 +128,11 @@ def _add_any(
     taps, (below, right) = _fours(like), _neighbours(source)
     for c in range(channels):
         plane = source[0] + c * source[1]
-        for s in range(STRIP):
+        for s in range(len(offsets)):
             at = plane + offsets[s]
             taps[0, s], taps[1, s] = peek(at, like), peek(at + right, like)
             taps[2, s], taps[3, s] = peek(at + below, like), peek(at + below + right, like)
-        for s in range(STRIP):
+        for s in range(len(offsets)):
             total = sums[c, s]
             for tap in range(4):
                 total = pixels.added(total, weights[tap, s], cast(taps[tap, s], total), False)
@@ -122,10 +147,10 @@ def _add_planes(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, sour
     pairs, below = _fours(np.uint16(0)), _neighbours(source)[0]
     for c in range(channels):
         plane = source[0] + c * source[1]
-        for s in range(STRIP):
+        for s in range(len(offsets)):
             at = plane + offsets[s]
             pairs[0, s], pairs[1, s] = peek(at, np.uint16(0)), peek(at + below, np.uint16(0))
-        for s in range(STRIP):
+        for s in range(len(offsets)):
             total = sums[c, s]
             for tap in range(4):
                 total = _add_byte(total, weights[tap, s], pairs[tap // 2, s], tap % 2)
@@ -136,11 +161,11 @@ def _add_colors(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, sour
     """Three channels. The word on the right ends where its pixel does, so that nothing beyond is read."""
     word = np.uint32(0)
     words, (below, right) = _fours(word), _neighbours(source)
-    for s in range(STRIP):
+    for s in range(len(offsets)):
         at = source[0] + offsets[s]
         words[0, s], words[1, s] = peek(at, word), peek(at + right - 1, word)
         words[2, s], words[3, s] = peek(at + below, word), peek(at + below + right - 1, word)
-    for s in range(STRIP):
+    for s in range(len(offsets)):
         for c in range(3):
             total = sums[c, s]
             for tap in range(4):
@@ -165,18 +190,68 @@ FOR_BYTES = add, _add_bytes
 """The substitute for kernels that read bytes."""
 
 
+def add_samples(
+    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
+    down: Real, across: Real, rule: int, inside: bool, like: Any,
+) -> None:  # fmt: skip
+    """Add all samples of each pixel to the sums of each channel, and unless it is `inside`, their weight to `cover`."""
+    weights = _fours(down)
+    for p in range(int(down)):
+        for q in range(int(across)):
+            dy, dx = pixels.sample_offset(cast(p, down), down), pixels.sample_offset(cast(q, down), across)
+            _weigh_samples(offsets, weights, cover, source, mapping, strip, dy, dx, rule, inside)
+            add(sums, offsets, weights, source, len(sums), like)
+
+
+def _add_resized(
+    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
+    down: Real, across: Real, rule: int, inside: bool, like: Any,
+) -> None:  # fmt: skip
+    """`add_samples` in the order of `cpu_resize.py`: down the column on either side of a sample, and then across."""
+    (spots, top, left), inverse, height, width, n = strip, mapping[0], source[4], source[5], len(offsets)
+    weights, column = _fours(down), _fours(down)
+    for q in range(2 * int(across)):
+        dx, side = pixels.sample_offset(cast(q // 2, down), across), q % 2
+        clear(column, weights[1 - side], n)
+        for s in range(n):
+            weights[3 - side, s] = 0.0
+        for p in range(int(down)):
+            dy = pixels.sample_offset(cast(p, down), down)
+            for s in range(n):
+                taps = pixels.resized_taps(inverse[4], inverse[5], top + spots[0, s] + dy, height)
+                weights[side, s], weights[2 + side, s] = taps[1], taps[2]
+                at = pixels.resized_taps(inverse[0], inverse[2], left + spots[1, s] + dx, width)[0]
+                offsets[s] = _offset(source, taps[0], at)
+            add(column, offsets, weights, source, len(sums), like)
+        for s in range(n):
+            y, x = top + spots[0, s], left + spots[1, s]
+            shown = pixels.shows(inverse[4], inverse[5], y, height) & pixels.shows(inverse[0], inverse[2], x, width)
+            _, first, second = pixels.resized_taps(inverse[0], inverse[2], x + dx, width)
+            weights[0, s], cover[s] = (
+                where(shown, where(side > 0, second, first), 0.0),
+                where(shown, down * across, 0.0),
+            )
+        for c in range(len(sums)):
+            for s in range(n):
+                sums[c, s] = pixels.added(sums[c, s], weights[0, s], column[c, s], False)
+
+
+FOR_RESIZING = add_samples, _add_resized
+"""The substitute for a letterbox."""
+
+
 def pick(
     values: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip, channels: int
 ) -> None:
     """Copy the nearest pixel of each sample that lies on the source."""
     address, channel_step, _, _, height, width = source
-    places = _fours(strip[0])
-    _place(places, mapping, strip)
-    for s in range(STRIP):
+    places, half = _fours(height), cast(0.5, height)
+    _place(places, len(offsets), mapping, strip, half, half)
+    for s in range(len(offsets)):
         y, x = places[0, s], places[1, s]
         (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)
         offsets[s] = address + _offset(source, row, column) if on_row & on_column else 0
     for c in range(channels):
-        for s in range(STRIP):
+        for s in range(len(offsets)):
             if offsets[s]:
                 values[c, s] = peek(offsets[s] + c * channel_step, values[c, s])

@@ -1,6 +1,5 @@
 """Make matrices, and transform boxes."""
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from boxwise.ops.warp import formula
 from boxwise.ops.warp.formula import DRAWS, MOSAIC, MOSAIC_IMAGES, Matrix, Size
 from boxwise.ops.warp.formula_boxes import anywhere, transformed, visible_share
 from boxwise.runtime.primitives import cast, wide
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Ints, Pointer, blocks, compiled
 from boxwise.spatial.gpu.boxes import read_row, write_row
 
@@ -98,7 +98,8 @@ def transform_boxes(
     size: list[int], output: list[int], count: int, batch: int, inverse: bool, measured: bool, fmt: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """See `boxwise.ops.warp.cpu.transform_boxes`."""
-    out, visible = torch.empty_like(boxes), boxes.new_empty(boxes.shape[:-1] if measured else 0)
+    shape = tuple(boxes.shape)
+    out, visible = empty(boxes, shape), empty(boxes, shape[:-1] if measured else (0,))
     total, (matrix_count, rows, _) = boxes.numel() // WIDTHS[fmt], matrices.shape
     compiled(_transform, (anywhere, _in_block))(
         blocks(total, _ITEMS), out, visible if measured else None, boxes, index, matrices, sizes,

@@ -110,7 +110,9 @@ def blend_cells(
                 at = x + offset_of(q, along, x)
                 terms = samples.column_terms(source, inverse, y, at, down, len(fills), STEP, HUGE)
                 sums = samples.with_terms(sums, terms, source)
-            sums, cover = samples.where_shown(sums, source, inverse, y, x, tl.where(note & BLENDED != 0, down * along, 0))
+            sums, cover = samples.where_shown(
+                sums, source, inverse, y, x, tl.where(note & BLENDED != 0, down * along, 0)
+            )
         else:
             for p in range(tl.where(note & BLENDED != 0, down, 0)):
                 for q in range(along):

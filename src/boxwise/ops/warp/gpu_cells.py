@@ -1,4 +1,4 @@
-"""The first kernel of a warp. It inverts the matrices, and notes for each cell of the output how it reads each source."""
+"""The first kernel of a warp. It inverts the matrices, and notes how each cell of the output reads each source."""
 
 from typing import Any
 
@@ -89,4 +89,8 @@ def read_plan(plans: Pointer, image: Int, GROUP: tl.constexpr) -> tuple[Matrix, 
         corner = plan[11], plan[12]
     else:
         corner = tl.zeros_like(plan[0]), tl.zeros_like(plan[0])
-    return (plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8]), (plan[9], plan[10]), corner
+    return (
+        (plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8]),
+        (plan[9], plan[10]),
+        corner,
+    )

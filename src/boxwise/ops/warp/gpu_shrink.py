@@ -77,7 +77,12 @@ def shrink_cells(
             note, image = tl.load(own + member * cells.to(tl.int64)), output * GROUP + member
             inverse, size, corner = read_plan(plans, image, GROUP)
             source = samples.read_source(images, table, steps, image, first, size)
-            if (note != 0) & (top < rows) & (left < columns) & _touches(inverse, size, corner, top, left, HEIGHT, WIDTH):
+            if (
+                (note != 0)
+                & (top < rows)
+                & (left < columns)
+                & _touches(inverse, size, corner, top, left, HEIGHT, WIDTH)
+            ):
                 if RULE == BILINEAR_BORDER:
                     for start in range(0, along, LANES):
                         at = x + offset_of(start + lane, along, x)
@@ -87,7 +92,9 @@ def shrink_cells(
                 else:
                     for start in range(0, down * along, LANES):
                         p, q = (start + lane) // along, (start + lane) % along
-                        v, u = pixels.source_of(inverse, y + offset_of(p, down, y), x + offset_of(q, along, x), PROJECTIVE)
+                        v, u = pixels.source_of(
+                            inverse, y + offset_of(p, down, y), x + offset_of(q, along, x), PROJECTIVE
+                        )
                         v, u, none = v - corner[0], u - corner[1], tl.zeros_like(y)
                         terms, weight = samples.sample_terms(none, source, v, u, note, len(fills), RULE, STEP, HUGE)
                         sums, cover = _in_turn(sums, cover, terms, weight, p < down, source, LANES)
