@@ -1,6 +1,7 @@
 """Every public function on 10 NumPy boxes, where Python is the whole cost. CPU only."""
 
 from functools import partial
+from unittest import mock
 
 import boxwise
 from benchmarks import checks, inputs, peers
@@ -23,6 +24,14 @@ def _upright_rows(x):
         yield Row(f"{name}, {COUNT} upright boxes", ours, check, peers.ready(others), target=TARGET)
 
 
+def _bare_call(record, x):
+    """The record's call, with its arguments made beforehand as those of the peers are."""
+    function = getattr(boxwise, record.name)
+    with mock.patch.object(boxwise, record.name, wraps=function) as spy:
+        record.plain(x)
+    return partial(function, *spy.call_args.args, **spy.call_args.kwargs)
+
+
 @deferred
 def _rotated(name, x, record):
     others = {
@@ -31,7 +40,7 @@ def _rotated(name, x, record):
         "decode": peers.decode(x.deltas, x.boxes, "obb"),
         "draw": peers.draw(x.picture, x.boxes, RED),
     }
-    ours, check, target = partial(record.plain, x), partial(record.check, x), LONGER.get(record.name, TARGET)
+    ours, check, target = _bare_call(record, x), partial(record.check, x), LONGER.get(record.name, TARGET)
     return Row(name, ours, check, peers.ready(others.get(record.name, {})), target=target)
 
 

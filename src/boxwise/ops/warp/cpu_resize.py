@@ -21,6 +21,7 @@ Ahead = Any
 """An address that the next row of the output will read, and the bytes to ask for with each column."""
 
 _BLOCK = 128  # columns at a time, so that all stays in the nearest cache
+_CACHE_LINE, _CACHE_FLOATS = 64, 16  # its bytes, and the most floats that it holds
 
 
 def _list_columns(
@@ -80,14 +81,18 @@ def _next_rows(source: Source, inverse: Matrix, y: Real, down: Real, columns: in
     return source[0] + int(row) * source[2], (int(down) + (lower > 0.0)) * source[2] // maximum(columns, 1)
 
 
-def _blend_columns(
-    sums: np.ndarray, line: np.ndarray, listed: Listed, count: int, taps: int, woven: int, ahead: Ahead
-) -> None:
+def _fetch(address: int, columns: int, pace: int) -> None:
+    end = address + columns * pace
+    while address < end:
+        prefetch(address)
+        address += maximum(pace, _CACHE_LINE)
+
+
+def _blend_columns(sums: np.ndarray, line: np.ndarray, listed: Listed, count: int, taps: int, woven: int) -> None:
     """A store spills into the channels that follow, which come later."""
     offsets, weights = listed
     for c in range((woven - 1) // LANES * LANES, -1, -LANES):
         for j in range(count):
-            prefetch(ahead[0] + j * ahead[1])
             total = repeated(cast(0.0, line[0]))
             for tap in range(taps):
                 n = np.uint64(j * taps + tap)
@@ -111,7 +116,8 @@ def resize(
 ) -> None:  # fmt: skip
     """Fill some rows, counted through all images. The arrays from `raw` on are scratch; `raw` starts as zeros."""
     _, _, _, _, _, channels, rows, columns = target
-    line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
+    at = -address_of(reals) % _CACHE_LINE // reals.itemsize  # so that no vector lies across two lines of the cache
+    line, weights, sums, gains, biases = reals[0, at:], reals[1, at:], reals[2, at:], reals[3, at:], reals[4, at:]
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
     low, high = colors[LOW, 0], colors[HIGH, 0]
     for image in range(start // rows, (stop + rows - 1) // rows):
@@ -126,9 +132,10 @@ def resize(
             for c in range(woven):
                 fill, gain, bias = colors[FILL, plane + c], colors[GAIN, plane + c], colors[BIAS, plane + c]
                 value = stored(fill, gain, bias, low, high)
+                for j in range(minimum(columns, _BLOCK)):
+                    gains[np.uint64(j * woven + c)], biases[np.uint64(j * woven + c)] = gain, bias
                 for j in range(columns):
-                    at = np.uint64(j * woven + c)
-                    gains[at], biases[at], values[at], blank[at] = gain, bias, value, value
+                    values[np.uint64(j * woven + c)], blank[np.uint64(j * woven + c)] = value, value
             for i in range(maximum(start - image * rows, 0), minimum(stop - image * rows, rows)):
                 showing = pixels.shows(inverse[4], inverse[5], cast(i, zero), height)
                 if showing:
@@ -136,10 +143,11 @@ def resize(
                 ahead, pace = _next_rows(own, inverse, cast(i + 1, zero), down, end - first)
                 for j in range(0, end - first if showing else 0, _BLOCK):
                     count, listed = minimum(end - first - j, _BLOCK), (offsets[j * taps :], weights[j * taps :])
+                    _fetch(ahead + j * pace, count, pace)
                     if taps == 2:  # as a constant, it unrolls
-                        _blend_columns(sums, line, listed, count, 2, woven, (ahead + j * pace, pace))
+                        _blend_columns(sums, line, listed, count, 2, woven)
                     else:
-                        _blend_columns(sums, line, listed, count, taps, woven, (ahead + j * pace, pace))
+                        _blend_columns(sums, line, listed, count, taps, woven)
                     block = values[(first + j) * woven :]
                     for k in range(count * woven):
                         block[k] = stored(sums[k] * share, gains[k], biases[k], low, high)
@@ -155,6 +163,7 @@ def with_scratch(
     columns, width = target[7], sources[4][1]
     taps = 2 * (width + columns)  # a column has about as many samples as pixels of the source, and at least one
     length = max((max(width, columns) + 1) * woven + LANES, taps)
+    length = (length // _CACHE_FLOATS + 2) * _CACHE_FLOATS  # so that all lines are aligned alike, with room to skip
     kernel(
         start, stop, target, sources, woven, colors,
         np.zeros((2, 2, (width + 1) * woven), pixel.dtype), np.empty((5, length), colors.dtype),

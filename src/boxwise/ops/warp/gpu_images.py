@@ -1,7 +1,7 @@
 """Launch the kernels for a warp of images: those of `gpu_cells.py`, `gpu_blend.py` and `gpu_shrink.py`, in turn."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,12 +14,12 @@ from boxwise.ops.warp.gpu_cells import FIELDS, PLANNED, plan_cells
 from boxwise.ops.warp.gpu_shrink import shrink_cells
 from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
 from boxwise.runtime.triton.allocation import empty
-from boxwise.runtime.triton.compiler import blocks, compiled
+from boxwise.runtime.triton.compiler import INTERPRETED, blocks, compiled
 from boxwise.runtime.triton.sequence import Sequence
 
 _MOST_BLENDED = 36  # samples to a pixel
 _NO_LIMIT = 2**31 - 1
-_SHRINKING = 4093  # programs; a prime, so that each gets tiles from all over the cells
+_SHRINKING = 3 if INTERPRETED else 4093  # programs; a prime, so that each gets tiles from all over the cells
 _TILE = 2, 2
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -120,7 +120,7 @@ def _launches(fields: tuple, *values: float) -> _Launches:
     for first in range(0, channels, CHANNELS):
         part = slice(first, first + CHANNELS)
         colors = fills[part], gains[part], biases[part], limits(result)
-        common = *((5,) if form.listed else (4, None)), form.steps[:3], *colors, first, channels, rows
+        common: tuple[Any, ...] = *((5,) if form.listed else (4, None)), form.steps[:3], *colors, first, channels, rows
         paint.add(
             compiled(blend_cells), outputs * cells, *common, columns // vector, total, cells, across, bits[part],
             warps=warps, **constants, COPY=copy, VECTOR=vector, REGISTERS=registers,

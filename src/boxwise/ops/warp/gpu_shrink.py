@@ -41,14 +41,14 @@ def _in_turn(
     sums: Block, cover: Block, terms: Terms, weight: Block, live: Block, source: Source, LANES: tl.constexpr
 ) -> tuple[Block, Block]:
     """Add the terms of each `live` lane to the sums of its pixel, and its `weight` to the cover."""
-    weights, weight = (), tl.where(live, weight, 0.0)  # type: Block, Block
+    weights = ()  # type: Block
     for k in tl.static_range(len(terms[0])):
         weights += (tl.where(live, terms[0][k], 0.0),)
     for lane in tl.static_range(LANES):
         own, sums = samples.with_terms(sums, (weights, terms[1]), source), ()
         for c in tl.static_range(len(own)):
             sums += (_of_lane(own[c], lane, LANES),)
-        cover = _of_lane(cover + weight, lane, LANES)
+        cover = _of_lane(cover + tl.where(live, weight, 0.0), lane, LANES)
     return sums, cover
 
 
