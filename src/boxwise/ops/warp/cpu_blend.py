@@ -14,7 +14,6 @@ from boxwise.ops.warp.cpu_cells import (
     Place,
     Sources,
     Target,
-    group_of,
     plan_of,
     stored,
     touches_rows,
@@ -26,6 +25,7 @@ from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, divide, minimum
 
 _STRIPS = CELL * CELL // STRIP
+_RUN = 32  # pixels; a multiple of it leaves no loop a scalar remainder
 _FEW_SAMPLES = 4.0  # with more to a pixel, or in a mosaic, it pays to ask which strips of a cell miss the source
 
 _cell_values, _cell_cover = on_stack(_STRIPS, CHANNELS, STRIP), on_stack(_STRIPS, STRIP)
@@ -35,10 +35,10 @@ _values, _line, _spots, _woven = on_stack(CHANNELS, STRIP), on_stack(STRIP), on_
 def _cell(target: Target, item: int) -> tuple[Place, int, int]:
     """Where a cell lies, its columns, and how many strips it has."""
     height, width = target[6], target[7]
-    output, number = divmod(item, (height + CELL - 1) // CELL * ((width + CELL - 1) // CELL))
-    row, column = divmod(number, (width + CELL - 1) // CELL)
-    rows, columns = minimum(height - row * CELL, CELL), minimum(width - column * CELL, CELL)
-    return (output, row * CELL, column * CELL), columns, (rows - 1) // (STRIP // columns) + 1
+    down, across = (height + CELL - 1) // CELL, (width + CELL - 1) // CELL
+    top, left = item // across % down * CELL, item % across * CELL
+    rows, columns = minimum(height - top, CELL), minimum(width - left, CELL)
+    return (item // (down * across), top, left), columns, (rows - 1) // (STRIP // columns) + 1
 
 
 def _strip(target: Target, place: Place, columns: int, k: int) -> tuple[int, int, int]:
@@ -46,13 +46,13 @@ def _strip(target: Target, place: Place, columns: int, k: int) -> tuple[int, int
     most = STRIP // columns
     top = place[1] + k * most
     rows = minimum(minimum(target[6], place[1] + CELL) - top, most)
-    return top, rows, strips.padded(rows * columns)
+    return top, rows, (rows * columns + _RUN - 1) // _RUN * _RUN
 
 
-def _write(target: Target, place: Place, top: int, rows: int, columns: int, values: np.ndarray) -> None:
+def _write(target: Target, place: Place, top: int, rows: int, columns: int, values: np.ndarray, n: int) -> None:
     """Store a strip, by whole rows where the output is planar or has three channels."""
     address, image_step, channel_step, row_step, step, channels, _, _ = target
-    start, n = address + place[0] * image_step + top * row_step + place[2] * step, strips.padded(rows * columns)
+    start = address + place[0] * image_step + top * row_step + place[2] * step
     if row_step == columns * step:
         rows, columns = 1, rows * columns
     if step == values.itemsize or step == 3 * values.itemsize:
@@ -92,22 +92,22 @@ def blend(
     """Fill some cells. The source and the output have the types of `pixel` and `result`."""
     zero, channels = cast(0.0, colors[0, 0]), colors.shape[1]
     sums, cover, line, spots = _cell_values(zero), _cell_cover(zero), _line(0), _spots(zero)
-    values, blank, laid_out = _values(result[0]), 0, 0
+    values, group, blank, laid_out = _values(result[0]), sources[4][2], 0, 0
     for item in range(start, stop):
         (place, columns, count), samples, covered = _cell(target, item), zero, False
         if columns != laid_out:
             strips.lay_out(spots, columns)
             laid_out = columns
-        for member in range(group_of(sources)):
+        for member in range(group):
             source, mapping, touches, inside, down, across = plan_of(target, sources, place, member, zero)
             inside = inside and rule != NEAREST_ZERO
-            asks = not inside and (down * across > _FEW_SAMPLES or group_of(sources) > 1)
+            asks = not inside and (down * across > _FEW_SAMPLES or group > 1)
             for k in range(count if touches else 0):
                 top, rows, n = _strip(target, place, columns, k)
                 own = sums[k, :channels]
                 if samples == 0.0:
                     strips.clear(own, cover[k], n)
-                if asks and not touches_rows(sources, place, member, top, rows):
+                if asks and not touches_rows(sources, place[0] * group + member, top, place[2], rows, zero):
                     continue
                 offsets, strip = line[:n], (spots, cast(top, zero), cast(place[2], zero))
                 strips.add_samples(own, cover[k], offsets, source, mapping, strip, down, across, rule, inside, pixel[0])
@@ -122,18 +122,19 @@ def blend(
                 if blank:
                     strips.clear(sums[k, :channels], cover[k], n)
                 _finish(values, n, sums[k], cover[k], covered, cast(1.0, zero) if blank else samples, colors)
-            _write(target, place, top, rows, columns, values)
+            _write(target, place, top, rows, columns, values, n)
 
 
 def copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndarray, like: np.ndarray) -> None:
     """Fill some cells with the bits of the nearest pixels. Positions have the precision of `like`."""
-    values, line, zero, spots, laid_out = _cell_values(fills[0]), _line(0), cast(0.0, like[0]), _spots(like[0]), 0
+    values, line, spots = _cell_values(fills[0]), _line(0), _spots(like[0])
+    zero, group, laid_out = cast(0.0, like[0]), sources[4][2], 0
     for item in range(start, stop):
         place, columns, count = _cell(target, item)
         if columns != laid_out:
             strips.lay_out(spots, columns)
             laid_out = columns
-        for member in range(group_of(sources)):
+        for member in range(group):
             source, mapping, touches, _, _, _ = plan_of(target, sources, place, member, zero)
             for k in range(count):
                 top, rows, n = _strip(target, place, columns, k)
@@ -143,5 +144,5 @@ def copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndar
                 if touches:
                     strip = spots, cast(top, zero), cast(place[2], zero)
                     strips.pick(values[k], line[:n], source, mapping, strip, len(fills))
-                if member == group_of(sources) - 1:
-                    _write(target, place, top, rows, columns, values[k])
+                if member == group - 1:
+                    _write(target, place, top, rows, columns, values[k], n)

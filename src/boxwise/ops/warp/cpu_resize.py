@@ -8,12 +8,25 @@ from typing import Any
 import numpy as np
 
 from boxwise.ops.warp import formula_pixels as pixels
-from boxwise.ops.warp.cpu_cells import BIAS, FILL, GAIN, HIGH, LOW, Source, Sources, Target, plan_of, stored
+from boxwise.ops.warp.cpu_cells import (
+    BIAS,
+    FILL,
+    GAIN,
+    HIGH,
+    LOW,
+    Source,
+    Sources,
+    Target,
+    narrowed,
+    read_source,
+    stored,
+)
 from boxwise.ops.warp.formula import Matrix
+from boxwise.runtime.numba.addresses import data_address
 from boxwise.runtime.numba.lanes import LANES, fused, load_lanes, repeated, store_lanes
 from boxwise.runtime.numba.memory import address_of, copy_bytes, peek, poke, prefetch
 from boxwise.runtime.numba.views import array_at
-from boxwise.runtime.primitives import Real, cast, divide, fma, maximum, minimum
+from boxwise.runtime.primitives import Real, cast, divide, fma, maximum, minimum, wide
 
 Listed = Any
 """The offset in the line of each tap of some columns, and the weight of each."""
@@ -21,7 +34,7 @@ Ahead = Any
 """An address that the next row of the output will read, and the bytes to ask for with each column."""
 
 _BLOCK = 128  # columns at a time, so that all stays in the nearest cache
-_CACHE_LINE, _CACHE_FLOATS = 64, 16  # its bytes, and the most floats that it holds
+_CACHE_LINE = 64
 
 
 def _list_columns(
@@ -116,12 +129,14 @@ def resize(
 ) -> None:  # fmt: skip
     """Fill some rows, counted through all images. The arrays from `raw` on are scratch; `raw` starts as zeros."""
     _, _, _, _, _, channels, rows, columns = target
-    at = -address_of(reals) % _CACHE_LINE // reals.itemsize  # so that no vector lies across two lines of the cache
-    line, weights, sums, gains, biases = reals[0, at:], reals[1, at:], reals[2, at:], reals[3, at:], reals[4, at:]
+    line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
     low, high = colors[LOW, 0], colors[HIGH, 0]
+    cell, antialias = pixels.cell_at(wide(0.0), wide(0.0), (wide(rows), wide(columns))), sources[4][3] != 0
     for image in range(start // rows, (stop + rows - 1) // rows):
-        source, (inverse, _, _), _, _, down, across = plan_of(target, sources, (image, 0, 0), 0, zero)
+        source, exact, _ = read_source(sources, image, zero)
+        counts = pixels.sample_counts(exact, cell, antialias)
+        inverse, down, across = narrowed(exact, zero), cast(counts[0], zero), cast(counts[1], zero)
         address, channel_step, row_step, step, height, width = source
         first, end = _list_columns(offsets, weights, inverse, width, across, columns, woven)
         share, taps = divide(1.0, down * across), 2 * int(across)
@@ -155,6 +170,13 @@ def resize(
                 _write(target, row, values if showing else blank, woven)
 
 
+def _aligned(count: int, length: int, dtype: np.dtype) -> np.ndarray:
+    """Rows of at least `length` that start on lines of the cache, so that no vector lies across two."""
+    pitch = (length * dtype.itemsize // _CACHE_LINE + 1) * _CACHE_LINE
+    room = np.empty(count * pitch + _CACHE_LINE, np.uint8)
+    return np.ndarray((count, pitch // dtype.itemsize), dtype, room, -data_address(room) % _CACHE_LINE)
+
+
 def with_scratch(
     start: int, stop: int, kernel: Any, target: Target, sources: Sources, woven: int, colors: np.ndarray,
     pixel: np.ndarray, result: np.ndarray,
@@ -163,9 +185,8 @@ def with_scratch(
     columns, width = target[7], sources[4][1]
     taps = 2 * (width + columns)  # a column has about as many samples as pixels of the source, and at least one
     length = max((max(width, columns) + 1) * woven + LANES, taps)
-    length = (length // _CACHE_FLOATS + 2) * _CACHE_FLOATS  # so that all lines are aligned alike, with room to skip
     kernel(
         start, stop, target, sources, woven, colors,
-        np.zeros((2, 2, (width + 1) * woven), pixel.dtype), np.empty((5, length), colors.dtype),
+        np.zeros((2, 2, (width + 1) * woven), pixel.dtype), _aligned(5, length, colors.dtype),
         np.empty(taps, np.uint32), np.empty((2, columns * woven), result.dtype),
     )  # fmt: skip

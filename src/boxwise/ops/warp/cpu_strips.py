@@ -25,13 +25,7 @@ STRIP = 8 * CELL
 
 _SPACING = 4  # pixels between the requests to the cache
 _FAR = 2.0**20
-_RUN = 32  # pixels; a multiple of it leaves no loop a scalar remainder
 _fours = on_stack(4, STRIP)
-
-
-def padded(count: int) -> int:
-    """How many pixels to work out for a strip that has `count`."""
-    return (count + _RUN - 1) // _RUN * _RUN
 
 
 def lay_out(spots: np.ndarray, columns: int) -> None:
