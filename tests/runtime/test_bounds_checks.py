@@ -123,6 +123,8 @@ def test_warps_keep_within_their_images(fenced, rng):
                 np.testing.assert_array_equal(
                     call(given, output_size=67, out=fenced(0 * expected), **options)[0], expected
                 )
+            narrow = boxwise.letterbox(given.copy(), (50, 1)).images
+            np.testing.assert_array_equal(boxwise.letterbox(given, (50, 1), out=fenced(0 * narrow)).images, narrow)
 
 
 @pytest.mark.parametrize("style", [{}, {"width": 3, "fill": 0.5}])

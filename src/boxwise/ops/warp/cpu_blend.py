@@ -11,6 +11,7 @@ from boxwise.ops.warp.cpu_cells import (
     GAIN,
     HIGH,
     LOW,
+    SETTINGS,
     Place,
     Sources,
     Target,
@@ -92,7 +93,7 @@ def blend(
     """Fill some cells. The source and the output have the types of `pixel` and `result`."""
     zero, channels = cast(0.0, colors[0, 0]), colors.shape[1]
     sums, cover, line, spots = _cell_values(zero), _cell_cover(zero), _line(0), _spots(zero)
-    values, group, blank, laid_out = _values(result[0]), sources[4][2], 0, 0
+    values, (_, _, group, _), blank, laid_out = _values(result[0]), sources[SETTINGS], 0, 0
     for item in range(start, stop):
         (place, columns, count), samples, covered = _cell(target, item), zero, False
         if columns != laid_out:
@@ -128,7 +129,7 @@ def blend(
 def copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndarray, like: np.ndarray) -> None:
     """Fill some cells with the bits of the nearest pixels. Positions have the precision of `like`."""
     values, line, spots = _cell_values(fills[0]), _line(0), _spots(like[0])
-    zero, group, laid_out = cast(0.0, like[0]), sources[4][2], 0
+    zero, (_, _, group, _), laid_out = cast(0.0, like[0]), sources[SETTINGS], 0
     for item in range(start, stop):
         place, columns, count = _cell(target, item)
         if columns != laid_out:

@@ -11,8 +11,7 @@ from boxwise.runtime.primitives import Real, cast, wide
 Target = Any
 """An address, the bytes between its images, channels, rows and pixels, and its channels, height and width."""
 Sources = Any
-"""The address and steps of a batch, or else a table of those for each image; the matrices and the sizes; and the
-height, the width, the group, and whether to antialias."""
+"""The address and steps of a batch, or else a table of those for each image; the matrices; the sizes; the settings."""
 Source = Any
 """The address, the bytes between channels, between rows and between pixels, and the height and width."""
 Mapping = Any
@@ -20,6 +19,8 @@ Mapping = Any
 Place = Any
 """The output of a cell, and its top and left."""
 
+SETTINGS = 4
+"""Their place in the sources. They are the height, the width, the group, and whether to antialias."""
 FILL, GAIN, BIAS, LOW, HIGH = range(5)
 """The rows of the colours. The last two are the bounds of an integer."""
 
@@ -46,7 +47,7 @@ def plan_of(
     target: Target, sources: Sources, place: Place, member: int, like: Real
 ) -> tuple[Source, Mapping, bool, bool, Real, Real]:
     """How a cell reads one of its sources: whether it touches that and lies inside, and its samples down and across."""
-    height, width, group, antialias = sources[4]
+    _, _, matrices, _, (height, width, group, antialias) = sources
     image = place[0] * group + member
     source, inverse, own = read_source(sources, image, like)
     cell = pixels.cell_at(wide(place[1]), wide(place[2]), (wide(target[6]), wide(target[7])))
@@ -55,7 +56,7 @@ def plan_of(
     corner = wide(0.0), wide(0.0)
     if group > 1:
         most = wide(height), wide(width)
-        inverse = formula.canvas_of(formula.inverted(read_matrix(sources[2], image | (group - 1))), most)
+        inverse = formula.canvas_of(formula.inverted(read_matrix(matrices, image | (group - 1))), most)
         corner = formula.corner_on_canvas(image, own, most)
     mapping = narrowed(inverse, like), cast(corner[0], like), cast(corner[1], like)
     return source, mapping, touches, inside, cast(down, like), cast(across, like)

@@ -86,12 +86,9 @@ def warp_images_into(
         target = address, image_step, channel_step, row_step, step, count, rows, columns
         sources = batch, table, matrices, sizes, (height, width, group, int(antialias))
         if by_lines:
-            cost = _ROW_NS + _ELEMENT_NS * channels * (
-                columns + width * (height / rows if antialias and height > rows else 1)
-            )
-            parallel(
-                cpu_resize.with_scratch, outputs * rows, min(cost, AWAITED_NS), kernel, target, sources, woven, *colors
-            )
+            lines = height / rows if antialias and height > rows else 1
+            cost = min(_ROW_NS + _ELEMENT_NS * channels * (columns + width * lines), AWAITED_NS)
+            parallel(cpu_resize.with_scratch, outputs * rows, cost, kernel, target, sources, woven, *colors)
         else:
             cells = outputs * ((rows + CELL - 1) // CELL) * ((columns + CELL - 1) // CELL)
             samples = outputs * max(rows * columns, antialias * group * height * width)

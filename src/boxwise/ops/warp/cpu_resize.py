@@ -14,6 +14,7 @@ from boxwise.ops.warp.cpu_cells import (
     GAIN,
     HIGH,
     LOW,
+    SETTINGS,
     Source,
     Sources,
     Target,
@@ -132,10 +133,10 @@ def resize(
     line, weights, sums, gains, biases = reals[0], reals[1], reals[2], reals[3], reals[4]
     values, blank, zero = results[0], results[1], cast(0.0, line[0])
     low, high = colors[LOW, 0], colors[HIGH, 0]
-    cell, antialias = pixels.cell_at(wide(0.0), wide(0.0), (wide(rows), wide(columns))), sources[4][3] != 0
+    cell, (_, _, _, antialias) = pixels.cell_at(wide(0.0), wide(0.0), (wide(rows), wide(columns))), sources[SETTINGS]
     for image in range(start // rows, (stop + rows - 1) // rows):
         source, exact, _ = read_source(sources, image, zero)
-        counts = pixels.sample_counts(exact, cell, antialias)
+        counts = pixels.sample_counts(exact, cell, antialias != 0)
         inverse, down, across = narrowed(exact, zero), cast(counts[0], zero), cast(counts[1], zero)
         address, channel_step, row_step, step, height, width = source
         first, end = _list_columns(offsets, weights, inverse, width, across, columns, woven)
@@ -182,7 +183,7 @@ def with_scratch(
     pixel: np.ndarray, result: np.ndarray,
 ) -> None:  # fmt: skip
     """Run `resize` with lines of its own, as each thread needs. The types are those of `pixel` and `result`."""
-    columns, width = target[7], sources[4][1]
+    columns, (_, width, _, _) = target[7], sources[SETTINGS]
     taps = 2 * (width + columns)  # a column has about as many samples as pixels of the source, and at least one
     length = max((max(width, columns) + 1) * woven + LANES, taps)
     kernel(

@@ -1,8 +1,8 @@
-"""One sample for each pixel of a strip of a cell.
+"""The samples of a strip of a cell, one for each pixel at a time.
 
 Only the loop that fetches the taps is scalar. It takes as many bytes as it can with each load, and leaves them on the
-stack, so that the loops that place the samples before it and weigh them after it run in SIMD. The `offsets`
-have one element for each pixel.
+stack, so that the loops that place the samples before it and weigh them after it run in SIMD.
+The length of the `offsets` tells how many pixels there are.
 """
 
 from typing import Any
