@@ -12,7 +12,18 @@ from boxwise.geometry.sampling import BILINEAR_BORDER
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp import gpu_samples as samples
 from boxwise.ops.warp.formula_pixels import CELL
-from boxwise.ops.warp.gpu_cells import BLENDED, SHRUNK, STEEP, Note, read_cell, read_plan, samples_of
+from boxwise.ops.warp.gpu_cells import (
+    BLENDED,
+    LIST,
+    LISTED,
+    SHRUNK,
+    STEEP,
+    TAKEN,
+    Note,
+    read_cell,
+    read_plan,
+    samples_of,
+)
 from boxwise.ops.warp.gpu_samples import offset_of
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer
 
@@ -128,4 +139,5 @@ def blend_cells(
     start, channel_step = samples.first_of(out, output, first, channels, rows, vectors * VECTOR, OUT_STEP)
     _store(start, (top, left, rows, vectors * VECTOR), channel_step, sums, common, OUT_STEP, VECTOR)
     if (common & SHRUNK != 0) & (first == 0):
-        tl.store(notes + total + 1 + tl.atomic_add(notes + total, 1, sem="relaxed"), tl.program_id(0))
+        tl.store(notes + total + LIST + tl.atomic_add(notes + total + LISTED, 1, sem="relaxed"), tl.program_id(0))
+    tl.store(notes + total + TAKEN, 0, tl.program_id(0) == 0)

@@ -19,6 +19,8 @@ Note = Any
 
 BLENDED, SHRUNK, INSIDE, STEEP = 1, 2, 4, 8
 """A cell that touches its source is either blended or, with many samples to a pixel, shrunk."""
+LISTED, TAKEN, LIST = range(3)
+"""After all notes come a count of the shrunk cells, a count of their tiles that are taken, and a list of them."""
 PLANNED = 128
 """Cells a program."""
 FIELDS = 13
@@ -30,7 +32,6 @@ def plan_cells(
     total: Int, matrix_count: Int, cells: Int32, across: Int32, antialias: Int32, most_blended: Int32,
     ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    """After the `total` notes come a count of the shrunk cells, which starts at zero, and room to list them."""
     k = tl.program_id(0).to(tl.int64) * PLANNED + tl.arange(0, PLANNED)
     image, number, mask = k // cells, (k % cells).to(tl.int32), k < total
     inverse = formula.inverted(read_matrix(matrices, matrix_count, image, mask, ROWS))
@@ -53,7 +54,7 @@ def plan_cells(
     note += tl.where(inside, INSIDE, 0) + tl.where(steep, STEEP, 0)
     note += (down.to(tl.int32) << 8) + (along.to(tl.int32) << 16) + (tl.floor(slope + 0.5).to(tl.int32) << 24)
     tl.store(notes + k, tl.where(touches, note, 0), mask)
-    tl.store(notes + total + k, 0, k == 0)
+    tl.store(notes + total + LISTED + k, 0, k == 0)
 
 
 def _divided(a: Int32, b: Int32) -> tuple[Int32, Int32]:

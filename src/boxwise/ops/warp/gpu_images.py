@@ -10,7 +10,7 @@ from boxwise.core.arrays import beside
 from boxwise.geometry.sampling import BILINEAR_BORDER
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
 from boxwise.ops.warp.gpu_blend import blend_cells
-from boxwise.ops.warp.gpu_cells import FIELDS, PLANNED, plan_cells
+from boxwise.ops.warp.gpu_cells import FIELDS, LIST, PLANNED, plan_cells
 from boxwise.ops.warp.gpu_shrink import shrink_cells
 from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
 from boxwise.runtime.triton.allocation import empty
@@ -18,9 +18,10 @@ from boxwise.runtime.triton.compiler import INTERPRETED, blocks, compiled
 from boxwise.runtime.triton.sequence import Sequence
 
 _MOST_BLENDED = 36  # samples to a pixel
-_NO_LIMIT = 2**31 - 1
+_INT32_MAX = 2**31 - 1
 _SHRINKING = 3 if INTERPRETED else 4093  # programs; a prime, so that each gets tiles from all over the cells
 _TILE = 2, 2
+_DYNAMIC = True
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -37,7 +38,7 @@ class _Form(NamedTuple):
     huge: bool
     listed: bool
     size: tuple[int, ...]
-    sized: bool
+    sizes_type: torch.dtype | None
     matrices: tuple[int, ...]
     matrix_type: torch.dtype
     group: int
@@ -74,13 +75,14 @@ def _readable(images: Tensor, step: int, out: Tensor) -> Tensor:
     return images.clone(memory_format=torch.contiguous_format if step == 1 else torch.channels_last)
 
 
-def _warps_and_registers(rule: int, real: torch.dtype, copy: bool, step: int) -> tuple[int, int | None]:
+def _warps_and_registers(form: _Form, real: torch.dtype, copy: bool) -> tuple[int, int | None]:
     """Left to itself, the assembler waits for each load in turn, with registers to spare."""
     if copy:
         return 4, None
     if real is torch.float64:
         return 8, None
-    return (4, 168) if step == 1 and rule != BILINEAR_BORDER else (8, 64)
+    roomy = form.antialias if form.rule == BILINEAR_BORDER else form.step == 1
+    return 8, 80 if roomy else 64
 
 
 def _may_shrink(form: _Form) -> bool:
@@ -103,18 +105,18 @@ def _launches(fields: tuple, *values: float) -> _Launches:
         bits = tuple(exact.to(form.result).view(_BITS[form.result.itemsize]).tolist())
     across = blocks(columns, CELL)
     cells = blocks(rows, CELL) * across
-    total, may_shrink = outputs * form.group * cells, _may_shrink(form)
-    tiles_across = blocks(min(columns, CELL), _TILE[1])
+    total, tiles_across = outputs * form.group * cells, blocks(min(columns, CELL), _TILE[1])
     tiles = blocks(min(rows, CELL), _TILE[0]) * tiles_across
+    may_shrink = _may_shrink(form) and outputs * cells * tiles + _SHRINKING <= _INT32_MAX
 
     plan, paint = Sequence(), Sequence()
     plan.add(
-        compiled(plan_cells), blocks(total, PLANNED), *((4,) if form.sized else (3, None)), form.size, (rows, columns),
-        total, matrix_count, cells, across, int(form.antialias), _MOST_BLENDED if may_shrink else _NO_LIMIT,
+        compiled(plan_cells), blocks(total, PLANNED), *((4,) if form.sizes_type else (3, None)), form.size, (rows, columns),
+        total, matrix_count, cells, across, int(form.antialias), _MOST_BLENDED if may_shrink else _INT32_MAX,
         ROWS=matrix_rows, GROUP=form.group,
     )  # fmt: skip
     vector = 4 if columns % 4 == 0 and form.aligned else 1
-    warps, registers = _warps_and_registers(form.rule, real, copy, form.step)
+    warps, registers = _warps_and_registers(form, real, copy)
     constants = {"GROUP": form.group, "RULE": form.rule, "PROJECTIVE": matrix_rows == 3, "STEP": form.step}
     constants |= {"OUT_STEP": 1 if form.planar else channels, "HUGE": form.huge}
     for first in range(0, channels, CHANNELS):
@@ -129,9 +131,9 @@ def _launches(fields: tuple, *values: float) -> _Launches:
             paint.add(
                 compiled(shrink_cells), min(outputs * cells * tiles, _SHRINKING), *common, columns,
                 total, cells, across, tiles, tiles_across,
-                warps=1, **constants, HEIGHT=_TILE[0], WIDTH=_TILE[1],
+                warps=1, **constants, HEIGHT=_TILE[0], WIDTH=_TILE[1], DYNAMIC=_DYNAMIC,
             )  # fmt: skip
-    return _Launches(plan, paint, real, outputs * form.group * FIELDS, total + 1 + outputs * cells, copy)
+    return _Launches(plan, paint, real, outputs * form.group * FIELDS, total + LIST + outputs * cells, copy)
 
 
 def warp_images_into(
@@ -153,7 +155,7 @@ def warp_images_into(
     form = (
         out.shape, out.dtype, out.is_contiguous(), out.data_ptr() % 4 == 0,
         source.dtype, steps, step, size[0] * row_step + (size[1] + 1) * step >= 2**31, listed,
-        tuple(size), sizes is not None, matrices.shape, matrices.dtype, group, rule, antialias,
+        tuple(size), None if sizes is None else sizes.dtype, matrices.shape, matrices.dtype, group, rule, antialias,
     )  # fmt: skip
     plan, paint, real, plan_count, note_count, copy = _launches(form, *fills, *gains, *biases)
     plans, notes = empty(out, (plan_count,), real), empty(out, (note_count,), torch.int32)

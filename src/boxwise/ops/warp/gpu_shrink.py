@@ -10,7 +10,7 @@ from boxwise.geometry.sampling import BILINEAR_BORDER
 from boxwise.ops.warp import formula_pixels as pixels
 from boxwise.ops.warp import gpu_samples as samples
 from boxwise.ops.warp.formula import Matrix, Size
-from boxwise.ops.warp.gpu_cells import read_cell, read_plan, samples_of
+from boxwise.ops.warp.gpu_cells import LIST, LISTED, TAKEN, Note, read_cell, read_plan, samples_of
 from boxwise.ops.warp.gpu_samples import Source, Terms, offset_of
 from boxwise.runtime.primitives import wide
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer
@@ -31,16 +31,8 @@ def _touches(
     return pixels.reach_of(exact, tile, (wide(size[0]), wide(size[1])))[0]
 
 
-def _of_lane(values: Block, lane: tl.constexpr, LANES: tl.constexpr) -> Block:
-    if LANES > 1:
-        values = tl.gather(values, tl.arange(0, _WARP) // LANES * LANES + lane, 0)
-    return values
-
-
-def _in_turn(
-    sums: Block, cover: Block, terms: Terms, weight: Block, live: Block, source: Source, LANES: tl.constexpr
-) -> tuple[Block, Block]:
-    """Add the terms of each `live` lane to the sums of its pixel, and its `weight` to the cover."""
+def _in_turn(sums: Block, terms: Terms, live: Block, source: Source, LANES: tl.constexpr) -> Block:
+    """Add the terms of each `live` lane to the sums of its pixel."""
     weights = ()  # type: Block
     for k in tl.static_range(len(terms[0])):
         weights += (tl.where(live, terms[0][k], 0.0),)
@@ -48,7 +40,41 @@ def _in_turn(
         own, sums = samples.with_terms(sums, (weights, terms[1]), source), ()
         for c in tl.static_range(len(own)):
             sums += (_of_lane(own[c], lane, LANES),)
-        cover = _of_lane(cover + tl.where(live, weight, 0.0), lane, LANES)
+    return sums
+
+
+def _of_lane(values: Block, lane: tl.constexpr, LANES: tl.constexpr) -> Block:
+    return tl.gather(values, tl.arange(0, _WARP) // LANES * LANES + lane, 0)
+
+
+def _resized(
+    sums: Block, source: Source, inverse: Matrix, y: Block, x: Block, note: Note,
+    STEP: tl.constexpr, HUGE: tl.constexpr, LANES: tl.constexpr,
+) -> tuple[Block, Block]:  # fmt: skip
+    """The sums and the cover of a letterbox. Each lane sums a whole column of samples."""
+    down, along = samples_of(note)
+    for start in range(0, along, LANES):
+        q = start + tl.arange(0, _WARP) % LANES
+        terms = samples.column_terms(source, inverse, y, x + offset_of(q, along, x), down, len(sums), STEP, HUGE)
+        sums = _in_turn(sums, terms, q < along, source, LANES)
+    return samples.where_shown(sums, source, inverse, y, x, down * along)
+
+
+def _blended(
+    sums: Block, cover: Block, source: Source, inverse: Matrix, corner: Size, y: Block, x: Block, note: Note,
+    RULE: tl.constexpr, PROJECTIVE: tl.constexpr, STEP: tl.constexpr, HUGE: tl.constexpr, LANES: tl.constexpr,
+) -> tuple[Block, Block]:  # fmt: skip
+    """The sums and the cover with all samples of a source."""
+    down, along = samples_of(note)
+    for start in range(0, down * along, LANES):
+        k = start + tl.arange(0, _WARP) % LANES
+        p, q = k // along, k % along
+        v, u = pixels.source_of(inverse, y + offset_of(p, down, y), x + offset_of(q, along, x), PROJECTIVE)
+        v, u = v - corner[0], u - corner[1]
+        terms, weight = samples.sample_terms(tl.zeros_like(y), source, v, u, note, len(sums), RULE, STEP, HUGE)
+        sums, weight = _in_turn(sums, terms, p < down, source, LANES), tl.where(p < down, weight, 0.0)
+        for lane in tl.static_range(LANES):
+            cover += _of_lane(weight, lane, LANES)
     return sums, cover
 
 
@@ -58,49 +84,37 @@ def shrink_cells(
     rows: Int32, columns: Int32, total: Int, cells: Int32, across: Int32, tiles: Int32, tiles_across: Int32,
     GROUP: tl.constexpr, RULE: tl.constexpr, PROJECTIVE: tl.constexpr,
     STEP: tl.constexpr, OUT_STEP: tl.constexpr, HUGE: tl.constexpr,
-    HEIGHT: tl.constexpr, WIDTH: tl.constexpr,
+    HEIGHT: tl.constexpr, WIDTH: tl.constexpr, DYNAMIC: tl.constexpr,
 ) -> None:  # fmt: skip
     """Follow `blend_cells`, on the cells that it listed. Each has so many `tiles` of HEIGHT × WIDTH pixels."""
     REAL: tl.constexpr = plans.dtype.element_ty
     LANES: tl.constexpr = _WARP // (HEIGHT * WIDTH)
     pixel, lane = tl.arange(0, _WARP) // LANES, tl.arange(0, _WARP) % LANES
-    item, count = tl.program_id(0).to(tl.int64), tl.load(notes + total).to(tl.int64) * tiles
+    item, count = tl.program_id(0), tl.load(notes + total + LISTED) * tiles
     while item < count:
-        cell, tile = tl.load(notes + total + 1 + item // tiles), (item % tiles).to(tl.int32)
+        cell, tile = tl.load(notes + total + LIST + item // tiles), item % tiles
         output, top, left, own, common = read_cell(notes, cell, cells, across, GROUP)
         top, left = top + tile // tiles_across * HEIGHT, left + tile % tiles_across * WIDTH
         row, column = top + pixel // WIDTH, left + pixel % WIDTH
-        y, x = row.to(REAL), column.to(REAL)
-        down, along = samples_of(common)
+        y, x, on_output = row.to(REAL), column.to(REAL), (top < rows) & (left < columns)
         cover, sums = tl.zeros_like(y), samples.zeros(y, len(fills))
         for member in range(GROUP):
             note, image = tl.load(own + member * cells.to(tl.int64)), output * GROUP + member
             inverse, size, corner = read_plan(plans, image, GROUP)
             source = samples.read_source(images, table, steps, image, first, size)
-            if (
-                (note != 0)
-                & (top < rows)
-                & (left < columns)
-                & _touches(inverse, size, corner, top, left, HEIGHT, WIDTH)
-            ):
+            if (note != 0) & on_output & _touches(inverse, size, corner, top, left, HEIGHT, WIDTH):
                 if RULE == BILINEAR_BORDER:
-                    for start in range(0, along, LANES):
-                        at = x + offset_of(start + lane, along, x)
-                        terms = samples.column_terms(source, inverse, y, at, down, len(fills), STEP, HUGE)
-                        sums, _unused = _in_turn(sums, cover, terms, cover, start + lane < along, source, LANES)
-                    sums, cover = samples.where_shown(sums, source, inverse, y, x, down * along)
+                    sums, cover = _resized(sums, source, inverse, y, x, note, STEP, HUGE, LANES)
                 else:
-                    for start in range(0, down * along, LANES):
-                        p, q = (start + lane) // along, (start + lane) % along
-                        v, u = pixels.source_of(
-                            inverse, y + offset_of(p, down, y), x + offset_of(q, along, x), PROJECTIVE
-                        )
-                        v, u, none = v - corner[0], u - corner[1], tl.zeros_like(y)
-                        terms, weight = samples.sample_terms(none, source, v, u, note, len(fills), RULE, STEP, HUGE)
-                        sums, cover = _in_turn(sums, cover, terms, weight, p < down, source, LANES)
+                    sums, cover = _blended(
+                        sums, cover, source, inverse, corner, y, x, note, RULE, PROJECTIVE, STEP, HUGE, LANES
+                    )
         values = samples.finished(sums, cover, common, (fills, gains, biases, bounds), images, out, RULE)
         origin, channel_step = samples.first_of(out, output, first, channels, rows, columns, OUT_STEP)
         place = origin + (row.to(tl.int64) * columns + column) * OUT_STEP
         for c in tl.static_range(len(fills)):
             tl.store(place + c * channel_step, values[c], (lane == 0) & (row < rows) & (column < columns))
-        item += tl.num_programs(0)
+        if DYNAMIC:
+            item = tl.num_programs(0) + tl.atomic_add(notes + total + TAKEN, 1, sem="relaxed")
+        else:
+            item += tl.num_programs(0)
