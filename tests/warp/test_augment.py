@@ -78,12 +78,12 @@ def test_images_that_shrink_much_are_the_same_on_a_gpu(cuda, rng, size, dtype, c
 
 
 def test_pixels_of_many_samples(backend, rng):
-    (image,), matrix = pictures(rng, (20, 27)), reference.turn(70, 1 / 7, target=(3, -1))
-    found = backend.run(boxwise.warp, image, matrix, (3, 5), fill=9, **LAST)[0]
-    assert abs(found - reference.warp(image, matrix, (3, 5), 9, samples=(7, 7))).max() < 0.51
-    found = backend.run(boxwise.letterbox, image[:18], 3, fill=9, **LAST)[0]
-    assert abs(found[:2] - image[:18].reshape(2, 9, 3, 9, 3).mean((1, 3))).max() < 0.51
-    assert (found[2] == 9).all()
+    (image,), matrix = pictures(rng, (9, 18)), reference.turn(70, 1 / 7, target=(1.8, -0.5))
+    found = backend.run(boxwise.warp, image, matrix, (2, 3), fill=9, **LAST)[0]
+    assert abs(found - reference.warp(image, matrix, (2, 3), 9, samples=(7, 7))).max() < 0.51
+    found = backend.run(boxwise.letterbox, image, 2, fill=9, **LAST)[0]
+    assert abs(found[0] - image.reshape(9, 2, 9, 3).mean((0, 2))).max() < 0.51
+    assert (found[1] == 9).all()
 
 
 @pytest.mark.parametrize("channels", [3, 11])

@@ -109,9 +109,9 @@ def _launches(fields: tuple, *values: float) -> _Launches:
     tiles = blocks(min(rows, CELL), _TILE[0]) * tiles_across
     may_shrink = _may_shrink(form) and outputs * cells * tiles + _SHRINKING <= _INT32_MAX
 
-    plan, paint = Sequence(), Sequence()
+    plan, paint, taken = Sequence(), Sequence(), (3, None) if form.sizes_type is None else (4,)
     plan.add(
-        compiled(plan_cells), blocks(total, PLANNED), *((4,) if form.sizes_type else (3, None)), form.size, (rows, columns),
+        compiled(plan_cells), blocks(total, PLANNED), *taken, form.size, (rows, columns),
         total, matrix_count, cells, across, int(form.antialias), _MOST_BLENDED if may_shrink else _INT32_MAX,
         ROWS=matrix_rows, GROUP=form.group,
     )  # fmt: skip
