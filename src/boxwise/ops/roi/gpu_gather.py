@@ -2,6 +2,7 @@
 
 One warp has a tile, and as many of its channels as the registers hold. If the boxes crowd on it, the warp gives up,
 and a second launch deals those boxes out to several warps, whose sums are then added in a fixed order.
+Where the boxes are many, a tile takes its samples from `gpu_sorted` and looks at no box.
 """
 
 import math
@@ -10,17 +11,16 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from boxwise.geometry import sampling
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import apart
-from boxwise.geometry.sampling import Taps
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span
 from boxwise.ops.roi.formula_quads import for_format
-from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of
+from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of, weights_on
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
+from boxwise.ops.roi.gpu_sorted import Sorted, add_stretch, batch_size, sort_samples, stretches_of
 from boxwise.runtime.primitives import Real
-from boxwise.runtime.triton.allocation import Sizes, summing_dtype
+from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
 from boxwise.runtime.triton.primitives import zero_for
 from boxwise.runtime.triton.workspace import workspace
@@ -35,8 +35,10 @@ _FEW_VALUES = 2**21  # smaller maps have too few tiles to fill the card
 _FEW_BYTES = 2**23  # a smaller gradient does not repay the launch that transposes it, unless sampling is adaptive
 _WARPS = 2048  # about as many as run at once
 _MAX_PARTS = 128
+_AT_ONCE = 4  # sorted samples
 _MIN_BUDGET, _STEPS_A_BIN = 128, 4  # a step is a box or a bin on one tile
 _NONE = 2**31 - 1
+_UNSORTED = Sorted()
 
 
 def _tabulate(
@@ -95,11 +97,6 @@ def _reaching(plans: Pointer, window: Extent) -> Block:
     return tl.reshape(reaching, (_BOXES,)) != 0
 
 
-def _weight(taps: Taps, pixels: Block) -> Block:
-    pixel, weight, next_weight = taps
-    return tl.where(pixels == pixel, weight, tl.where(pixels - 1.0 == pixel, next_weight, 0.0))
-
-
 def _row_sums(terms: Block) -> Block:
     """Halve all rows together, so that their shuffles overlap; `tl.sum` would finish one row before the next."""
     for _ in tl.static_range(5):
@@ -118,9 +115,7 @@ def _add_box(
         for left in range(span[FIRST_J].to(tl.int32), span[END_J].to(tl.int32), _ACROSS):
             i, j = (top + lane // _ACROSS).to(ys.dtype), (left + lane % _ACROSS).to(ys.dtype)
             y, x = roi.position(grid, i[None, :], j[None, :], FMT)
-            weights = _weight(sampling.taps(y, height, RULE, zero), ys) * _weight(
-                sampling.taps(x, width, RULE, zero), xs
-            )
+            weights = weights_on(y, x, ys, xs, height, width, zero, RULE)
             row, column = roi.bin_of(grid, i, j)
             row, column = row.to(tl.int32), column.to(tl.int32)
             weighs = (tl.max(weights, 0) > 0.0) & (i < span[END_I]) & (j < span[END_J])
@@ -135,7 +130,15 @@ def _add_box(
     return sums, work
 
 
-def _store_planes(target: Pointer, on_map: Block, sums: Block, first: Int32, channels: Int32, area: Int) -> None:
+def _store(target: Pointer, sums: Block, mask: Block, resumed: Block) -> None:
+    if resumed is not None:
+        sums += tl.load(target, mask & resumed, 0.0)
+    tl.store(target, sums, mask)
+
+
+def _store_planes(
+    target: Pointer, on_map: Block, sums: Block, first: Int32, channels: Int32, area: Int, resumed: Block
+) -> None:
     """Store every fourth channel at a time: the addresses of all would not fit in the registers."""
     quarter: tl.constexpr = sums.shape[1] // 4
     even, odd = tl.split(tl.reshape(sums, (sums.shape[0], quarter, 2, 2)))
@@ -143,19 +146,22 @@ def _store_planes(target: Pointer, on_map: Block, sums: Block, first: Int32, cha
     then, last = tl.split(odd)
     for n in tl.range(4, loop_unroll_factor=1):
         c = first + n + 4 * tl.arange(0, quarter)[None, :]
-        tl.store(target + c * area, now, on_map & (c < channels))
+        _store(target + c * area, now, on_map & (c < channels), resumed)
         now, then, later = then, later, last
 
 
 def _gather(
     table: Pointer, ledger: Pointer, partial: Pointer, gradient: Pointer, maps: Pointers, heights: Ints, widths: Ints,
     starts: Ints, box_blocks: Int32, tiles: Int32, vectors: Int32, cells: Int32, columns: Int32, budget: Int32,
+    keys: Pointer, order: Pointer, samples: Int32, resumed: Int32,
     FMT: tl.constexpr, RULE: tl.constexpr, INTERLEAVED: tl.constexpr, OUT_INTERLEAVED: tl.constexpr,
     VECTOR: tl.constexpr, CHANNELS: tl.constexpr, HIGH: tl.constexpr, WIDE: tl.constexpr, QUEUED: tl.constexpr,
+    AT_ONCE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Take a tile each, and queue it if it is over `budget`; or share out the tiles that are QUEUED.
 
     `starts` count the tiles before each level. The last levels go first, since their tiles have the most work.
+    If there is an `order`, the table holds the y and x of its samples, and the ledger only the queue.
     """
     pitch, channels = box_blocks.to(tl.int64) * _BOXES, vectors * VECTOR
     queue = ledger + pitch + 2 * box_blocks
@@ -181,29 +187,40 @@ def _gather(
 
         real: tl.constexpr = table.dtype.element_ty
         zero, owner = zero_for(gradient), image * len(starts) + level
-        corners = (left.to(real), top.to(real), (left + WIDE).to(real), (top + HIGH).to(real))
-        window = roi.catchment(corners, height.to(real), width.to(real), RULE)
         if OUT_INTERLEAVED:
             box_step, channel_step, cell_step = cells.to(tl.int64) * channels, 1, channels.to(tl.int64)
         else:
             box_step, channel_step, cell_step = cells.to(tl.int64) * channels, cells.to(tl.int64), 1
         sums, lane, work = tl.zeros((HIGH * WIDE, CHANNELS), zero.dtype), tl.arange(0, _BOXES), job * 0
-        block, last = _blocks_of(owner, ledger + pitch, box_blocks)
-        while (block <= last) & (work <= budget):
-            first = block.to(tl.int64) * _BOXES
-            near = (tl.load(ledger + first + lane) == owner) & ((lane ^ job) & (parts - 1) == 0)
-            near &= ~apart(read_fields(table + first + lane, pitch, 4), window)
-            if tl.sum(near.to(tl.int32)) > _MANY:
-                near &= _reaching(table + 4 * pitch + first * _PLAN, window)
-            hit = tl.min(tl.where(near, lane, _BOXES))
-            while (hit < _BOXES) & (work <= budget):
-                grid, span = _samples_in(table + 4 * pitch + (first + hit) * _PLAN, window)
-                sums, work = _add_box(
-                    sums, work + 1, gradient + (first + hit) * box_step + c * channel_step, c < channels, cell_step,
-                    columns, grid, span, y.to(real), x.to(real), height.to(real), width.to(real), zero, FMT, RULE,
+        if order is None:
+            corners = (left.to(real), top.to(real), (left + WIDE).to(real), (top + HIGH).to(real))
+            window = roi.catchment(corners, height.to(real), width.to(real), RULE)
+            block, last = _blocks_of(owner, ledger + pitch, box_blocks)
+            while (block <= last) & (work <= budget):
+                first = block.to(tl.int64) * _BOXES
+                near = (tl.load(ledger + first + lane) == owner) & ((lane ^ job) & (parts - 1) == 0)
+                near &= ~apart(read_fields(table + first + lane, pitch, 4), window)
+                if tl.sum(near.to(tl.int32)) > _MANY:
+                    near &= _reaching(table + 4 * pitch + first * _PLAN, window)
+                hit = tl.min(tl.where(near, lane, _BOXES))
+                while (hit < _BOXES) & (work <= budget):
+                    grid, span = _samples_in(table + 4 * pitch + (first + hit) * _PLAN, window)
+                    sums, work = _add_box(
+                        sums, work + 1, gradient + (first + hit) * box_step + c * channel_step, c < channels, cell_step,
+                        columns, grid, span, y.to(real), x.to(real), height.to(real), width.to(real), zero, FMT, RULE,
+                    )  # fmt: skip
+                    hit = tl.min(tl.where(near & (lane > hit), lane, _BOXES))
+                block += 1
+        else:
+            begins, ends = stretches_of(keys, samples, image, top, left, height, width, HIGH, WIDE)
+            work = tl.sum(ends - begins)
+            for row in range(tl.where((work > 0) & (work <= budget), HIGH + 1, 0)):
+                own = tl.arange(0, 2 * HIGH) == row
+                sums = add_stretch(
+                    sums, table, order, tl.sum(tl.where(own, begins, 0)), tl.sum(tl.where(own, ends, 0)), job % parts,
+                    parts, gradient + c * channel_step, c < channels, box_step, cell_step, cells,
+                    y.to(real), x.to(real), height.to(real), width.to(real), zero, RULE, AT_ONCE,
                 )  # fmt: skip
-                hit = tl.min(tl.where(near & (lane > hit), lane, _BOXES))
-            block += 1
 
         done = work <= budget
         if not QUEUED and work > budget:
@@ -223,10 +240,11 @@ def _gather(
         if done:
             area, on_map = height.to(tl.int64) * width, (y < height) & (x < width)
             target, place = of_level(maps, level) + image * area * channels, y.to(tl.int64) * width + x
+            adds = None if order is None else resumed != 0
             if INTERLEAVED:
-                tl.store(target + place * channels + c, sums, on_map & (c < channels))
+                _store(target + place * channels + c, sums, on_map & (c < channels), adds)
             else:
-                _store_planes(target + place, on_map, sums, number // tiles * CHANNELS, channels, area)
+                _store_planes(target + place, on_map, sums, number // tiles * CHANNELS, channels, area, adds)
 
 
 def _tiling(channels: int, interleaved: bool) -> tuple[int, int, int]:
@@ -245,39 +263,94 @@ def gathers_quickly(gradient: Tensor, shapes: list[Sizes], ratio: int) -> bool:
     return ratio == 0 or 8 * gradient.numel() <= 7 * values or is_dense(gradient, True)
 
 
-def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, options: list[int]) -> None:
-    """Fill the maps, which are all dense in one memory format, using about as much memory again."""
-    boxes, _, _, (count, images), heights, widths, _ = rois
-    (_, channels, rows, columns), (fmt, rule, ratio) = gradient.shape, options
-    high, wide, block = _tiling(channels, interleaved)
-    tiles, starts = 0, [0] * len(maps)
-    for level in reversed(range(len(maps))):
-        starts[level] = tiles
-        tiles += images * blocks(heights[level], high) * blocks(widths[level], wide)
-    groups, box_blocks = blocks(channels, block), blocks(max(count, 1), _BOXES)
+class _Tiles:
+    """The tiles of some maps, and the two launches that fill them."""
 
-    room, dtype = sum([each.nbytes for each in maps]), summing_dtype(gradient.dtype)
-    repays = channels >= MIN_CHANNELS and (ratio == 0 or gradient.nbytes >= _FEW_BYTES)
-    out_interleaved = is_dense(gradient, True) or (repays and 8 * gradient.nbytes <= 7 * room)
-    given, gradient = gradient, in_format(gradient, out_interleaved)
-    fields, entries = _FIELDS * box_blocks * _BOXES, box_blocks * (_BOXES + 2) + 1 + 2 * tiles * groups
-    room -= fields * boxes.itemsize + entries * 4 + (0 if gradient is given else gradient.nbytes)
-    slots = max(1, min(_WARPS, room // (high * wide * block * dtype.itemsize)))
-    table, ledger, partial = workspace(
-        boxes, (fields, boxes.dtype), (entries, torch.int32), (slots * high * wide * block, dtype)
-    )
+    def __init__(self, rois: Rois, channels: int, interleaved: bool, out_interleaved: bool, rule: int) -> None:
+        _, _, _, (_, images), heights, widths, _ = rois
+        high, wide, block = _tiling(channels, interleaved)
+        self.count, starts = 0, [0] * len(heights)
+        for level in reversed(range(len(heights))):
+            starts[level] = self.count
+            self.count += images * blocks(heights[level], high) * blocks(widths[level], wide)
+        self.groups, self._values, self._levels = (
+            blocks(channels, block),
+            high * wide * block,
+            (heights, widths, tuple(starts)),
+        )
+        self.queue_length = 1 + 2 * self.count * self.groups
+        self._constants = {
+            "RULE": rule, "INTERLEAVED": interleaved, "OUT_INTERLEAVED": out_interleaved,
+            "VECTOR": 8 if channels % 8 == 0 else 1, "CHANNELS": block, "HIGH": high, "WIDE": wide,
+            "AT_ONCE": _AT_ONCE,
+        }  # fmt: skip
+
+    def shared_sums(self, room: int, dtype: torch.dtype) -> tuple[int, int]:
+        """How many warps can share out the crowded tiles with `room` bytes for their sums, and the count of those."""
+        warps = max(1, min(_WARPS, room // (self._values * dtype.itemsize)))
+        return warps, warps * self._values
+
+    def fill(
+        self, maps: list[Tensor], gradient: Tensor, scratch: list[Tensor], warps: int,
+        fmt: int = 0, box_blocks: int = 0, samples: Sorted = _UNSORTED,
+    ) -> None:  # fmt: skip
+        """From so many blocks of boxes of this format, or else from sorted samples."""
+        count, channels, rows, columns = gradient.shape
+        # A tile may take as many steps as each warp would, if the boxes were spread evenly.
+        budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * self.groups // _WARPS), _NONE // 2)
+        for programs, allowed, queued in (self.count * self.groups, budget, False), (warps, _NONE, True):
+            compiled(_gather, *for_format(fmt))(
+                programs, *scratch, gradient, tuple(maps), *self._levels, box_blocks, self.count,
+                channels // self._constants["VECTOR"], rows * columns, columns, allowed, *samples, warps=1,
+                FMT=fmt, QUEUED=queued, **self._constants,
+            )  # fmt: skip
+
+
+def _by_boxes(tiles: _Tiles, gradient: Tensor, rois: Rois, maps: list[Tensor], options: list[int], room: int) -> None:
+    boxes, (count, _, rows, columns), (fmt, rule, ratio) = rois[0], gradient.shape, options
+    box_blocks, dtype = blocks(max(count, 1), _BOXES), summing_dtype(gradient.dtype)
+    fields, entries = _FIELDS * box_blocks * _BOXES, box_blocks * (_BOXES + 2) + tiles.queue_length
+    warps, values = tiles.shared_sums(room - fields * boxes.itemsize - entries * 4, dtype)
+    table, ledger, partial = workspace(boxes, (fields, boxes.dtype), (entries, torch.int32), (values, dtype))
     compiled(_tabulate, *for_format(fmt))(
         box_blocks, *rois, table, ledger, rows, columns,
         WIDTH=boxes.shape[1], FMT=fmt, RULE=rule, RATIO=ratio, LEVELS=len(maps),
     )  # fmt: skip
+    tiles.fill(maps, gradient, [table, ledger, partial], warps, fmt, box_blocks)
 
-    # A tile may take as many steps as each warp would, if the boxes were spread evenly.
-    budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * groups // _WARPS), _NONE // 2)
-    vector = 8 if channels % 8 == 0 else 1
-    for programs, allowed, queued in (tiles * groups, budget, False), (slots, _NONE, True):
-        compiled(_gather, *for_format(fmt))(
-            programs, table, ledger, partial, gradient, tuple(maps), heights, widths, tuple(starts), box_blocks, tiles,
-            channels // vector, rows * columns, columns, allowed, warps=1,
-            FMT=fmt, RULE=rule, INTERLEAVED=interleaved, OUT_INTERLEAVED=out_interleaved,
-            VECTOR=vector, CHANNELS=block, HIGH=high, WIDE=wide, QUEUED=queued,
-        )  # fmt: skip
+
+def _by_samples(tiles: _Tiles, gradient: Tensor, rois: Rois, sums: Tensor, options: list[int], room: int) -> bool:
+    """Return False, with nothing done, where sorting does not repay. It may use as much memory as the table would."""
+    boxes, (count, _, rows, columns), (fmt, rule, _) = rois[0], gradient.shape, options
+    room = max(room, count * (_FIELDS * boxes.itemsize + 4)) - 4 * tiles.queue_length
+    dtype = summing_dtype(sums.dtype)
+    batch = batch_size(rois, rows * columns, tiles.count, tiles.groups, room)
+    widened = batch < count and dtype is not sums.dtype  # or each batch would round them
+    if widened:
+        room -= sums.numel() * dtype.itemsize
+        batch = batch_size(rois, rows * columns, tiles.count, tiles.groups, room)
+    if not batch:
+        return False
+    target = torch.empty_like(sums, dtype=dtype) if widened else sums
+    queue = empty(boxes, (tiles.queue_length,), torch.int32)
+    warps, values = tiles.shared_sums(room // 3, dtype)  # a sort that is done has given back more than that
+    for first in range(0, count, batch):
+        part = gradient[first : first + batch]
+        points, samples = sort_samples(rois, first, part.shape[0], rows, columns, fmt, rule, queue)
+        tiles.fill([target], part, [points, queue, empty(boxes, (values,), dtype)], warps, samples=samples)
+        del points, samples
+    if widened:
+        sums.copy_(target)
+    return True
+
+
+def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, options: list[int]) -> None:
+    """Fill the maps, which are all dense in one memory format, using about as much memory again."""
+    channels, (_, rule, ratio), room = gradient.shape[1], options, sum([each.nbytes for each in maps])
+    repays = channels >= MIN_CHANNELS and (ratio == 0 or gradient.nbytes >= _FEW_BYTES)
+    out_interleaved = is_dense(gradient, True) or (repays and 8 * gradient.nbytes <= 7 * room)
+    given, gradient = gradient, in_format(gradient, out_interleaved)
+    room -= 0 if gradient is given else gradient.nbytes
+    tiles = _Tiles(rois, channels, interleaved, out_interleaved, rule)
+    if ratio != 1 or len(maps) > 1 or not _by_samples(tiles, gradient, rois, maps[0], options, room):
+        _by_boxes(tiles, gradient, rois, maps, options, room)

@@ -5,10 +5,12 @@ from typing import Any
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.geometry import sampling
 from boxwise.geometry.boxes import is_finite
+from boxwise.geometry.sampling import Taps
 from boxwise.ops.roi import formula as roi
 from boxwise.ops.roi.formula import Grid, Span
-from boxwise.runtime.primitives import cast
+from boxwise.runtime.primitives import Real, cast
 from boxwise.runtime.triton.compiler import Block, Floats, Int32, Ints, Pointer
 from boxwise.spatial.gpu.boxes import read_row
 
@@ -59,6 +61,18 @@ def span_in_bins(span: Span, grid: Grid, bins: Block, columns: Int32) -> Span:
     row = bins.to(tl.uint32) // columns.to(tl.uint32)
     column = bins - row.to(tl.int32) * columns
     return roi.in_bin(span, grid, row.to(span[roi.FIRST_I].dtype), column.to(span[roi.FIRST_I].dtype))
+
+
+def _weight(taps: Taps, pixels: Block) -> Block:
+    pixel, weight, next_weight = taps
+    return tl.where(pixels == pixel, weight, tl.where(pixels - 1.0 == pixel, next_weight, 0.0))
+
+
+def weights_on(
+    y: Block, x: Block, ys: Block, xs: Block, height: Real, width: Real, zero: Real, RULE: tl.constexpr
+) -> Block:
+    """The weights of the samples at `y`, `x` on the pixels at `ys`, `xs`."""
+    return _weight(sampling.taps(y, height, RULE, zero), ys) * _weight(sampling.taps(x, width, RULE, zero), xs)
 
 
 def describe(

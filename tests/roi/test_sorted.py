@@ -1,0 +1,62 @@
+"""The deterministic backward of `roi_sample` on a GPU, where the boxes are so many that their samples are sorted."""
+
+import numpy as np
+import pytest
+import torch
+
+import boxwise
+from tests.backends import Backend, with_peak_bytes
+from tests.roi.helpers import both_ways, close, noise, woven
+
+
+def quads_of(rng, count, side, layout):
+    """Quads with some perspective, on and round a square map."""
+    boxes = rng.uniform([0, 0, side / 60, side / 60, -4], [side, side, side / 6, side / 6, 4], (count, 5))
+    if layout == "huge":
+        boxes[:, 2:4] = side
+    elif layout == "coincident":
+        boxes[:] = boxes[0]
+    elif layout == "outside":
+        boxes[:, :2] += 2 * side
+    quads = boxwise.convert(boxes, "obb", "quad")
+    quads[:, :2] += 0.1 * (quads[:, 6:] - quads[:, :2])
+    return np.float32(quads)
+
+
+@pytest.mark.parametrize(
+    ("options", "channels", "order"),
+    [({"padding": "zero"}, 3, np.ascontiguousarray), ({}, 16, woven), ({"interpolation": "nearest"}, 1, woven)],
+)
+def test_batches_and_crowds_equal_the_cpu(triton, rng, monkeypatch, options, channels, order):
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather.batch_size", lambda *args: 4)
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather._MIN_BUDGET", 6)
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather._MAX_PARTS", 2)
+    quads, index = quads_of(rng, 6, 9, "huge") * np.float32([1, 1 / 3] * 4), np.array([1, 1, 2, 1, 0, 1])
+    quads[3, 0], gradient = np.nan, noise(rng, 6, channels, 2, 3)
+    gradient[2:4] = np.nan
+    arguments = boxwise.roi_sample, order(noise(rng, 2, channels, 3, 9)), quads, index, order(gradient)
+    found = both_ways(triton, *arguments, **options, deterministic=True)[1]
+    close(found, both_ways(Backend("torch"), *arguments, **options)[1])
+
+
+@pytest.mark.parametrize("layout", ["scatter", "huge", "coincident", "outside"])
+@pytest.mark.parametrize(("channels", "order"), [(3, np.ascontiguousarray), (32, woven)])
+def test_many_quads_equal_the_cpu_and_repeat_their_bits(cuda, rng, layout, channels, order):
+    maps, gradient = order(noise(rng, 2, channels, 255, 255)), noise(rng, 20_000, channels, 3, 5)
+    gradient[7, 0, 1, 1] = np.nan
+    rois = quads_of(rng, 20_000, 255, layout), rng.integers(-1, 2, 20_000)
+    expected = both_ways(Backend("torch"), boxwise.roi_sample, np.float64(maps), *rois, np.float64(gradient))[1]
+    runs = [both_ways(cuda, boxwise.roi_sample, maps, *rois, gradient, deterministic=True)[1] for _ in range(3)]
+    np.testing.assert_allclose(runs[0], expected, rtol=0, atol=2e-5 * np.nanmax(np.abs(expected)))
+    np.testing.assert_equal(runs[1:], runs[:2])
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(30_000, torch.float32), (300_000, torch.float16)])
+def test_sorting_keeps_to_the_promised_memory(cuda, rng, count, dtype):
+    maps, quads = cuda.put(noise(rng, 1, 32, 256, 256)).to(dtype), cuda.put(quads_of(rng, count, 256, "huge"))
+    crops = boxwise.roi_sample(maps.requires_grad_(), quads, None, 3, deterministic=True)
+    gradient = torch.ones_like(crops)
+    _, peak = with_peak_bytes(lambda: crops.backward(gradient))
+    assert peak <= maps.nbytes + max(maps.nbytes, 84 * count)
+    (expected,) = torch.autograd.grad(boxwise.roi_sample(maps, quads, None, 3), maps, gradient)
+    torch.testing.assert_close(maps.grad, expected, rtol=1e-3, atol=1e-4)
