@@ -135,9 +135,14 @@ def determinism_rows(device):
     maps, boxes, index = workload(device)
     sample = functools.partial(boxwise.roi_sample, index=index, output_size=14, fmt="obb")
     align = functools.partial(boxwise.roi_align, index=index, output_size=7, sampling_ratio=2, fmt="obb")
+    quads = functools.partial(boxwise.roi_sample, index=None, output_size=7, fmt="quad")
+    many = torch.from_numpy(inputs.scatter(30_000, maps.shape[-1])).to(device)
+    small, large = (boxwise.convert(many * many.new_tensor([1, 1, k, k, 1]), "obb", "quad") for k in (0.4, 4))
     shrunk = boxes * boxes.new_tensor([32 / maps.shape[-1]] * 4 + [1])
     for name, forward, own_maps, own_boxes in [
         ("roi_sample 14×14", sample, maps, boxes),
+        ("roi_sample of 30,000 small quads", quads, maps[:1, :32], small),
+        ("roi_sample of 30,000 large quads", quads, maps[:1, :32], large),
         ("rotated RoIAlign, 3 channels", align, maps[:, :3].contiguous(), boxes),
         ("rotated RoIAlign, 32 × 32 map", align, maps[..., :32, :32].contiguous(), shrunk),
         ("rotated RoIAlign, coincident", align, maps, boxes[:1].repeat(len(boxes), 1)),

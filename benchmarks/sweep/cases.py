@@ -183,8 +183,9 @@ def roi_align(layout, count, device, fmt, channels=256):
     return Case(partial(ours, maps), partial(checks.roi_align, maps, last, 1 / STRIDE), others, len)
 
 
-def roi_backward(layout, count, device):
-    maps, (ours, theirs, _) = _maps(256, device).detach().requires_grad_(), _pooling(layout, count, device, "xyxy")
+def _pooling_backward(maps, count, ours, peers):
+    """`ours` and the `peers` are functions of the maps."""
+    maps = maps.detach().requires_grad_()
     pooled = ours(maps)
     gradient = pooled.detach()
 
@@ -196,7 +197,19 @@ def roi_backward(layout, count, device):
         before, after = maps.detach()[:, -1] * found[0][:, -1], gradient[:, -1] ** 2
         torch.testing.assert_close(before.double().sum(), after.double().sum(), rtol=1e-3, atol=0)
 
-    return Case(backward(pooled), check, {"torchvision": lambda: backward(theirs(maps))}, lambda found: count)
+    others = {name: lambda peer=peer: backward(peer(maps)) for name, peer in peers.items()}
+    return Case(backward(pooled), check, others, lambda found: count)
+
+
+def roi_backward(layout, count, device):
+    ours, theirs, _ = _pooling(layout, count, device, "xyxy")
+    return _pooling_backward(_maps(256, device), count, ours, {"torchvision": theirs})
+
+
+def quads_backward(layout, count, device, deterministic):
+    quads = put(inputs.as_format(layouts.on_image(layout, count, SIDE), "quad") / STRIDE, device)
+    ours = partial(boxwise.roi_sample, boxes=quads, index=None, output_size=7, deterministic=deterministic)
+    return _pooling_backward(_maps(32, device), count, ours, {})
 
 
 def draw(layout, count, device):

@@ -112,6 +112,9 @@ def _boxes_and_images(series, on_gpu):
     yield from series("upright RoIAlign, 256 channels", "a box", cases.roi_align, usual, most, fmt="xyxy")
     yield from series("upright RoIAlign, 4 channels", "a box", cases.roi_align, PLAIN, fmt="xyxy", channels=4)
     yield from series("upright RoIAlign backward", "a box", cases.roi_backward, [*PLAIN, "coincident"], most)
+    for suffix, flag in {"": False, ", deterministic": True}.items() if on_gpu else []:
+        name, chosen = f"roi_sample of quads, backward{suffix}", [*PLAIN, "coincident"]
+        yield from series(name, "a box", cases.quads_backward, chosen, 100_000, BRIEF, deterministic=flag)
     yield from series("draw on 1024²", "a box", cases.draw, usual)
 
 

@@ -24,19 +24,24 @@ def quads_of(rng, count, side, layout):
 
 
 @pytest.mark.parametrize(
-    ("options", "channels", "order"),
-    [({"padding": "zero"}, 3, np.ascontiguousarray), ({}, 16, woven), ({"interpolation": "nearest"}, 1, woven)],
+    ("options", "shape", "order", "dtype"),
+    [
+        ({"padding": "zero"}, (1, 3, 3, 9), np.ascontiguousarray, np.float32),
+        ({"interpolation": "nearest"}, (2, 16, 2, 3), woven, np.float16),
+    ],
 )
-def test_batches_and_crowds_equal_the_cpu(triton, rng, monkeypatch, options, channels, order):
-    monkeypatch.setattr("boxwise.ops.roi.gpu_gather.batch_size", lambda *args: 4)
-    monkeypatch.setattr("boxwise.ops.roi.gpu_gather._MIN_BUDGET", 6)
+def test_batches_and_crowds_equal_the_cpu(triton, rng, monkeypatch, options, shape, order, dtype):
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather.batch_size", lambda *args: 3)
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather._Tiles.shared_sums", lambda *args: (4, 4 * 16 * 32))
+    monkeypatch.setattr("boxwise.ops.roi.gpu_gather._MIN_BUDGET", 5)
     monkeypatch.setattr("boxwise.ops.roi.gpu_gather._MAX_PARTS", 2)
-    quads, index = quads_of(rng, 6, 9, "huge") * np.float32([1, 1 / 3] * 4), np.array([1, 1, 2, 1, 0, 1])
-    quads[3, 0], gradient = np.nan, noise(rng, 6, channels, 2, 3)
-    gradient[2:4] = np.nan
-    arguments = boxwise.roi_sample, order(noise(rng, 2, channels, 3, 9)), quads, index, order(gradient)
+    images, channels, height, width = shape
+    quads, index = quads_of(rng, 5, 1, "huge") * np.float32([width, height] * 4), np.full(5, images - 1)
+    maps, gradient = (order(noise(rng, *size).astype(dtype)) for size in (shape, (5, channels, 2, 3)))
+    quads[2, 0], index[3:], gradient[2:4] = np.nan, (images, 0), np.nan  # one is not finite, and one has no image
+    arguments = boxwise.roi_sample, maps, quads, index, gradient
     found = both_ways(triton, *arguments, **options, deterministic=True)[1]
-    close(found, both_ways(Backend("torch"), *arguments, **options)[1])
+    close(found, both_ways(Backend("torch"), *arguments, **options)[1], max(2e-5, np.finfo(dtype).eps))
 
 
 @pytest.mark.parametrize("layout", ["scatter", "huge", "coincident", "outside"])
