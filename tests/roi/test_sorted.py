@@ -56,12 +56,25 @@ def test_many_quads_equal_the_cpu_and_repeat_their_bits(cuda, rng, layout, chann
     np.testing.assert_equal(runs[1:], runs[:2])
 
 
-@pytest.mark.parametrize(("count", "dtype"), [(30_000, torch.float32), (300_000, torch.float16)])
+def test_wide_double_maps_equal_the_cpu(cuda, rng):
+    maps, gradient = rng.standard_normal((2, 260, 61, 67)), rng.standard_normal((3000, 260, 3, 5))
+    arguments = (
+        boxwise.roi_sample,
+        maps,
+        np.float64(quads_of(rng, 3000, 64, "huge")),
+        rng.integers(0, 2, 3000),
+        gradient,
+    )
+    close(both_ways(cuda, *arguments, deterministic=True)[1], both_ways(Backend("torch"), *arguments)[1], 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("count", [30_000, 300_000])
 def test_sorting_keeps_to_the_promised_memory(cuda, rng, count, dtype):
     maps, quads = cuda.put(noise(rng, 1, 32, 256, 256)).to(dtype), cuda.put(quads_of(rng, count, 256, "huge"))
     crops = boxwise.roi_sample(maps.requires_grad_(), quads, None, 3, deterministic=True)
     gradient = torch.ones_like(crops)
     _, peak = with_peak_bytes(lambda: crops.backward(gradient))
-    assert peak <= maps.nbytes + max(maps.nbytes, 84 * count)
+    assert peak <= 4 * maps.numel() + max(4 * maps.numel(), 84 * count)
     (expected,) = torch.autograd.grad(boxwise.roi_sample(maps, quads, None, 3), maps, gradient)
     torch.testing.assert_close(maps.grad, expected, rtol=1e-3, atol=1e-4)

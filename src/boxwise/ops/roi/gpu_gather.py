@@ -11,6 +11,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from boxwise.geometry import sampling
 from boxwise.geometry.boxes import Extent
 from boxwise.geometry.overlap import apart
 from boxwise.ops.roi import formula as roi
@@ -18,7 +19,7 @@ from boxwise.ops.roi.formula import END_I, END_J, FIRST_I, FIRST_J, Grid, Span
 from boxwise.ops.roi.formula_quads import for_format
 from boxwise.ops.roi.gpu_grids import Rois, of_level, plan_of, weights_on
 from boxwise.ops.roi.gpu_maps import MIN_CHANNELS, in_format, is_dense
-from boxwise.ops.roi.gpu_sorted import Sorted, add_stretch, batch_size, sort_samples, stretches_of
+from boxwise.ops.roi.gpu_sorted import Sorted, batch_size, sort_samples, stretches_of, sum_stretches
 from boxwise.runtime.primitives import Real
 from boxwise.runtime.triton.allocation import Sizes, empty, summing_dtype
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, Pointers, blocks, compiled
@@ -35,7 +36,7 @@ _FEW_VALUES = 2**21  # smaller maps have too few tiles to fill the card
 _FEW_BYTES = 2**23  # a smaller gradient does not repay the launch that transposes it, unless sampling is adaptive
 _WARPS = 2048  # about as many as run at once
 _MAX_PARTS = 128
-_AT_ONCE = 4  # sorted samples
+_SUMS_A_WARP, _MAX_LANES, _UNROLL, _CROWD_WARPS = 2048, 8, 2, 4  # for sorted samples
 _MIN_BUDGET, _STEPS_A_BIN = 128, 4  # a step is a box or a bin on one tile
 _NONE = 2**31 - 1
 _UNSORTED = Sorted()
@@ -153,14 +154,15 @@ def _store_planes(
 def _gather(
     table: Pointer, ledger: Pointer, partial: Pointer, gradient: Pointer, maps: Pointers, heights: Ints, widths: Ints,
     starts: Ints, box_blocks: Int32, tiles: Int32, vectors: Int32, cells: Int32, columns: Int32, budget: Int32,
-    keys: Pointer, order: Pointer, samples: Int32, resumed: Int32,
+    slots: Int32, keys: Pointer, order: Pointer, samples: Int32, resumed: Int32,
     FMT: tl.constexpr, RULE: tl.constexpr, INTERLEAVED: tl.constexpr, OUT_INTERLEAVED: tl.constexpr,
     VECTOR: tl.constexpr, CHANNELS: tl.constexpr, HIGH: tl.constexpr, WIDE: tl.constexpr, QUEUED: tl.constexpr,
-    AT_ONCE: tl.constexpr,
+    LANES: tl.constexpr, UNROLL: tl.constexpr,
 ) -> None:  # fmt: skip
     """Take a tile each, and queue it if it is over `budget`; or share out the tiles that are QUEUED.
 
     `starts` count the tiles before each level. The last levels go first, since their tiles have the most work.
+    A queued tile is split only as far as `partial` has `slots` for the sums of its parts.
     If there is an `order`, the table holds the y and x of its samples, and the ledger only the queue.
     """
     pitch, channels = box_blocks.to(tl.int64) * _BOXES, vectors * VECTOR
@@ -168,7 +170,7 @@ def _gather(
     jobs, stride, parts = tl.program_id(0) + 1, 1, 1
     if QUEUED:
         jobs, stride = tl.load(queue), tl.num_programs(0)
-        while (jobs <= tl.num_programs(0) // 2) & (parts < _MAX_PARTS):
+        while (jobs <= slots // 2) & (parts < _MAX_PARTS):
             jobs, parts = 2 * jobs, 2 * parts
     for job in range(tl.program_id(0), jobs, stride):
         entry, number = queue + 1 + 2 * (job // parts), job
@@ -214,12 +216,11 @@ def _gather(
         else:
             begins, ends = stretches_of(keys, samples, image, top, left, height, width, HIGH, WIDE)
             work = tl.sum(ends - begins)
-            for row in range(tl.where((work > 0) & (work <= budget), HIGH + 1, 0)):
-                own = tl.arange(0, 2 * HIGH) == row
-                sums = add_stretch(
-                    sums, table, order, tl.sum(tl.where(own, begins, 0)), tl.sum(tl.where(own, ends, 0)), job % parts,
-                    parts, gradient + c * channel_step, c < channels, box_step, cell_step, cells,
-                    y.to(real), x.to(real), height.to(real), width.to(real), zero, RULE, AT_ONCE,
+            if (work > 0) & (work <= budget):
+                sums = sum_stretches(
+                    table, order, begins, ends, job % parts, parts, gradient + c * channel_step, c < channels,
+                    box_step, cell_step, cells, y.to(real), x.to(real), height.to(real), width.to(real), zero,
+                    RULE, HIGH, LANES, UNROLL,
                 )  # fmt: skip
 
         done = work <= budget
@@ -273,36 +274,34 @@ class _Tiles:
         for level in reversed(range(len(heights))):
             starts[level] = self.count
             self.count += images * blocks(heights[level], high) * blocks(widths[level], wide)
-        self.groups, self._values, self._levels = (
-            blocks(channels, block),
-            high * wide * block,
-            (heights, widths, tuple(starts)),
-        )
+        self.groups, self._values = blocks(channels, block), high * wide * block
+        self._levels = heights, widths, tuple(starts)
         self.queue_length = 1 + 2 * self.count * self.groups
         self._constants = {
             "RULE": rule, "INTERLEAVED": interleaved, "OUT_INTERLEAVED": out_interleaved,
             "VECTOR": 8 if channels % 8 == 0 else 1, "CHANNELS": block, "HIGH": high, "WIDE": wide,
-            "AT_ONCE": _AT_ONCE,
         }  # fmt: skip
 
     def shared_sums(self, room: int, dtype: torch.dtype) -> tuple[int, int]:
-        """How many warps can share out the crowded tiles with `room` bytes for their sums, and the count of those."""
-        warps = max(1, min(_WARPS, room // (self._values * dtype.itemsize)))
-        return warps, warps * self._values
+        """How many parts of crowded tiles can keep their sums in `room` bytes, and the count of those sums."""
+        slots = max(1, min(_WARPS, room // (self._values * dtype.itemsize)))
+        return slots, slots * self._values
 
     def fill(
-        self, maps: list[Tensor], gradient: Tensor, scratch: list[Tensor], warps: int,
+        self, maps: list[Tensor], gradient: Tensor, scratch: list[Tensor], slots: int,
         fmt: int = 0, box_blocks: int = 0, samples: Sorted = _UNSORTED,
     ) -> None:  # fmt: skip
         """From so many blocks of boxes of this format, or else from sorted samples."""
         count, channels, rows, columns = gradient.shape
         # A tile may take as many steps as each warp would, if the boxes were spread evenly.
         budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * self.groups // _WARPS), _NONE // 2)
-        for programs, allowed, queued in (self.count * self.groups, budget, False), (warps, _NONE, True):
+        jobs, lanes = self.count * self.groups, min(_SUMS_A_WARP // self._values, _MAX_LANES)
+        for programs, allowed, queued in (jobs, budget, False), (max(slots, min(jobs, _WARPS)), _NONE, True):
+            warps = _CROWD_WARPS if queued and samples.length else 1
             compiled(_gather, *for_format(fmt))(
                 programs, *scratch, gradient, tuple(maps), *self._levels, box_blocks, self.count,
-                channels // self._constants["VECTOR"], rows * columns, columns, allowed, *samples, warps=1,
-                FMT=fmt, QUEUED=queued, **self._constants,
+                channels // self._constants["VECTOR"], rows * columns, columns, allowed, slots, *samples, warps=warps,
+                FMT=fmt, QUEUED=queued, LANES=lanes * warps, UNROLL=_UNROLL, **self._constants,
             )  # fmt: skip
 
 
@@ -310,34 +309,31 @@ def _by_boxes(tiles: _Tiles, gradient: Tensor, rois: Rois, maps: list[Tensor], o
     boxes, (count, _, rows, columns), (fmt, rule, ratio) = rois[0], gradient.shape, options
     box_blocks, dtype = blocks(max(count, 1), _BOXES), summing_dtype(gradient.dtype)
     fields, entries = _FIELDS * box_blocks * _BOXES, box_blocks * (_BOXES + 2) + tiles.queue_length
-    warps, values = tiles.shared_sums(room - fields * boxes.itemsize - entries * 4, dtype)
+    slots, values = tiles.shared_sums(room - fields * boxes.itemsize - entries * 4, dtype)
     table, ledger, partial = workspace(boxes, (fields, boxes.dtype), (entries, torch.int32), (values, dtype))
     compiled(_tabulate, *for_format(fmt))(
         box_blocks, *rois, table, ledger, rows, columns,
         WIDTH=boxes.shape[1], FMT=fmt, RULE=rule, RATIO=ratio, LEVELS=len(maps),
     )  # fmt: skip
-    tiles.fill(maps, gradient, [table, ledger, partial], warps, fmt, box_blocks)
+    tiles.fill(maps, gradient, [table, ledger, partial], slots, fmt, box_blocks)
 
 
 def _by_samples(tiles: _Tiles, gradient: Tensor, rois: Rois, sums: Tensor, options: list[int], room: int) -> bool:
     """Return False, with nothing done, where sorting does not repay. It may use as much memory as the table would."""
     boxes, (count, _, rows, columns), (fmt, rule, _) = rois[0], gradient.shape, options
-    room = max(room, count * (_FIELDS * boxes.itemsize + 4)) - 4 * tiles.queue_length
-    dtype = summing_dtype(sums.dtype)
+    dtype, table = summing_dtype(sums.dtype), count * (_FIELDS * boxes.itemsize + 4)
+    room = max(room, table if dtype is sums.dtype else table - sums.nbytes) - 4 * tiles.queue_length
     batch = batch_size(rois, rows * columns, tiles.count, tiles.groups, room)
-    widened = batch < count and dtype is not sums.dtype  # or each batch would round them
-    if widened:
-        room -= sums.numel() * dtype.itemsize
-        batch = batch_size(rois, rows * columns, tiles.count, tiles.groups, room)
     if not batch:
         return False
+    widened = batch < count and dtype is not sums.dtype  # or each batch would round them
     target = torch.empty_like(sums, dtype=dtype) if widened else sums
     queue = empty(boxes, (tiles.queue_length,), torch.int32)
-    warps, values = tiles.shared_sums(room // 3, dtype)  # a sort that is done has given back more than that
+    slots, values = tiles.shared_sums(room // 3, dtype)  # a sort that is done has given back more than that
     for first in range(0, count, batch):
         part = gradient[first : first + batch]
         points, samples = sort_samples(rois, first, part.shape[0], rows, columns, fmt, rule, queue)
-        tiles.fill([target], part, [points, queue, empty(boxes, (values,), dtype)], warps, samples=samples)
+        tiles.fill([target], part, [points, queue, empty(boxes, (values,), dtype)], slots, samples=samples)
         del points, samples
     if widened:
         sums.copy_(target)
@@ -352,5 +348,5 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     given, gradient = gradient, in_format(gradient, out_interleaved)
     room -= 0 if gradient is given else gradient.nbytes
     tiles = _Tiles(rois, channels, interleaved, out_interleaved, rule)
-    if ratio != 1 or len(maps) > 1 or not _by_samples(tiles, gradient, rois, maps[0], options, room):
+    if rule >= sampling.ALIGNED or not _by_samples(tiles, gradient, rois, maps[0], options, room):
         _by_boxes(tiles, gradient, rois, maps, options, room)

@@ -1,7 +1,7 @@
 """Samples in the order of their cell, which is their image and upper left pixel, for the tiles of `gpu_gather`.
 
 A tile then finds its samples at once, however many boxes pass over it. The sort is stable, so the order of a sum is
-fixed. It takes much memory, so the boxes are sorted and added in batches. There is one level, and one sample a bin.
+fixed. It takes much memory, so the boxes are sorted and added in batches. It serves `roi_sample` only.
 """
 
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ _LOCATED = 128  # samples a program
 _NO_CELL = 2**31 - 1
 _MOST_SAMPLES = 2**24  # of a batch
 _SORT_BYTES = 40  # a sample: PyTorch keeps three copies of its cell and of its number
-_BATCH_COST, _TESTS_A_SAMPLE = 2**17, 64  # the former in samples that a tile adds box by box
+_BATCH_COST, _TESTS_A_SAMPLE = 50_000, 64  # the former in samples that a tile adds box by box
 
 
 class Sorted(NamedTuple):
@@ -82,26 +82,33 @@ def stretches_of(
     return tl.split(_count_below(keys, count, tl.where(reaches, (image * height + row) * width + column, 0)))
 
 
-def add_stretch(
-    sums: Block, points: Pointer, order: Pointer, start: Int32, stop: Int32, part: Int32, parts: Int32,
+def sum_stretches(
+    points: Pointer, order: Pointer, begins: Block, ends: Block, part: Int32, parts: Int32,
     gradient: Block, live: Block, box_step: Int, cell_step: Int, cells: Int32,
-    ys: Block, xs: Block, height: Real, width: Real, zero: Real, RULE: tl.constexpr, AT_ONCE: tl.constexpr,
+    ys: Block, xs: Block, height: Real, width: Real, zero: Real,
+    RULE: tl.constexpr, HIGH: tl.constexpr, LANES: tl.constexpr, UNROLL: tl.constexpr,
 ) -> Block:  # fmt: skip
-    """Add one of so many `parts` of the samples from `start` to `stop` in the order."""
-    for first in range(start + part * AT_ONCE, stop, parts * AT_ONCE):
-        samples = ()  # type: Block
-        for n in tl.static_range(AT_ONCE):  # all reads first, so that they wait together
-            at = tl.load(order + tl.minimum(first + n, stop - 1)).to(tl.uint32)
-            box, cell = (at // cells.to(tl.uint32)).to(tl.int64), (at % cells.to(tl.uint32)).to(tl.int64)
-            point = points + 2 * at.to(tl.int32)
-            values = tl.load(gradient + (box * box_step + cell * cell_step), live, 0.0)
-            samples += ((tl.load(point), tl.load(point + 1), values),)
-        for n in tl.static_range(AT_ONCE):
-            y, x, values = samples[n]
-            weight = tl.where(first + n < stop, weights_on(y, x, ys, xs, height, width, zero, RULE), 0.0)
-            weight, terms = tl.broadcast(weight, values.to(zero.dtype))
-            sums = tl.where(weight != 0.0, tl.fma(weight, terms, sums), sums)
-    return sums
+    """The (pixels, channels) sums of one of so many `parts` of a tile's samples, of which LANES go side by side."""
+    sums = tl.zeros((LANES, ys.shape[0], gradient.shape[1]), zero.dtype)
+    lane, step = tl.arange(0, LANES)[:, None, None], LANES * UNROLL
+    for row in range(HIGH + 1):
+        own = tl.arange(0, 2 * HIGH) == row
+        begin, end = tl.sum(tl.where(own, begins, 0)), tl.sum(tl.where(own, ends, 0))
+        for first in range(begin + part * step, end, parts * step):
+            samples = ()  # type: Block
+            for turn in tl.static_range(UNROLL):  # all reads first, so that they wait together
+                at = tl.load(order + tl.minimum(first + turn * LANES + lane, end - 1)).to(tl.uint32)
+                box, cell = (at // cells.to(tl.uint32)).to(tl.int64), (at % cells.to(tl.uint32)).to(tl.int64)
+                point = points + 2 * at.to(tl.int32)
+                values = tl.load(gradient[None, :, :] + (box * box_step + cell * cell_step), live[None, :, :], 0.0)
+                samples += ((tl.load(point), tl.load(point + 1), values),)
+            for turn in tl.static_range(UNROLL):
+                y, x, values = samples[turn]
+                weight = weights_on(y, x, ys[None, :, :], xs[None, :, :], height, width, zero, RULE)
+                weight = tl.where(first + turn * LANES + lane < end, weight, 0.0)
+                weight, terms = tl.broadcast(weight, values.to(zero.dtype))
+                sums = tl.where(weight != 0.0, tl.fma(weight, terms, sums), sums)
+    return tl.sum(sums, 0)
 
 
 def batch_size(rois: Rois, cells: int, tiles: int, groups: int, room: int) -> int:
