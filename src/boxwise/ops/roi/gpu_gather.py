@@ -131,14 +131,15 @@ def _add_box(
     return sums, work
 
 
-def _store(target: Pointer, sums: Block, mask: Block, resumed: Block) -> None:
-    if resumed is not None:
-        sums += tl.load(target, mask & resumed, 0.0)
+def _store(target: Pointer, sums: Block, mask: Block, adds: Block) -> None:
+    """Store the sums; or if it `adds`, which may be None, add them to what is there."""
+    if adds is not None:
+        sums += tl.load(target, mask & adds, 0.0)
     tl.store(target, sums, mask)
 
 
 def _store_planes(
-    target: Pointer, on_map: Block, sums: Block, first: Int32, channels: Int32, area: Int, resumed: Block
+    target: Pointer, on_map: Block, sums: Block, first: Int32, channels: Int32, area: Int, adds: Block
 ) -> None:
     """Store every fourth channel at a time: the addresses of all would not fit in the registers."""
     quarter: tl.constexpr = sums.shape[1] // 4
@@ -147,7 +148,7 @@ def _store_planes(
     then, last = tl.split(odd)
     for n in tl.range(4, loop_unroll_factor=1):
         c = first + n + 4 * tl.arange(0, quarter)[None, :]
-        _store(target + c * area, now, on_map & (c < channels), resumed)
+        _store(target + c * area, now, on_map & (c < channels), adds)
         now, then, later = then, later, last
 
 
@@ -291,7 +292,7 @@ class _Tiles:
         self, maps: list[Tensor], gradient: Tensor, scratch: list[Tensor], slots: int,
         fmt: int = 0, box_blocks: int = 0, samples: Sorted = _UNSORTED,
     ) -> None:  # fmt: skip
-        """From so many blocks of boxes of this format, or else from sorted samples."""
+        """From so many blocks of boxes of this format, or else from sorted samples, which are alike in all formats."""
         count, channels, rows, columns = gradient.shape
         # A tile may take as many steps as each warp would, if the boxes were spread evenly.
         budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * self.groups // _WARPS), _NONE // 2)
@@ -319,7 +320,10 @@ def _by_boxes(tiles: _Tiles, gradient: Tensor, rois: Rois, maps: list[Tensor], o
 
 
 def _by_samples(tiles: _Tiles, gradient: Tensor, rois: Rois, sums: Tensor, options: list[int], room: int) -> bool:
-    """Return False, with nothing done, where sorting does not repay. It may use as much memory as the table would."""
+    """Return False, with nothing done, where sorting does not repay.
+
+    It may use as much memory as the table of `_by_boxes` would. Half precision may take what float32 would.
+    """
     boxes, (count, _, rows, columns), (fmt, rule, _) = rois[0], gradient.shape, options
     dtype, table = summing_dtype(sums.dtype), count * (_FIELDS * boxes.itemsize + 4)
     room = max(room, table if dtype is sums.dtype else table - sums.nbytes) - 4 * tiles.queue_length
