@@ -162,9 +162,13 @@ def beside(like: Array, values: Any, dtype: str) -> Array:
 
 
 def take_along(array: Array, indices: Array) -> Array:
-    """Return the (B, K) `indices` of each image of a (B, N, ...) array."""
+    """Return the (B, K) `indices` of each image of a (B, N, ...) array. None may be negative."""
     if type(array) is np.ndarray:
-        return array[np.arange(len(array))[:, None], indices]
+        images = np.arange(len(array))[:, None]
+        if not array.flags.c_contiguous:
+            return array[images, indices]
+        batch, count, *rest = array.shape  # `take` is several times as fast as indexing
+        return array.reshape(batch * count, *rest).take(indices + count * images, 0)
     return array.gather(1, indices if array.ndim == 2 else indices[..., None].expand(-1, -1, array.shape[2]))
 
 
