@@ -220,6 +220,16 @@ def test_many_programs_agree_with_the_cpu(cuda, rng, method, batch, count, max_k
             assert_array_equal(cuda.get(part), wanted)
 
 
+def test_fast_nms_of_piles_agrees_with_the_cpu(cuda, rng):
+    """Nearly every box is suppressed by an earlier chunk, and the programs learn that from each other."""
+    boxes, scores = head(rng, 60_000, 1, objects=150)
+    options = {"method": "fast", "top_k": None, "max_keep": 3000, "iou_threshold": 0.3, "fmt": "obb"}
+    expected = boxwise.multiclass_nms(boxes, scores, **options)
+    assert 50 < expected.counts.min() <= expected.counts.max() < 3000
+    for _ in range(10):
+        assert_array_equal(cuda.run(boxwise.multiclass_nms, boxes, scores, **options)[3], expected.indices)
+
+
 def test_calls_on_several_streams_share_a_busy_card(cuda, rng):
     """Their programs wait for each other, and here the card cannot hold them all at once."""
     boxes, scores = head(rng, 3000, 5, batch=4, objects=300)

@@ -33,8 +33,9 @@ from boxwise.spatial.gpu.warp import WORD
 _PROGRAMS, _IMAGE_SUPPRESSORS = 1056, 132  # about eight, and one, for each multiprocessor
 _MANY_KEPT = 4096  # detections from which three times as many suppressors repay their waiting
 _BUCKETS = 1024
-_BUCKETS_FROM, _BATCH_BUCKETS_FROM = 40_000, 1 << 20  # slots for candidates, of an image and of a batch
-_TREE_FROM = 1 << 16  # detections that there may be, and boxes that may suppress them; fewer are quicker to compare
+_BUCKETS_FROM, _BATCH_BUCKETS_FROM = 24_000, 1 << 20  # slots for candidates, of an image and of a batch
+_TREE_FROM = 1 << 15  # detections that there may be; fewer are quicker to compare with each other
+_FAST_PAIRS = 1 << 32  # in fast NMS, the same for pairs of a detection and any candidate
 _MANY_CLASSES, _MANY_POINTS = 128, 4096
 _WANTED_WORDS = 4  # that go as arguments
 
@@ -95,8 +96,8 @@ def _plan(
         compiled(gpu_rank.rank_candidates, (shape, kind)), batch * programs, 3, layout, box_steps, programs, threshold,
         1 - class_agnostic, FMT=fmt, WIDTH=width, WIDE=wide, GAUSSIAN=mode == PROBIOU, BUCKETS=buckets,
     )  # fmt: skip
-    most_kept = min(pitch, max_keep)
-    by_tree = most_kept * (pitch if method == FAST else most_kept) > _TREE_FROM**2
+    most = min(pitch, max_keep)
+    by_tree = most > _TREE_FROM or (method == FAST and most > _MANY_KEPT and most * pitch > _FAST_PAIRS)
     if not by_tree:
         tasks = blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)
         programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS * (3 if max_keep > _MANY_KEPT else 1), tasks)

@@ -87,6 +87,8 @@ def _compare(
             bits = tl.where(alive, bits & (bits - 1), 0)
             left = tl.max(tl.where(bits != 0, 2, alive.to(tl.int32)))
         tl.store(struck + rank, 1, earlier & (hits != 0))
+        if earlier & (fast != 0) & (left != 0):  # all earlier boxes block, so heed what the other shares have found
+            alive &= tl.atomic_or(struck + rank, 0, alive, sem="relaxed") == 0
         tl.store(matrix + word * CHUNK + (rank - start), hits, real & ~earlier)
         word, words = word + shares, tl.where(left == 0, own_words, words)
 
