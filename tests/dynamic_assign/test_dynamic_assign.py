@@ -109,6 +109,46 @@ def test_points_in_any_order_and_a_truth_that_holds_them_all(kernels, rng, name)
     check(kernels, name, Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:]), "obb")
 
 
+def shuffled(x, rng):
+    order = rng.permutation(len(x.points))
+    return Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:])
+
+
+def with_ties(x):
+    """The points of the first image predict the same as many others."""
+    x.boxes[0], x.scores[0] = x.truths[0, np.arange(len(x.points)) % 2], 0.5
+    return x
+
+
+@pytest.mark.parametrize("name", ASSIGNERS)
+def test_the_paths_of_large_calls_at_a_small_size(triton, monkeypatch, rng, name):
+    """The points are put in order. Two truths are large, and the queue has room for one."""
+    from boxwise.ops.dynamic_assign import gpu, gpu_shares
+
+    skip_interpreter(triton, unless=name != "yolox")
+    monkeypatch.setattr(gpu, "_MANY_POINTS", 0)
+    for constant, value in {"_WORTH_SHARING": 0, "_SHARE": 128, "_PATIENCE": 1, "_PROGRAMS": 2}.items():
+        monkeypatch.setattr(gpu_shares, constant, value)
+    x = training_inputs.batch(Workload(1, 128, 2, 3, 30), "xyxy")
+    x.truths[0, :2] = (0, 0, 128, 120), (10, 30, 128, 128)
+    check(triton, name, shuffled(with_ties(x), rng), "xyxy", top_k=3)
+
+
+@pytest.mark.parametrize("name", ASSIGNERS)
+@pytest.mark.parametrize(
+    "workload", [Workload(3, 640, 3, 700, 600), Workload(2, 2048, 3, 40, 1500), Workload(2, 4096, 2, 12, 90)], ids=str
+)
+def test_large_truths_and_many_shuffled_points_on_a_gpu(cuda, rng, name, workload):
+    """More large truths than the queue holds; points that are put in order; and more than a word of the third level."""
+    x = shuffled(with_ties(training_inputs.batch(workload, "obb")), rng)
+    found = cuda.run(assign, name, *x, fmt="obb")
+    assert_identical(found, cuda.run(assign, name, *x, fmt="obb"))
+    matches, values = assign(name, *x, fmt="obb")
+    assert (matches >= 0).sum() > 10
+    assert (found[0] != matches).sum() <= 4  # logarithms differ in their last place
+    assert (abs(found[1] - values) > 1e-4).sum() <= 40
+
+
 @pytest.mark.parametrize("name", ASSIGNERS)
 def test_points_past_the_first_word_of_groups(kernels, name):
     skip_interpreter(kernels)

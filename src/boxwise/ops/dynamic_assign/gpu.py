@@ -1,7 +1,10 @@
 """What the GPU kernels of both assigners share: the search for points, and lists of the best keys.
 
-Points come in rows, so neighbours in the array lie together. The search has two levels of envelopes, its nodes: one for
-each RUN of points, and then one for each GROUP of runs. Points in any other order give the same result, more slowly.
+A head's points come in rows, so neighbours in the array lie together. The search has two levels of envelopes, its
+nodes: one for each RUN of points, and then one for each GROUP of runs. A large call does not rely on that. It takes the
+points in an `order` along a curve, and has a third level, with a node for each WORD groups.
+
+A point's position in the search is its *column*. Keys hold its index, so any order gives the same result.
 """
 
 from typing import Any
@@ -21,11 +24,13 @@ from boxwise.ops.dynamic_assign.formula import (
     takes_part,
 )
 from boxwise.ops.dynamic_assign.formula_simota import YOLOX, marking_reach
-from boxwise.runtime.primitives import cast
+from boxwise.runtime.primitives import absolute, cast
+from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import count_bits, lowest_bit
 from boxwise.spatial.gpu.boxes import read_row
-from boxwise.spatial.gpu.table import envelope_at
+from boxwise.spatial.gpu.order import spatial_order
+from boxwise.spatial.gpu.table import envelope_at, put_envelope
 from boxwise.spatial.gpu.warp import WORD, as_words, meet
 
 Cursor = Any
@@ -40,14 +45,18 @@ RUN = 8
 GROUP = RUN * WORD
 POINTS = 128
 """Those of a program that has a thread for each."""
+NODE_FLOOR, NODE_STRIDE, NODE_ROWS = range(4, 7)
+"""After its envelope, a node of SimOTA has its lowest floor and its largest stride."""
 
+_MANY_POINTS, _MANY_PAIRS = 1 << 16, 1 << 26  # of an image; past either, the points are put in order
+_SPECK = 2.0**-16  # of a point's distance from the origin
 _VOTE = 1 << 32  # a pick adds this and its truth to the votes of a point
 _CLOSED = 0x7FFFFFFF << 32  # the key of a slot that is not in use
 _LIMIT = 1 << 30
 
 
 def node_count(total: int) -> int:
-    return blocks(total, GROUP) * (WORD + 1)
+    return blocks(total, GROUP) * (WORD + 2)
 
 
 def slots_for(top_k: int) -> int:
@@ -66,7 +75,7 @@ def points_of(total: Int32) -> tuple[Int, Block]:
 
 
 def group_of(total: Int32) -> tuple[Int, Int32, Block]:
-    """The image and the group of this program, and its points as WORD runs."""
+    """The image and the group of this program, and its columns as WORD runs."""
     groups = tl.cdiv(total, GROUP)
     group = tl.program_id(0) % groups
     i = group * GROUP + tl.arange(0, WORD)[:, None] * RUN + tl.arange(0, RUN)[None, :]
@@ -74,7 +83,7 @@ def group_of(total: Int32) -> tuple[Int, Int32, Block]:
 
 
 def node_pitch(total: Int32) -> Int32:
-    return tl.cdiv(total, GROUP) * (WORD + 1)
+    return tl.cdiv(total, GROUP) * (WORD + 2)
 
 
 def put_least(row: Pointer, total: Int32, group: Int32, values: Block) -> None:
@@ -100,29 +109,75 @@ def point_at(points: Pointer, i: Block, mask: Block) -> tuple[Block, Block]:
     return tl.load(points + 2 * i, mask, 0.0), tl.load(points + 2 * i + 1, mask, 0.0)
 
 
+def index_at(order: Pointer, column: Block, mask: Block) -> Block:
+    if order is not None:
+        column = tl.load(order + column, mask, 0).to(tl.int32)
+    return column
+
+
+def _squares(points: Pointer, strides: Pointer, table: Pointer, total: Int32) -> None:
+    """The curve takes its scale from the sizes of figures. A speck gives it one that suits any unit."""
+    _, i = points_of(total)
+    x, y = point_at(points, i, i < total)
+    reach = _SPECK * (absolute(x) + absolute(y))
+    if strides is not None:
+        reach = tl.load(strides + i, i < total, 0.0)
+    put_envelope(table, total.to(tl.int64), i, i < total, around(x, y, reach))
+
+
+def order_of(points: Tensor, strides: Tensor | None, images: int, total: int, count: int) -> Tensor | None:
+    """The point of each column, or None if the call is small. With `strides`, each level stays together."""
+    if max(total, images * count) > _LIMIT:
+        came = f"{total:,} and {images * count:,}"
+        raise ValueError(f"on a GPU, points and all truths must each be at most {_LIMIT:,}, got {came}")
+    if (total <= _MANY_POINTS and total * count <= _MANY_PAIRS) or not images * count:
+        return None
+    table = empty(points, (4 * total,))
+    compiled(_squares)(blocks(total, POINTS), points, strides, table, total)
+    return spatial_order(points, table, total, by_size=strides is not None)
+
+
+def _enclose_groups(nodes: Pointer, total: Int32) -> None:
+    groups = tl.cdiv(total, GROUP)
+    words = tl.cdiv(groups, WORD)
+    row, word = tl.program_id(0) // words, tl.program_id(0) % words
+    of_groups = nodes + row.to(tl.int64) * node_pitch(total) + groups * WORD
+    values = tl.load(of_groups + tl.minimum(word * WORD + tl.arange(0, WORD), groups - 1))
+    is_least = (row % NODE_ROWS < 2) | (row % NODE_ROWS == NODE_FLOOR)
+    tl.store(of_groups + groups + word, tl.where(is_least, tl.min(values), tl.max(values)))
+
+
+def enclose_groups(nodes: Tensor, rows: int, total: int) -> None:
+    """Fill the third level, in so many rows."""
+    compiled(_enclose_groups)(rows * blocks(total, GROUP * WORD), nodes, total, warps=1)
+
+
 def _begin(
-    points: Pointer, strides: Pointer, nodes: Pointer, votes: Pointer, keys: Pointer, total: Int32, radius: Float
-) -> None:
+    points: Pointer, strides: Pointer, order: Pointer, nodes: Pointer, votes: Pointer, keys: Pointer, total: Int32,
+    queue_at: Int, radius: Float,
+) -> None:  # fmt: skip
     image, group, i = group_of(total)
     tl.store(votes + image * total + i, 0, i < total)
     tl.store(keys + image * total + i, 0, i < total)
     if image == 0:
-        x, y = point_at(points, tl.minimum(i, total - 1), i >= 0)
+        tl.store(keys + queue_at, 0, group == 0)
+        point = index_at(order, tl.minimum(i, total - 1), i >= 0)
+        x, y = point_at(points, point, i >= 0)
         reach = cast(0.0, x)
         if strides is not None:
-            reach = marking_reach(tl.load(strides + tl.minimum(i, total - 1)), radius, YOLOX)
+            reach = marking_reach(tl.load(strides + point), radius, YOLOX)
         put_nodes(nodes, total, group, around(x, y, reach))
 
 
 def begin(
-    points: Tensor, strides: Tensor | None, radius: float, nodes: Tensor, votes: Tensor, keys: Tensor, count: int
-) -> None:
-    """Clear each point's votes and key, and fill the nodes. With `strides`, those enclose YOLOX's centre regions."""
+    points: Tensor, strides: Tensor | None, order: Tensor | None, nodes: Tensor, votes: Tensor, keys: Tensor,
+    queue_at: int, radius: float,
+) -> None:  # fmt: skip
+    """Clear the votes, the keys and the queue, and fill the nodes. With `strides`, those enclose YOLOX's regions."""
     images, total = votes.shape
-    if max(total, images * count) > _LIMIT:
-        came = f"{total:,} and {images * count:,}"
-        raise ValueError(f"on a GPU, points and all truths must each be at most {_LIMIT:,}, got {came}")
-    compiled(_begin)(images * blocks(total, GROUP), points, strides, nodes, votes, keys, total, radius)
+    compiled(_begin)(images * blocks(total, GROUP), points, strides, order, nodes, votes, keys, total, queue_at, radius)
+    if order is not None:
+        enclose_groups(nodes, 4, total)
 
 
 def truth_at(
@@ -161,12 +216,24 @@ def _nth_bit(word: Int32, n: Block) -> Block:
     return position
 
 
-def next_points(
-    nodes: Pointer, total: Int32, cursor: Cursor, wanted: tl.constexpr, query: Query, LANES: tl.constexpr
-) -> tuple[Block, Block, Int32, Cursor]:
-    """The next runs for which `wanted(nodes, pitch, columns, mask, query)`, as for their groups.
+def _skip_words(nodes: Pointer, total: Int32, group: Int32, wanted: tl.constexpr, query: Query) -> Int32:
+    """The first group of the next word that the third level wants; past the last if there is none."""
+    groups, lane, bits = tl.cdiv(total, GROUP), tl.arange(0, WORD), tl.zeros((), tl.int32)
+    while (bits == 0) & (group < groups):
+        j = groups * (WORD + 1) + group // WORD + lane
+        bits = as_words(wanted(nodes, node_pitch(total), j, group + lane * WORD < groups, query), 0)
+        group += WORD * tl.where(bits == 0, WORD, lowest_bit(bits))
+    return group
 
-    Returns LANES points, which of them are real, how many lanes were filled, and the cursor. All but the last are full.
+
+def next_points(
+    nodes: Pointer, order: Pointer, total: Int32, cursor: Cursor, among: Block, wanted: tl.constexpr, query: Query,
+    LANES: tl.constexpr,
+) -> tuple[Block, Block, Int32, Cursor]:  # fmt: skip
+    """The next runs for which `wanted(nodes, pitch, j, mask, query)`, as for the nodes above them.
+
+    `among` tells which of each WORD groups to search.
+    Returns LANES columns, which are real, how many lanes were filled, and the cursor. All but the last are full.
     """
     tested, group_bits, group, run_bits, taken = cursor
     groups, pitch, lane, slot = tl.cdiv(total, GROUP), node_pitch(total), tl.arange(0, WORD), tl.arange(0, LANES)
@@ -174,7 +241,9 @@ def next_points(
     while (filled < LANES // RUN) & ((taken < count_bits(run_bits)) | (group_bits != 0) | (tested < groups)):
         if taken == count_bits(run_bits):
             while (group_bits == 0) & (tested < groups):
-                near = wanted(nodes, pitch, groups * WORD + tested + lane, tested + lane < groups, query)
+                if order is not None:
+                    tested = _skip_words(nodes, total, tested, wanted, query)
+                near = wanted(nodes, pitch, groups * WORD + tested + lane, among & (tested + lane < groups), query)
                 tested, group_bits = tested + WORD, as_words(near, 0)
             if group_bits != 0:
                 group, group_bits = tested - WORD + lowest_bit(group_bits), group_bits & (group_bits - 1)

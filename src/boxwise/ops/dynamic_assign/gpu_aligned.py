@@ -1,8 +1,9 @@
-"""Task-aligned assignment in four launches, or five with a limit on matches.
+"""Task-aligned assignment in four steps.
 
 1. `begin` clears what the points hold, and encloses them.
 2. A program for each truth searches for its points, and keeps the best in registers. Each of those points meanwhile
    notes its truth of highest overlap, by an atomic maximum of keys. So a contested one needs no further search.
+   A second launch shares the large truths among several programs.
 3. Each point takes its truth, and raises that truth's peaks: its best metric and overlap.
 4. Each point scales its metric by them.
 """
@@ -32,6 +33,7 @@ from boxwise.ops.dynamic_assign.gpu import (
     claim,
     count_votes,
     head_of,
+    index_at,
     keep_best,
     key_of,
     meets_window,
@@ -39,12 +41,24 @@ from boxwise.ops.dynamic_assign.gpu import (
     next_points,
     no_keys,
     node_count,
+    order_of,
     point_at,
     points_of,
     rank_of,
     score_at,
     slots_for,
     truth_at,
+)
+from boxwise.ops.dynamic_assign.gpu_shares import (
+    QUEUED,
+    after_turn,
+    finishes_last,
+    is_shared,
+    merged,
+    own_groups,
+    own_truth,
+    put_list,
+    sharing,
 )
 from boxwise.runtime.primitives import saturate
 from boxwise.runtime.triton.allocation import empty
@@ -60,17 +74,19 @@ def _meets_region(nodes: Pointer, pitch: Int32, j: Block, mask: Block, query: Qu
 
 
 def _pick(
-    points: Pointer, boxes: Pointer, truths: Pointer, classes: Pointer, valid: Pointer,
+    points: Pointer, order: Pointer, boxes: Pointer, truths: Pointer, classes: Pointer, valid: Pointer,
     scores: Pointer, image_step: Int, point_step: Int, class_step: Int, class_count: Int,
     reals: Pointer, keys: Pointer, votes: Pointer, total: Int32, count: Int32, peaks_at: Int, kept_at: Int,
-    top_k: Int32, limit: Int32, alpha: Float, beta: Float, min_side: Float,
+    queue_at: Int, room: Int32, patience: Int32, top_k: Int32, limit: Int32, alpha: Float, beta: Float, min_side: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, MODE: tl.constexpr,
     LOGITS: tl.constexpr, CLOSED: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    own = tl.program_id(0).to(tl.int64)
-    row, label, real = truth_at(truths, classes, valid, own, True, class_count, TRUTH_FMT, TRUTH_WIDTH)
+    queue = keys + queue_at
+    flat, busy = own_truth(queue)
+    own = flat.to(tl.int64)
+    row, label, real = truth_at(truths, classes, valid, own, busy, class_count, TRUTH_FMT, TRUTH_WIDTH)
     if real:
-        image, j = (tl.program_id(0) // count).to(tl.int64), tl.program_id(0) % count
+        image, j = (flat // count).to(tl.int64), flat % count
         first, head = image * total, (scores + image * image_step, point_step, class_step)
         tl.store(reals + peaks_at + 2 * own + tl.arange(0, 2), 0.0)
         for slot in range(limit):
@@ -82,14 +98,25 @@ def _pick(
         query, best = (search_window(region, 0.0), region, centre_of(row, TRUTH_FMT)), no_keys(top_k, SLOTS)
         cursor, filled = new_cursor(), tl.full((), LANES, tl.int32)
         while filled == LANES:
-            i, listed, filled, cursor = next_points(reals, total, cursor, _meets_region, query, LANES)
+            column, listed, filled, cursor = next_points(
+                reals, order, total, cursor, own_groups(), _meets_region, query, LANES
+            )
+            i = index_at(order, column, listed)
             x, y = point_at(points, i, listed)
             inside = listed & holds(region, x, y, 0.0, CLOSED)
             score = score_at(head, i, label, inside, x)
             value = overlap(truth, read_figure(boxes, first + i, inside, FMT, WIDTH, False), MODE)
             tl.atomic_max(keys + first + i, key_of(rank_of(saturate(value)), j), inside, sem="relaxed")
             best = keep_best(best, key_of(rank_of(alignment(score, value, alpha, beta, LOGITS)), i), inside)
-        claim(votes + first, best, j)
+            patience, filled = after_turn(queue, room, patience, filled, LANES)
+        done = filled != QUEUED
+        if is_shared():
+            put_list(queue, 0, top_k, best)
+            done = finishes_last(queue)
+            if done:
+                best = merged(queue, 0, top_k, SLOTS, LANES)
+        if done:
+            claim(votes + first, best, j)
 
 
 def _raise_peaks(peaks: Pointer, metric: Block, value: Block, mask: Block) -> None:
@@ -158,19 +185,22 @@ def assign_task_aligned(
     """See `boxwise.ops.dynamic_assign.cpu_aligned.assign_task_aligned`."""
     (images, total, width), (_, count, truth_width), head = boxes.shape, truths.shape, head_of(scores)
     # `reals` has the nodes, each truth's peaks, and for a limit each point's overlap.
-    # `keys` has each point's closest truth, and for a limit the points that each truth keeps.
+    # `keys` has each point's closest truth, for a limit the points that each truth keeps, and the queue.
     peaks_at, kept_at = 4 * node_count(total), images * total
     overlaps_at, programs = peaks_at + 2 * images * count, images * blocks(total, POINTS)
+    order, queue_at = order_of(points, None, images, total, count), kept_at + images * count * max_matches
+    grids, room, patience, queue_size = sharing(total, images * count, top_k)
     reals = empty(boxes, (overlaps_at + (kept_at if max_matches else 0),))
-    keys, matches = empty(classes, (kept_at + images * count * max_matches,)), empty(classes, (images, total))
-    begin(points, None, 0.0, reals, matches, keys, count)
+    keys, matches = empty(classes, (queue_at + queue_size,)), empty(classes, (images, total))
+    begin(points, None, order, reals, matches, keys, queue_at, 0.0)
     how = shape, SHAPES[shape_code]
     constants = {"FMT": box_fmt, "WIDTH": width, "TRUTH_FMT": truth_fmt, "TRUTH_WIDTH": truth_width, "MODE": mode}
-    compiled(_pick, how)(
-        images * count, points, boxes, truths, classes, valid, *head, scores.shape[2], reals, keys, matches,
-        total, count, peaks_at, kept_at, top_k, max_matches, alpha, beta, min_side,
-        warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
-    )  # fmt: skip
+    for grid in grids:
+        compiled(_pick, how)(
+            grid, points, order, boxes, truths, classes, valid, *head, scores.shape[2], reals, keys, matches,
+            total, count, peaks_at, kept_at, queue_at, room, patience, top_k, max_matches, alpha, beta, min_side,
+            warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
+        )  # fmt: skip
     quality = empty(boxes, (images, total))
     state = reals, keys, matches, quality, total, count, peaks_at, overlaps_at, kept_at, max_matches
     compiled(_settle, how)(programs, boxes, truths, classes, *head, *state, alpha, beta, LOGITS=logits, **constants)
