@@ -19,7 +19,7 @@ from boxwise.core.arrays import (
     result_dtype,
     working_dtype,
 )
-from boxwise.core.checks import check_valid, choice, flag, real, whole
+from boxwise.core.checks import check_labels, choice, flag, real, whole
 from boxwise.core.formats import Formats
 from boxwise.core.results import Alignment, Assignment
 from boxwise.core.roles import Boxes, Data
@@ -58,8 +58,8 @@ def _scores_as(like: Array, dtype: str) -> Callable[[Array], Array]:
     return detached
 
 
-def _wrong_shape(name: str, array: Array, wanted: Any, reason: str) -> ValueError:
-    return ValueError(f"{name} must have shape {wanted}, {reason}, got {tuple(array.shape)}")
+def _one_each(name: str, array: Array, wanted: tuple[int, ...], others: str) -> ValueError:
+    return ValueError(f"{name} must have shape {wanted}, one for each of {others}, got {tuple(array.shape)}")
 
 
 def _inputs(
@@ -79,17 +79,13 @@ def _inputs(
     def prepare(
         points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
     ) -> tuple[Array, ...]:
-        box_axes, truth_axes = boxes.shape[:-1], truths.shape[:-1]
-        if points.shape != (box_axes[-1], 2):
-            raise _wrong_shape("points", points, (box_axes[-1], 2), "one for each of boxes")
-        if scores.shape[:-1] != box_axes:
-            raise _wrong_shape("scores", scores, f"({', '.join(map(str, box_axes))}, C)", "a row for each of boxes")
-        if batched and box_axes[0] != truth_axes[0]:
-            raise ValueError(f"boxes and truths must have as many images, got {box_axes[0]} and {truth_axes[0]}")
-        if classes.shape != truth_axes:
-            raise _wrong_shape("classes", classes, tuple(truth_axes), "one for each truth")
+        shape = boxes.shape
+        if points.shape != (shape[-2], 2):
+            raise _one_each("points", points, (shape[-2], 2), "boxes")
+        if batched and shape[0] != truths.shape[0]:
+            raise ValueError(f"boxes and truths must have as many images, got {shape[0]} and {truths.shape[0]}")
+        check_labels(boxes, scores, truths, classes, valid)
         if valid is not None:
-            check_valid(valid, truth_axes, "truth")
             valid = of_valid(valid) if batched else of_valid(valid)[None]
         boxes, scores, truths, classes = of_boxes(boxes), of_scores(scores), of_truths(truths), of_classes(classes)
         if batched:
@@ -250,7 +246,7 @@ def assign_simota(
     ) -> Any:
         points, boxes, scores, truths, classes, valid = prepare(points, boxes, scores, truths, classes, valid)
         if strides.shape != (points.shape[0],):
-            raise _wrong_shape("strides", strides, (points.shape[0],), "one for each of points")
+            raise _one_each("strides", strides, (points.shape[0],), "points")
         matches, ious = match(points, of_strides(strides), boxes, scores, truths, classes, valid, *options)
         return finish(matches, ious)
 

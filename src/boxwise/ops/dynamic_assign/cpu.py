@@ -1,7 +1,8 @@
 """What the CPU kernels of both assigners share: the search for points, a head's scores, and lists of the best keys.
 
-An image is one thread's work, so nothing is shared between threads. Points come in rows, so neighbours in the array lie
-together. The search has an envelope for each *word* of WORD points, and one for each *group* of WORD words.
+An image is one thread's work, so nothing is shared between threads. The search takes the points in an `order` in which
+neighbours lie together, and a point's position there is its *column*. Keys hold its index, so any order gives the same
+result. The points' envelopes are the nodes of level 0, and each further level has one around each WORD of those below.
 """
 
 import threading
@@ -13,9 +14,9 @@ import numpy as np
 from boxwise.core.memory import LARGE, require
 from boxwise.core.threads import parallel
 from boxwise.geometry.boxes import Extent
+from boxwise.ops.dynamic_assign.cpu_order import order_of, own_order
 from boxwise.ops.dynamic_assign.formula import BACKGROUND, LAST_INDEX, LEAST_KEY, index_of, takes_part
 from boxwise.runtime.numba.memory import peek
-from boxwise.runtime.numba.primitives import lowest_bit
 from boxwise.runtime.numba.views import data_of, stride_of
 from boxwise.runtime.primitives import Real, cast, minimum
 from boxwise.spatial.cpu.boxes import ALL_VALID, read_row
@@ -25,10 +26,13 @@ CONTESTED = -2
 """In `matches`, until it is settled: a point that several truths have picked."""
 ROWS = 16
 """Of a table: as many as SimOTA needs."""
+SHIFT = 5
+"""WORD is 2 to this power."""
 
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16 = range(4)
 _TYPES = {np.dtype("f"): _FLOAT32, np.dtype("d"): _FLOAT64, np.dtype("e"): _FLOAT16, np.dtype("h"): _BFLOAT16}
 _INT64 = np.dtype(np.int64)
+_MOST_LEVELS = 7  # for as many points as a key can tell apart
 _BRIEF = 128  # the points, truths and slots of a call that needs no scratch of its own
 
 Scores = Any
@@ -62,45 +66,39 @@ def is_real(truths: Truths, image: int, j: int, class_count: int) -> bool:
     return takes_part(read_row(boxes, image, j), fmt, classes[image, j], class_count)
 
 
-def words_of(count: int) -> int:
-    return (count + WORD - 1) // WORD
+def top_level(total: int) -> int:
+    """The first that has no more than WORD nodes, for `total` points."""
+    level = 0
+    while total > WORD << SHIFT * level:
+        level += 1
+    return level
 
 
-def first_word(total: int) -> int:
-    """A table has a column for each of `total` points, and from here on one for each word."""
-    return words_of(total) * WORD
-
-
-def first_group(total: int) -> int:
-    """From here on, a table has a column for each group."""
-    return first_word(total) + first_word(words_of(total))
-
-
-def _enclose(table: np.ndarray, first: int, count: int, first_above: int) -> None:
-    for k in range(words_of(count)):
-        put_envelope(table, first_above + k, bounds(table, first + k * WORD, first + minimum((k + 1) * WORD, count)))
+def node_of(total: int, level: int, column: int) -> int:
+    """The node above a point, as a column of the table. All the levels fit in a sixteenth more than the points."""
+    room, shift = total + (total >> 4), SHIFT * level
+    return room - (room >> shift) + WORD * level + (column >> shift)
 
 
 def enclose_points(table: np.ndarray, total: int) -> None:
-    """Give the words and the groups their envelopes."""
-    _enclose(table, 0, total, first_word(total))
-    _enclose(table, first_word(total), words_of(total), first_group(total))
+    """Give the nodes above the points their envelopes."""
+    for level in range(top_level(total)):
+        end = node_of(total, level, total - 1) + 1
+        for column in range(0, total, WORD << SHIFT * level):
+            first = node_of(total, level, column)
+            put_envelope(table, node_of(total, level + 1, column), bounds(table, first, minimum(first + WORD, end)))
 
 
-def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray) -> int:
-    """List the points whose envelopes meet `window`, in rising order, and return how many there are."""
-    if total <= WORD:
-        return list_bits(near_bits(window, table, 0, total), 0, found, 0)
-    count, words, groups = 0, words_of(total), words_of(words_of(total))
-    for group in range(0, groups, WORD):
-        group_bits = near_bits(window, table, first_group(total) + group, first_group(total) + groups)
-        while group_bits:
-            word, group_bits = (group + lowest_bit(group_bits)) * WORD, group_bits & (group_bits - 1)
-            word_bits = near_bits(window, table, first_word(total) + word, first_word(total) + words)
-            while word_bits:
-                first, word_bits = (word + lowest_bit(word_bits)) * WORD, word_bits & (word_bits - 1)
-                count = list_bits(near_bits(window, table, first, total), first, found, count)
-    return count
+def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray) -> tuple[int, int]:
+    """List the nodes that meet `window`, level after level. Returns the range of `found` that has the points."""
+    found[0], start, stop = 0, 0, 1
+    for level in range(top_level(total), -1, -1):
+        first, end, count = node_of(total, level, 0), node_of(total, level, total - 1) + 1, stop
+        for k in range(start, stop):
+            word = found[np.uint64(k)] * WORD
+            count = list_bits(near_bits(window, table, first + word, end), word, found, count)
+        start, stop = stop, count
+    return start, stop
 
 
 def rank_of(value: Real) -> Any:
@@ -138,17 +136,17 @@ def claim(matches: np.ndarray, best: np.ndarray, truth: int) -> None:
             matches[point] = truth if matches[point] == BACKGROUND else CONTESTED
 
 
-def _columns(total: int, count: int) -> int:
-    """Of a table. Points, words and groups each fill whole words, and the last columns are for the truths."""
-    return first_group(total) + first_word(words_of(words_of(total))) + count + 1
+def _room(total: int) -> int:
+    """For the nodes of all levels, and a word beyond them."""
+    return node_of(total, _MOST_LEVELS, 0) + WORD
 
 
 class _BriefScratch(threading.local):
     """What a thread keeps for calls so small that allocating would take a tenth of their time."""
 
     def __init__(self) -> None:
-        self.tables = {np.dtype(real): np.empty((ROWS, _columns(_BRIEF, _BRIEF)), real) for real in "fd"}
-        self.keys = np.empty(3 * _BRIEF, _INT64)
+        columns, keys, order = _room(_BRIEF) + _BRIEF, np.empty(3 * _room(_BRIEF), _INT64), own_order(_BRIEF)
+        self.by_type = {np.dtype(real): (np.empty((ROWS, columns), real), keys, order) for real in "fd"}
 
 
 _brief_scratch = _BriefScratch()
@@ -163,20 +161,26 @@ def _with_scratch(
 
 
 def in_images(
-    kernel: Callable[..., None], points: np.ndarray, boxes: np.ndarray, scores: np.ndarray, truths: np.ndarray,
-    classes: np.ndarray, valid: np.ndarray | None, slots: int, truth_ns: float, options: tuple[Any, ...],
+    kernel: Callable[..., None], points: np.ndarray, strides: np.ndarray | None, boxes: np.ndarray, scores: np.ndarray,
+    truths: np.ndarray, classes: np.ndarray, valid: np.ndarray | None, slots: int, truth_ns: float,
+    options: tuple[Any, ...],
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Share the images among threads. Each gets a table, and at least `slots` keys beyond two a point."""
+    """Share the images among threads.
+
+    Each gets a table, whose last columns are for the truths. It also gets keys: one for each point, then `slots`, and
+    then room for `near_points`.
+    """
     (images, total, class_count), dtype = scores.shape, boxes.dtype
     if images * total > LARGE:
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
     matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
     valid = ALL_VALID if valid is None else valid
-    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid
+    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid, *options
     if images == 1 and total + classes.size + slots <= _BRIEF:
-        kernel(0, 1, _brief_scratch.tables[dtype], _brief_scratch.keys, id(scores), *shared, *options)
+        table, keys, order = _brief_scratch.by_type[dtype]
+        kernel(0, 1, table, keys, id(scores), order, *shared)
     else:
-        count = truths.shape[1]
-        scratch, image_ns = ((ROWS, _columns(total, count)), dtype, 2 * total + slots), 10 * total + count * truth_ns
-        parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, *shared, *options)
+        count, order, room = truths.shape[1], order_of(points, strides, classes.size), _room(total)
+        scratch, image_ns = ((ROWS, room + count), dtype, total + slots + room), 10 * total + count * truth_ns
+        parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, order, *shared)
     return matches, values

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxwise.geometry import shape
 from boxwise.geometry.overlap import overlap
+from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.dynamic_assign.cpu import (
     CONTESTED,
@@ -38,13 +39,25 @@ from boxwise.ops.dynamic_assign.formula import (
     with_min_side,
 )
 from boxwise.runtime.numba.compiler import compiled
-from boxwise.runtime.primitives import cast, maximum, saturate
+from boxwise.runtime.primitives import cast, maximum, minimum, saturate
 from boxwise.spatial.cpu.boxes import read_row
 from boxwise.spatial.cpu.table import put_envelope, read_figure
 
 # The rows of the table after the envelopes. For each point: its overlap with the truth that picked it, and its overlap
 # and metric with its closest truth. For each truth: the best of its matches.
 _OVERLAP, _CLOSEST_OVERLAP, _CLOSEST_METRIC, _BEST_OVERLAP, _BEST_METRIC = range(4, 9)
+
+
+def _points_inside(
+    region: Figure, closed: bool, table: np.ndarray, points: np.ndarray, order: np.ndarray, found: np.ndarray
+) -> int:
+    """List their indices, and return how many there are."""
+    zero, count = cast(0.0, table[0, 0]), 0
+    first, end = near_points(search_window(region, zero), table, len(points), found)
+    for k in range(first, end):
+        found[np.uint64(count)] = i = order[np.uint64(found[np.uint64(k)])]
+        count += holds(region, points[i, 0], points[i, 1], zero, closed)
+    return count
 
 
 def _settle(
@@ -76,8 +89,8 @@ def _rescale(table: np.ndarray, kept: np.ndarray, matches: np.ndarray, quality: 
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, score_type: int, class_count: int,
-    all_matches: np.ndarray, all_quality: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, order: np.ndarray,
+    score_type: int, class_count: int, all_matches: np.ndarray, all_quality: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
     box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool, top_k: int, limit: int,
     alpha: float, beta: float, min_side: float,
@@ -85,10 +98,10 @@ def _assign(
     """An item is an image."""
     total, zero = len(points), cast(0.0, table[0, 0])
     scores = scores_of(scores_id, score_type)
-    closest, found, best = keys[:total], keys[total:], keys[2 * total :][:top_k]
-    kept = keys[2 * total + top_k :][: truths.shape[1] * limit]
-    for i in range(total):
-        put_envelope(table, i, around(points[i, 0], points[i, 1], zero))
+    kept_at, found_at = total + top_k, total + top_k + truths.shape[1] * limit
+    closest, kept, found = keys[:total], keys[kept_at:found_at], keys[found_at:]
+    for column in range(total):
+        put_envelope(table, column, around(points[order[column], 0], points[order[column], 1], zero))
     enclose_points(table, total)
     for image in range(start, stop):
         matches, quality = all_matches[image], all_quality[image]
@@ -102,11 +115,11 @@ def _assign(
             truth = shape.read(row, truth_fmt)
             region = shape.read(with_min_side(row, truth_fmt, min_side), truth_fmt) if min_side > 0.0 else truth
             table[_BEST_OVERLAP, j] = table[_BEST_METRIC, j] = zero
+            count = _points_inside(region, closed, table, points, order, found)
+            best = keys[total : total + minimum(count, top_k)]
             clear(best)
-            for k in range(near_points(search_window(region, zero), table, total, found)):
-                i = found[k]
-                if not holds(region, points[i, 0], points[i, 1], zero, closed):
-                    continue
+            for k in range(count):
+                i = np.uint32(found[np.uint64(k)])
                 value = overlap(truth, read_figure(boxes, image, i, box_fmt, zero), mode)
                 metric = alignment(score_at(scores, image, i, classes[image, j], zero), value, alpha, beta, logits)
                 value = saturate(value)
@@ -134,4 +147,4 @@ def assign_task_aligned(
     """(B, A) matches and quality. `scores` of int16 are bfloat16, and `max_matches` of 0 is no limit."""
     kernel, slots = _kernel(shape_code), top_k + truths.shape[1] * max_matches
     options = box_fmt, truth_fmt, mode, logits, closed, top_k, max_matches, alpha, beta, min_side
-    return in_images(kernel, points, boxes, scores, truths, classes, valid, slots, 3000, options)
+    return in_images(kernel, points, None, boxes, scores, truths, classes, valid, slots, 3000, options)

@@ -5,6 +5,7 @@ and looks at far ones only where their bound beats a pick. Each point meanwhile 
 settles a contested one, unless it costs so much that a far truth could be cheaper.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,22 +17,22 @@ from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.dynamic_assign.cpu import (
     CONTESTED,
     ROWS,
+    SHIFT,
     Truths,
     claim,
     clear,
     enclose_points,
-    first_group,
-    first_word,
     in_images,
     is_real,
     keep_best,
     key_of,
     near_points,
+    node_of,
     rank_of,
     score_at,
     scores_of,
+    top_level,
     value_of,
-    words_of,
 )
 from boxwise.ops.dynamic_assign.formula import (
     BACKGROUND,
@@ -80,26 +81,26 @@ from boxwise.spatial.cpu.table import (
 )
 
 Head = Any
-"""The scores, the index of the image, and the count of points."""
+"""The scores, the index of the image, and the point of each column."""
 Rules = Any
 """The `Weights`, the kind of cost, whether scores are logits, the margin, and whether an outline is inside."""
 
-# The table has a column for each point, word, group and truth. A point also has its place, and its IoU with its
-# cheapest near truth. A word or a group has the lowest of its floors and the largest of its strides. A truth has its
+# The table has a column for each node and truth. A point also has its place, and its IoU with its
+# cheapest near truth. A node above has the lowest of its floors and the largest of its strides. A truth has its
 # search window, its figure and its centre.
 _X_ROW, _Y_ROW, _STRIDE_ROW, _IOU_ROW = range(TABLE_ROWS, ROWS)
 
 _POINTS_AT_ONCE = 128  # few enough that their scores stay in the cache from one class to the next
 
 
-def _place(table: np.ndarray, i: int) -> Place:
-    at = np.uint64(i)
+def _place(table: np.ndarray, column: int) -> Place:
+    at = np.uint64(column)
     return table[_X_ROW, at], table[_Y_ROW, at], table[_STRIDE_ROW, at]
 
 
-def _score(head: Head, i: int, label: int, like: Real) -> Real:
-    scores, image, _ = head
-    return score_at(scores, image, i, label, like)
+def _score(head: Head, column: int, label: int, like: Real) -> Real:
+    scores, image, order = head
+    return score_at(scores, image, order[np.uint64(column)], label, like)
 
 
 def _centre(table: np.ndarray, truth: int) -> Centre:
@@ -119,10 +120,11 @@ def _mark(
     rules: Rules,
 ) -> None:  # fmt: skip
     """Tabulate the truths, and mark the candidates in `cheapest`."""
-    (boxes, _, _, fmt), (weights, cost, _, margin, closed), (_, image, total) = truths, rules, head
-    for i in range(total):
-        x, y, stride = _place(table, i)
-        put_envelope(table, i, around(x, y, marking_reach(stride, weights[0], cost)))
+    (boxes, _, _, fmt), (weights, cost, _, margin, closed), (_, image, order) = truths, rules, head
+    total = len(order)
+    for column in range(total):
+        x, y, stride = _place(table, column)
+        put_envelope(table, column, around(x, y, marking_reach(stride, weights[0], cost)))
     enclose_points(table, total)
     clear(cheapest)
     for j in range(boxes.shape[1]):
@@ -131,10 +133,12 @@ def _mark(
         put_figure(table, column, truth)
         put_envelope(table, column, or_nowhere(search_window(truth, margin), real))
         table[_X_ROW, column], table[_Y_ROW, column] = centre
-        for k in range(near_points(envelope_at(table, column), table, total, found) if real else 0):
-            place = _place(table, found[k])
-            if marks(place, holds(truth, place[0], place[1], margin, closed), centre, weights[0], cost):
-                cheapest[found[k]] = MARKED
+        first, end = near_points(envelope_at(table, column), table, total, found) if real else (0, 0)
+        for k in range(first, end):
+            near = np.uint64(found[np.uint64(k)])
+            place = _place(table, near)
+            inside = holds(truth, place[0], place[1], margin, closed)
+            cheapest[near] |= MARKED * marks(place, inside, centre, weights[0], cost)
 
 
 def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_count: int, rules: Rules) -> None:
@@ -154,33 +158,32 @@ def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_co
         table[FLOOR_ROW, listed[k]] = far_floor(backgrounds[k], largest[k], weights, cost)
 
 
-def _note_bounds(table: np.ndarray, column: int, floor: Real, stride: Real) -> None:
-    table[FLOOR_ROW, column] = minimum(floor, table[FLOOR_ROW, column])
-    table[_STRIDE_ROW, column] = maximum(stride, table[_STRIDE_ROW, column])
-
-
 def _tabulate(
     table: np.ndarray, marked: np.ndarray, found: np.ndarray, head: Head, boxes: np.ndarray, fmt: int,
     class_count: int, rules: Rules,
 ) -> Real:  # fmt: skip
-    """Tabulate the candidates, their words and their groups. Returns the lowest floor."""
-    (_, image, total), zero, count = head, cast(0.0, table[0, 0]), 0
-    lowest = cast(INFINITY, zero)
-    for i in range(total):
-        put_envelope(table, i, or_nowhere((zero, zero, zero, zero), False))
-        found[count], count = i, count + (marked[i] != 0)
-    for column in range(first_word(total), first_group(total) + words_of(words_of(total))):
-        table[FLOOR_ROW, column], table[_STRIDE_ROW, column] = lowest, zero
+    """Tabulate the candidates, and the nodes above them. Returns the lowest floor."""
+    (_, image, order), zero, count = head, cast(0.0, table[0, 0]), 0
+    total, lowest = len(order), cast(INFINITY, zero)
+    for column in range(total):
+        put_envelope(table, column, or_nowhere((zero, zero, zero, zero), False))
+        found[count], count = column, count + (marked[column] != 0)
+    top = top_level(total)
+    for node in range(total, node_of(total, top, total - 1) + 1):
+        table[FLOOR_ROW, node], table[_STRIDE_ROW, node] = lowest, zero
     for first in range(0, count, _POINTS_AT_ONCE):
         _sum_backgrounds(table, head, found[first : minimum(first + _POINTS_AT_ONCE, count)], class_count, rules)
     for k in range(count):
-        i = found[k]
-        place, box, floor = _place(table, i), read_figure(boxes, image, i, fmt, zero), table[FLOOR_ROW, i]
-        if is_candidate(place, box, table[BACKGROUND_ROW, i]):
-            put_figure(table, i, box)
-            put_envelope(table, i, footprint(place, box, True))
-            _note_bounds(table, first_word(total) + i // WORD, floor, place[2])
-            _note_bounds(table, first_group(total) + i // (WORD * WORD), floor, place[2])
+        column = found[k]
+        place, floor = _place(table, column), table[FLOOR_ROW, column]
+        box = read_figure(boxes, image, order[column], fmt, zero)
+        if is_candidate(place, box, table[BACKGROUND_ROW, column]):
+            put_figure(table, column, box)
+            put_envelope(table, column, footprint(place, box, True))
+            for level in range(1, top + 1):
+                node = np.uint64(node_of(total, level, column))
+                table[FLOOR_ROW, node] = minimum(floor, table[FLOOR_ROW, node])
+                table[_STRIDE_ROW, node] = maximum(place[2], table[_STRIDE_ROW, node])
             lowest = minimum(floor, lowest)
     enclose_points(table, total)
     return lowest
@@ -195,9 +198,9 @@ def _near_costs(
     tile, scores, ious, costs = new_tile(zero), new_run(zero), new_run(zero), new_run(zero)
     padded = gather(table, listed, len(listed), tile)
     for k in range(padded):
-        i = listed[minimum(k, len(listed) - 1)]
-        tile[0, k], tile[1, k], tile[2, k] = _place(table, i)
-        tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, i], _score(head, i, label, zero)
+        column = listed[minimum(k, len(listed) - 1)]
+        tile[0, k], tile[1, k], tile[2, k] = _place(table, column)
+        tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, column], _score(head, column, label, zero)
     for k in range(padded):
         ious[k] = saturate(ratio(figure_at(tile, k), figure, IOU))
     for k in range(padded):
@@ -207,23 +210,22 @@ def _near_costs(
     return ious, costs
 
 
-def _far_cost(table: np.ndarray, head: Head, i: int, truth: int, label: int, rules: Rules) -> Real:
-    (weights, cost, logits, _, _), background = rules, table[BACKGROUND_ROW, i]
-    score = _score(head, i, label, background)
-    return far_cost(_place(table, i), background, score, _centre(table, truth), weights, cost, logits)
+def _far_cost(table: np.ndarray, head: Head, column: int, truth: int, label: int, rules: Rules) -> Real:
+    (weights, cost, logits, _, _), background = rules, table[BACKGROUND_ROW, column]
+    score = _score(head, column, label, background)
+    return far_cost(_place(table, column), background, score, _centre(table, truth), weights, cost, logits)
 
 
-def _are_far(table: np.ndarray, i: int, truth: int) -> bool:
-    point, window = envelope_at(table, i), envelope_at(table, truth)
+def _are_far(table: np.ndarray, column: int, truth: int) -> bool:
+    point, window = envelope_at(table, column), envelope_at(table, truth)
     return is_somewhere(point) & is_somewhere(window) & apart(point, window)
 
 
-def _far_may_beat(table: np.ndarray, column: int, truth: int, key: int, rules: Rules) -> bool:
-    """`column` is that of a point, a word or a group."""
-    (weights, cost, _, _, _), floor = rules, table[FLOOR_ROW, column]
+def _far_may_beat(table: np.ndarray, node: int, truth: int, key: int, rules: Rules) -> bool:
+    (weights, cost, _, _, _), floor = rules, table[FLOOR_ROW, node]
     if not _may_beat(floor, key):
         return False
-    envelope, stride = envelope_at(table, column), table[_STRIDE_ROW, column]
+    envelope, stride = envelope_at(table, node), table[_STRIDE_ROW, node]
     return _may_beat(far_bound(envelope, floor, stride, _centre(table, truth), weights[0], cost), key)
 
 
@@ -236,35 +238,38 @@ def _dynamic_k(ious: np.ndarray) -> int:
 
 
 def _pick_far(picks: np.ndarray, table: np.ndarray, head: Head, truth: int, label: int, rules: Rules) -> None:
-    (_, _, total), last = head, len(picks) - 1
-    for group in range(words_of(words_of(total))):
-        column = first_group(total) + group
-        if not _far_may_beat(table, column, truth, picks[last], rules):
-            continue
-        for word in range(group * WORD, minimum((group + 1) * WORD, words_of(total))):
-            column = first_word(total) + word
-            if not _far_may_beat(table, column, truth, picks[last], rules):
+    """Depth first, so that each pick tightens the bound for the nodes that follow."""
+    _, _, order = head
+    top = level = top_level(len(order))
+    column = 0
+    while column < len(order):
+        node = node_of(len(order), level, column)
+        if (level > 0 or _are_far(table, node, truth)) and _far_may_beat(table, node, truth, picks[-1], rules):
+            if level > 0:
+                level -= 1
                 continue
-            for i in range(word * WORD, minimum((word + 1) * WORD, total)):
-                if _are_far(table, i, truth) and _far_may_beat(table, i, truth, picks[last], rules):
-                    keep_best(picks, _cost_key(_far_cost(table, head, i, truth, label, rules), i))
+            keep_best(picks, _cost_key(_far_cost(table, head, node, truth, label, rules), order[column]))
+        column += 1 << SHIFT * level
+        while level < top and column & (WORD << SHIFT * level) - 1 == 0:
+            level += 1
 
 
-def _cheapest_truth(table: np.ndarray, head: Head, i: int, key: int, classes: np.ndarray, rules: Rules) -> int:
+def _cheapest_truth(table: np.ndarray, head: Head, column: int, key: int, classes: np.ndarray, rules: Rules) -> int:
     """Of a point whose cheapest near truth has this key."""
-    if _may_beat(table[FLOOR_ROW, i], key):
+    if _may_beat(table[FLOOR_ROW, column], key):
         for j in range(len(classes)):
             truth = table.shape[1] - len(classes) + j
-            if _are_far(table, i, truth) and _far_may_beat(table, i, truth, key, rules):
-                key = maximum(key, _cost_key(_far_cost(table, head, i, truth, classes[j], rules), j))
+            if _are_far(table, column, truth) and _far_may_beat(table, column, truth, key, rules):
+                key = maximum(key, _cost_key(_far_cost(table, head, column, truth, classes[j], rules), j))
     return index_of(key)
 
 
 def _near_candidates(table: np.ndarray, total: int, truth: int, found: np.ndarray) -> int:
     """An infinite window meets even the envelopes that are nowhere."""
-    count = 0
-    for k in range(near_points(envelope_at(table, truth), table, total, found)):
-        found[count], count = found[k], count + is_somewhere(envelope_at(table, found[k]))
+    (first, end), count = near_points(envelope_at(table, truth), table, total, found), 0
+    for k in range(first, end):
+        column = found[np.uint64(k)]
+        found[np.uint64(count)], count = column, count + is_somewhere(envelope_at(table, column))
     return count
 
 
@@ -273,30 +278,37 @@ def _settle(
     matches: np.ndarray, ious: np.ndarray,
 ) -> None:  # fmt: skip
     """Give each contested point to its cheapest truth. A point that ends with a far truth, or none, has an IoU of 0."""
-    for i in range(len(matches)):
+    _, _, order = head
+    for column in range(len(order)):
+        i = order[column]
         if matches[i] == CONTESTED:
-            matches[i], ious[i] = _cheapest_truth(table, head, i, cheapest[i], classes, rules), table[_IOU_ROW, i]
-        if matches[i] == BACKGROUND or _are_far(table, i, table.shape[1] - len(classes) + matches[i]):
+            matches[i] = _cheapest_truth(table, head, column, cheapest[column], classes, rules)
+            ious[i] = table[_IOU_ROW, column]
+        if matches[i] == BACKGROUND or _are_far(table, column, table.shape[1] - len(classes) + matches[i]):
             ious[i] = 0.0
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, score_type: int, class_count: int,
-    all_matches: np.ndarray, all_ious: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, order: np.ndarray,
+    score_type: int, class_count: int, all_matches: np.ndarray, all_ious: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
     strides: np.ndarray, box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
     radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> None:  # fmt: skip
     """An item is an image."""
     total, first_truth = len(points), table.shape[1] - truths.shape[1]
-    cheapest, found = keys[:total], keys[total:]
-    best_ious, best_costs = keys[2 * total :][:top_k], keys[2 * total + top_k :][:top_k]
+    cheapest, found = keys[:total], keys[total + 2 * top_k :]
     scores = scores_of(scores_id, score_type)
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
-    for i in range(total):
-        table[_X_ROW, i], table[_Y_ROW, i], table[_STRIDE_ROW, i] = points[i, 0], points[i, 1], strides[i]
+    for column in range(total):
+        i = order[column]
+        table[_X_ROW, column], table[_Y_ROW, column], table[_STRIDE_ROW, column] = (
+            points[i, 0],
+            points[i, 1],
+            strides[i],
+        )
     for image in range(start, stop):
-        matches, head = all_matches[image], (scores, image, total)
+        matches, head = all_matches[image], (scores, image, order[:total])
         _mark(table, cheapest, found, head, (truths, classes, valid, truth_fmt), class_count, rules)
         lowest_floor = _tabulate(table, cheapest, found, head, boxes, box_fmt, class_count, rules)
         for i in range(total):
@@ -305,25 +317,33 @@ def _assign(
             truth, label = first_truth + j, classes[image, j]
             if not is_somewhere(envelope_at(table, truth)):
                 continue
+            count = _near_candidates(table, total, truth, found)
+            slots = minimum(maximum(count, 1), top_k)  # no IoU is above 1, so the picks are no more
+            best_ious, best_costs = keys[total : total + slots], keys[total + slots : total + 2 * slots]
             clear(best_ious)
             clear(best_costs)
-            count = _near_candidates(table, total, truth, found)
             for first in range(0, count, TILE):
                 listed = found[first : minimum(first + TILE, count)]
                 ious, costs = _near_costs(table, head, listed, truth, label, rules)
                 for k in range(len(listed)):
-                    i = listed[k]
-                    if _cost_key(costs[k], j) > cheapest[i]:
-                        cheapest[i], table[_IOU_ROW, i] = _cost_key(costs[k], j), ious[k]
+                    column = np.uint64(listed[k])
+                    i = order[column]
+                    if _cost_key(costs[k], j) > cheapest[column]:
+                        cheapest[column], table[_IOU_ROW, column] = _cost_key(costs[k], j), ious[k]
                     if matches[i] == BACKGROUND:  # this stays if this is the one truth that picks it
                         all_ious[image, i] = ious[k]
                     keep_best(best_ious, key_of(rank_of(ious[k]), i))
                     keep_best(best_costs, _cost_key(costs[k], i))
             picks = best_costs[: _dynamic_k(best_ious)]
-            if _may_beat(lowest_floor, picks[len(picks) - 1]):
+            if _may_beat(lowest_floor, picks[-1]):
                 _pick_far(picks, table, head, truth, label, rules)
             claim(matches, picks, j)
         _settle(table, head, cheapest, classes[image], rules, matches, all_ious[image])
+
+
+@functools.cache
+def _kernel(shape_code: int) -> Any:
+    return compiled(_assign, (shape, SHAPES[shape_code]), (log, inline_log))
 
 
 def assign_simota(
@@ -332,6 +352,6 @@ def assign_simota(
     logits: bool, closed: bool, top_k: int, radius: float, iou_weight: float, class_weight: float, margin: float,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """(B, A) matches and IoUs. `scores` of int16 are bfloat16."""
-    kernel = compiled(_assign, (shape, SHAPES[shape_code]), (log, inline_log))
+    kernel = _kernel(shape_code)
     options = strides, box_fmt, truth_fmt, cost, logits, closed, top_k, radius, iou_weight, class_weight, margin
-    return in_images(kernel, points, boxes, scores, truths, classes, valid, 2 * top_k, 6000, options)
+    return in_images(kernel, points, strides, boxes, scores, truths, classes, valid, 2 * top_k, 6000, options)
