@@ -175,12 +175,12 @@ def in_images(
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
     matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
     valid = ALL_VALID if valid is None else valid
-    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid, *options
+    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid
     if images == 1 and total + classes.size + slots <= _BRIEF:
         table, keys, order = _brief_scratch.by_type[dtype]
-        kernel(0, 1, table, keys, id(scores), order, *shared)
+        kernel(0, 1, table, keys, id(scores), order, *shared, *options)
     else:
         count, order, room = truths.shape[1], order_of(points, strides, classes.size), _room(total)
         scratch, image_ns = ((ROWS, room + count), dtype, total + slots + room), 10 * total + count * truth_ns
-        parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, order, *shared)
+        parallel(_with_scratch, images, 100 + image_ns, kernel, *scratch, scores, order, *shared, *options)
     return matches, values

@@ -8,6 +8,7 @@ from boxwise.runtime.numba.primitives import bit_count, on_stack
 from boxwise.spatial.cpu.order import grouped_order
 from boxwise.spatial.cpu.table import WORD, bounds, near_bits, put_envelope
 
+_FEW_PAIRS = 1 << 21  # of a point and a truth; with fewer, no order costs much
 _VISITS_A_SORT = 128  # sorting the points costs as much as so many tests of each
 
 _new_words = on_stack(4, 2 * WORD)
@@ -43,7 +44,9 @@ def own_order(total: int) -> np.ndarray:
 
 def order_of(points: np.ndarray, strides: np.ndarray | None, truths: int) -> np.ndarray:
     """The point of each column, for so many truths in all. With `strides`, each level stays together."""
-    if truths > _VISITS_A_SORT and len(points) > WORD**2 and compiled(_disorder)(points) * truths > _VISITS_A_SORT:
+    total = len(points)
+    is_large = total > WORD**2 and total * truths > _FEW_PAIRS
+    if is_large and compiled(_disorder)(points) * truths > _VISITS_A_SORT:
         levels = None if strides is None else np.frexp(strides)[1].astype(np.int64)
         return grouped_order(np.hstack([points, points]), levels, XYXY)[0].astype(np.uint32)
-    return own_order(len(points))
+    return own_order(total)

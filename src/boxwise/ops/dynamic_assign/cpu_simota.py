@@ -147,15 +147,19 @@ def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_co
     scores, backgrounds, largest = new_run(zero), new_run(zero), new_run(zero)
     for k in range(padded):
         scores[k] = backgrounds[k] = largest[k] = zero
+    (all_scores, image, order), indices = head, new_run(0)
+    for k in range(len(listed)):
+        indices[k] = order[np.uint64(listed[k])]
     for label in range(class_count):
         for k in range(len(listed)):
-            scores[k] = _score(head, listed[k], label, zero)
+            scores[k] = score_at(all_scores, image, indices[k], label, zero)
         for k in range(padded):
             term = background_term(scores[k], cost, logits)
             backgrounds[k], largest[k] = backgrounds[k] + term, maximum(term, largest[k])
     for k in range(len(listed)):
-        table[BACKGROUND_ROW, listed[k]] = backgrounds[k]
-        table[FLOOR_ROW, listed[k]] = far_floor(backgrounds[k], largest[k], weights, cost)
+        column = np.uint64(listed[k])
+        table[BACKGROUND_ROW, column] = backgrounds[k]
+        table[FLOOR_ROW, column] = far_floor(backgrounds[k], largest[k], weights, cost)
 
 
 def _tabulate(
@@ -174,7 +178,7 @@ def _tabulate(
     for first in range(0, count, _POINTS_AT_ONCE):
         _sum_backgrounds(table, head, found[first : minimum(first + _POINTS_AT_ONCE, count)], class_count, rules)
     for k in range(count):
-        column = found[k]
+        column = np.uint32(found[k])
         place, floor = _place(table, column), table[FLOOR_ROW, column]
         box = read_figure(boxes, image, order[column], fmt, zero)
         if is_candidate(place, box, table[BACKGROUND_ROW, column]):
@@ -198,7 +202,7 @@ def _near_costs(
     tile, scores, ious, costs = new_tile(zero), new_run(zero), new_run(zero), new_run(zero)
     padded = gather(table, listed, len(listed), tile)
     for k in range(padded):
-        column = listed[minimum(k, len(listed) - 1)]
+        column = np.uint32(listed[np.uint64(minimum(k, len(listed) - 1))])
         tile[0, k], tile[1, k], tile[2, k] = _place(table, column)
         tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, column], _score(head, column, label, zero)
     for k in range(padded):
