@@ -5,6 +5,7 @@ import torch
 import boxwise
 from benchmarks import training_inputs
 from benchmarks.training_inputs import Batch, Workload
+from boxwise.ops.dynamic_assign.cpu_order import order_of
 from tests.backends import with_peak_bytes
 from tests.dynamic_assign import reference
 from tests.generic.arguments import BAD_INDICES, assert_identical, spoiled
@@ -28,6 +29,11 @@ def made_up(backend, fmt, seed=0):
     """In the interpreter, still two groups of points and a truth that needs several turns."""
     workload = Workload(1, 128, 3, 4, 90) if backend.interpreted else Workload(3, 352, 11, 150, 90)
     return training_inputs.batch(workload, fmt, seed)
+
+
+def shuffled(x, rng):
+    order = rng.permutation(len(x.points))
+    return Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:])
 
 
 def assign(name, points, strides, *others, **options):
@@ -105,19 +111,26 @@ def test_truths_that_hold_no_point_pick_far_ones_and_contest_them(kernels, rng, 
 def test_points_in_any_order_and_a_truth_that_holds_them_all(kernels, rng, name):
     skip_interpreter(kernels)
     x = made_up(kernels, "obb", 1)
-    x.truths[0, 1], order = (200, 200, 900, 700, 0.3), rng.permutation(len(x.points))
-    check(kernels, name, Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:]), "obb")
-
-
-def shuffled(x, rng):
-    order = rng.permutation(len(x.points))
-    return Batch(x.points[order], x.strides[order], x.boxes[:, order], x.scores[:, order], *x[4:])
+    x.truths[0, 1] = 200, 200, 900, 700, 0.3
+    check(kernels, name, shuffled(x, rng), "obb")
 
 
 def with_ties(x):
     """The points of the first image predict the same as many others."""
     x.boxes[0], x.scores[0] = x.truths[0, np.arange(len(x.points)) % 2], 0.5
     return x
+
+
+@pytest.mark.parametrize("name", ASSIGNERS)
+def test_the_cpu_sorts_only_shuffled_points_and_ties_still_go_by_index(rng, name):
+    x = with_ties(training_inputs.batch(Workload(8, 352, 2, 110, 90), "obb"))
+    assert (order_of(x.points, x.strides, x.classes.size) == np.arange(len(x.points))).all()
+    x.points[::50], x.valid[2:] = np.nan, False
+    x = shuffled(x, rng)
+    steps = np.diff(x.points[order_of(x.points, x.strides, x.classes.size)], axis=0)
+    assert np.nanmedian(abs(steps).sum(1)) == 8
+    found, wanted = assign(name, *x, fmt="obb"), expected(name, Batch(*x[:2], *(part[:2] for part in x[2:])), "obb")
+    np.testing.assert_allclose([part[:2] for part in found], list(wanted), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ASSIGNERS)

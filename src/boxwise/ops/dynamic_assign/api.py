@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from boxwise.core.arrays import (
     HALVES,
     Array,
@@ -15,6 +17,7 @@ from boxwise.core.arrays import (
     detached,
     dtype_name,
     indices_as,
+    is_tensor,
     namespace,
     result_dtype,
     working_dtype,
@@ -55,11 +58,15 @@ def _scores_as(like: Array, dtype: str) -> Callable[[Array], Array]:
         return dense_as(like, dtype, detach=True)
     if name == "bfloat16" and not like.is_cuda:
         return lambda scores: scores.detach().view(namespace(scores).int16)
-    return detached
+    return detached if is_tensor(like) else np.asarray
 
 
 def _one_each(name: str, array: Array, wanted: tuple[int, ...], others: str) -> ValueError:
     return ValueError(f"{name} must have shape {wanted}, one for each of {others}, got {tuple(array.shape)}")
+
+
+def _pack(result: type, parts: tuple[Array, Array]) -> Any:
+    return result(*parts)
 
 
 def _inputs(
@@ -75,6 +82,7 @@ def _inputs(
     of_points, of_boxes, of_truths = [dense_as(array, dtype, detach=True) for array in (points, boxes, truths)]
     of_scores, of_classes, batched = _scores_as(scores, dtype), indices_as("classes", classes), boxes.ndim == 3
     of_valid: Any = None if valid is None else dense_as(valid, "bool")
+    pack: Any = _pack if is_tensor(boxes) else tuple.__new__  # the same in half the time, where nothing traces it
 
     def prepare(
         points: Array, boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array
@@ -94,7 +102,7 @@ def _inputs(
 
     def finish(matches: Array, values: Array) -> Any:
         values = values if dtype == wanted else cast(values, wanted)
-        return result(matches, values) if batched else result(matches[0], values[0])
+        return pack(result, (matches, values) if batched else (matches[0], values[0]))
 
     return _Inputs((box_fmt, truth_fmt, shape_code), dtype, prepare, finish)
 

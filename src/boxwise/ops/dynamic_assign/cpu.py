@@ -146,7 +146,7 @@ class _BriefScratch(threading.local):
 
     def __init__(self) -> None:
         columns, keys, order = _room(_BRIEF) + _BRIEF, np.empty(3 * _room(_BRIEF), _INT64), own_order(_BRIEF)
-        self.by_type = {np.dtype(real): (np.empty((ROWS, columns), real), keys, order) for real in "fd"}
+        self.arguments = {np.dtype(real): (0, 1, np.empty((ROWS, columns), real), keys, order) for real in "fd"}
 
 
 _brief_scratch = _BriefScratch()
@@ -154,10 +154,10 @@ _brief_scratch = _BriefScratch()
 
 def _with_scratch(
     start: int, stop: int, kernel: Callable[..., None], table: tuple[int, int], dtype: Any, keys: int,
-    scores: np.ndarray, *arguments: Any,
+    _scores: np.ndarray, *arguments: Any,
 ) -> None:  # fmt: skip
-    """This keeps the `scores` alive, even for an image that runs on after Ctrl-C."""
-    kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), id(scores), *arguments)
+    """This keeps the scores alive, even for an image that runs on after Ctrl-C."""
+    kernel(start, stop, np.empty(table, dtype), np.empty(keys, _INT64), *arguments)
 
 
 def in_images(
@@ -175,10 +175,9 @@ def in_images(
         require(f"Matching {images:,} × {total:,} points", images * total * (8 + dtype.itemsize))
     matches, values = np.empty((images, total), _INT64), np.empty((images, total), dtype)
     valid = ALL_VALID if valid is None else valid
-    shared = _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid
+    shared = id(scores), _TYPES[scores.dtype], class_count, matches, values, points, boxes, truths, classes, valid
     if images == 1 and total + classes.size + slots <= _BRIEF:
-        table, keys, order = _brief_scratch.by_type[dtype]
-        kernel(0, 1, table, keys, id(scores), order, *shared, *options)
+        kernel(*_brief_scratch.arguments[dtype] + shared + options)
     else:
         count, order, room = truths.shape[1], order_of(points, strides, classes.size), _room(total)
         scratch, image_ns = ((ROWS, room + count), dtype, total + slots + room), 10 * total + count * truth_ns

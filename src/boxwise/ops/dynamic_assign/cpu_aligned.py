@@ -129,7 +129,7 @@ def _rescale(
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, order: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, order: np.ndarray, scores_id: int,
     score_type: int, class_count: int, all_matches: np.ndarray, all_quality: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
     box_fmt: int, truth_fmt: int, mode: int, logits: bool, closed: bool, top_k: int, limit: int,

@@ -85,9 +85,9 @@ Head = Any
 Rules = Any
 """The `Weights`, the kind of cost, whether scores are logits, the margin, and whether an outline is inside."""
 
-# The table has a column for each node and truth. A point also has its place, and its IoU with its
-# cheapest near truth. A node above has the lowest of its floors and the largest of its strides. A truth has its
-# search window, its figure and its centre.
+# The table has a column for each node and each truth. A point also has its place, and its IoU with its cheapest near
+# truth. A node above has the lowest of its points' floors and the largest of their strides. A truth has its search
+# window, its figure and its centre.
 _X_ROW, _Y_ROW, _STRIDE_ROW, _IOU_ROW = range(TABLE_ROWS, ROWS)
 
 _POINTS_AT_ONCE = 128  # few enough that their scores stay in the cache from one class to the next
@@ -293,7 +293,7 @@ def _settle(
 
 
 def _assign(
-    start: int, stop: int, table: np.ndarray, keys: np.ndarray, scores_id: int, order: np.ndarray,
+    start: int, stop: int, table: np.ndarray, keys: np.ndarray, order: np.ndarray, scores_id: int,
     score_type: int, class_count: int, all_matches: np.ndarray, all_ious: np.ndarray,
     points: np.ndarray, boxes: np.ndarray, truths: np.ndarray, classes: np.ndarray, valid: np.ndarray,
     strides: np.ndarray, box_fmt: int, truth_fmt: int, cost: int, logits: bool, closed: bool, top_k: int,
@@ -306,11 +306,8 @@ def _assign(
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
     for column in range(total):
         i = order[column]
-        table[_X_ROW, column], table[_Y_ROW, column], table[_STRIDE_ROW, column] = (
-            points[i, 0],
-            points[i, 1],
-            strides[i],
-        )
+        table[_X_ROW, column], table[_Y_ROW, column] = points[i, 0], points[i, 1]
+        table[_STRIDE_ROW, column] = strides[i]
     for image in range(start, stop):
         matches, head = all_matches[image], (scores, image, order[:total])
         _mark(table, cheapest, found, head, (truths, classes, valid, truth_fmt), class_count, rules)
@@ -322,7 +319,7 @@ def _assign(
             if not is_somewhere(envelope_at(table, truth)):
                 continue
             count = _near_candidates(table, total, truth, found)
-            slots = minimum(maximum(count, 1), top_k)  # no IoU is above 1, so the picks are no more
+            slots = minimum(maximum(count, 1), top_k)  # no IoU is above 1, so it picks no more than are near
             best_ious, best_costs = keys[total : total + slots], keys[total + slots : total + 2 * slots]
             clear(best_ious)
             clear(best_costs)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from boxwise.ops.dynamic_assign.api import assign_simota, assign_task_aligned
-from boxwise.ops.samples import FEW, Samples
+from boxwise.ops.samples import FEW, MANY, Samples
+
+_TRUTHS = 100
 
 
 def warm_up(samples: Samples) -> None:
@@ -13,3 +15,6 @@ def warm_up(samples: Samples) -> None:
         given = samples.boxes(fmt), scores, samples.boxes(fmt), classes
         assign_task_aligned(points, *given, valid=valid, mode=mode, outline=outline, fmt=fmt)
         assign_simota(points, strides, *given, valid=valid, logits=True, fmt=fmt)
+    if samples.device == "cpu":  # a large call first asks whether its points are shuffled
+        head = samples.put(np.zeros((MANY, 2))), samples.boxes("xyxy", MANY), samples.scores(MANY)[:, None]
+        assign_task_aligned(*head, samples.boxes("xyxy", _TRUTHS), samples.index(_TRUTHS) - 1)
