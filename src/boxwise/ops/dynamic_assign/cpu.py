@@ -14,11 +14,11 @@ import numpy as np
 from boxwise.core.memory import LARGE, require
 from boxwise.core.threads import parallel
 from boxwise.geometry.boxes import Extent
-from boxwise.ops.dynamic_assign.cpu_order import order_of, own_order
+from boxwise.ops.dynamic_assign.cpu_order import order_of
 from boxwise.ops.dynamic_assign.formula import BACKGROUND, LAST_INDEX, LEAST_KEY, index_of, takes_part
 from boxwise.runtime.numba.memory import peek
 from boxwise.runtime.numba.views import data_of, stride_of
-from boxwise.runtime.primitives import Real, cast, minimum
+from boxwise.runtime.primitives import Real, bits_of, cast, from_bits, minimum, wide
 from boxwise.spatial.cpu.boxes import ALL_VALID, read_row
 from boxwise.spatial.cpu.table import WORD, bounds, list_bits, near_bits, put_envelope
 
@@ -54,9 +54,9 @@ def score_at(scores: Scores, image: int, point: int, label: int, like: Real) -> 
         return cast(peek(address, np.float64(0)), like)
     bits = np.int64(peek(address, np.uint16(0)))
     if kind == _BFLOAT16:
-        return cast(np.uint32(bits << 16).view(np.float32), like)
+        return cast(value_of(bits << 16), like)
     special = 0x7F800000 if bits & 0x7C00 == 0x7C00 else 0  # infinity or NaN
-    return cast(np.uint32((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | special).view(np.float32) * 2.0**112, like)
+    return cast(value_of((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | special) * 2.0**112, like)
 
 
 def is_real(truths: Truths, image: int, j: int, class_count: int) -> bool:
@@ -64,6 +64,11 @@ def is_real(truths: Truths, image: int, j: int, class_count: int) -> bool:
     if len(valid) and not valid[image, j]:
         return False
     return takes_part(read_row(boxes, image, j), fmt, classes[image, j], class_count)
+
+
+def entry(indices: np.ndarray, k: int) -> int:
+    """Element `k`. The compiler sees that neither is negative, and so looks for no negative index."""
+    return np.int64(np.uint32(indices[np.uint64(k)]))
 
 
 def top_level(total: int) -> int:
@@ -95,18 +100,18 @@ def near_points(window: Extent, table: np.ndarray, total: int, found: np.ndarray
     for level in range(top_level(total), -1, -1):
         first, end, count = node_of(total, level, 0), node_of(total, level, total - 1) + 1, stop
         for k in range(start, stop):
-            word = found[np.uint64(k)] * WORD
+            word = entry(found, k) * WORD
             count = list_bits(near_bits(window, table, first + word, end), word, found, count)
         start, stop = stop, count
     return start, stop
 
 
 def rank_of(value: Real) -> Any:
-    return np.int64(np.float32(value).view(np.int32))
+    return np.int64(bits_of(wide(value)))
 
 
 def value_of(rank: int) -> Real:
-    return np.int32(rank).view(np.float32)
+    return np.float32(from_bits(wide(np.int32(rank))))
 
 
 def key_of(rank: int, index: int) -> int:
@@ -145,7 +150,7 @@ class _BriefScratch(threading.local):
     """What a thread keeps for calls so small that allocating would take a tenth of their time."""
 
     def __init__(self) -> None:
-        columns, keys, order = _room(_BRIEF) + _BRIEF, np.empty(3 * _room(_BRIEF), _INT64), own_order(_BRIEF)
+        columns, keys, order = _room(_BRIEF) + _BRIEF, np.empty(3 * _room(_BRIEF), _INT64), np.arange(_BRIEF)
         self.arguments = {np.dtype(real): (0, 1, np.empty((ROWS, columns), real), keys, order) for real in "fd"}
 
 

@@ -18,6 +18,7 @@ from boxwise.ops.dynamic_assign.cpu import (
     claim,
     clear,
     enclose_points,
+    entry,
     in_images,
     is_real,
     keep_best,
@@ -64,7 +65,7 @@ def _points_inside(
     zero, count = cast(0.0, table[0, 0]), 0
     first, end = near_points(search_window(region, zero), table, len(points), found)
     for k in range(first, end):
-        found[np.uint64(count)] = i = order[np.uint64(found[np.uint64(k)])]
+        found[np.uint64(count)] = i = entry(order, entry(found, k))
         count += holds(region, points[i, 0], points[i, 1], zero, closed)
     return count
 
@@ -77,7 +78,7 @@ def _overlaps(
     padded = len(listed) if len(listed) == 1 or mode == PROBIOU else whole_vectors(len(listed))
     for k in range(padded):
         if k < len(listed):
-            figure = read_figure(boxes, image, np.uint64(listed[k]), fmt, truth[0])
+            figure = read_figure(boxes, image, entry(listed, k), fmt, truth[0])
         for field in range(shape.FIELDS):
             tile[4 + field, k] = figure[field]
     ratios(truth, tile, 0 if mode == PROBIOU else padded, IOU, values)
@@ -102,7 +103,7 @@ def _settle(
 ) -> None:  # fmt: skip
     """Give each contested point to its closest truth, and each truth the `limit` best keys of its points in `kept`."""
     for k in range(len(picked)):
-        i = np.uint32(picked[k])
+        i = entry(picked, k)
         if matches[i] == CONTESTED:
             matches[i] = index_of(closest[i])
             quality[i], table[_OVERLAP, i] = table[_CLOSEST_METRIC, i], table[_CLOSEST_OVERLAP, i]
@@ -115,15 +116,15 @@ def _rescale(
 ) -> None:
     """Drop the points past the `limit`, and turn the metrics of the rest into their quality."""
     for k in range(len(picked)):
-        i = np.uint32(picked[k])
-        j = np.uint32(matches[i])
+        i = entry(picked, k)
+        j = entry(matches, i)
         if limit and key_of(rank_of(quality[i]), i) < maximum(kept[(j + 1) * limit - 1], LEAST_KEY):
             matches[i] = BACKGROUND
         else:
             table[_BEST_METRIC, j] = maximum(quality[i], table[_BEST_METRIC, j])
             table[_BEST_OVERLAP, j] = maximum(table[_OVERLAP, i], table[_BEST_OVERLAP, j])
     for k in range(len(picked)):
-        i = np.uint32(picked[k])
+        i = entry(picked, k)
         j = matches[i]
         quality[i] = 0.0 if j < 0 else quality_of(quality[i], table[_BEST_METRIC, j], table[_BEST_OVERLAP, j])
 
@@ -141,7 +142,7 @@ def _assign(
     kept_at, found_at = total + top_k, total + top_k + truths.shape[1] * limit
     closest, kept, found = keys[:total], keys[kept_at:found_at], keys[found_at:]
     for column in range(total):
-        i = order[column]
+        i = entry(order, column)
         put_envelope(table, column, around(points[i, 0], points[i, 1], zero))
     enclose_points(table, total)
     for image in range(start, stop):
@@ -163,7 +164,7 @@ def _assign(
                 listed = found[first : minimum(first + TILE, count)]
                 _overlaps(truth, boxes, image, listed, box_fmt, mode, values)
                 for k in range(len(listed)):
-                    i, value = np.uint32(listed[k]), saturate(values[k])
+                    i, value = entry(listed, k), saturate(values[k])
                     metric = alignment(score_at(scores, image, i, label, zero), values[k], alpha, beta, logits)
                     if key_of(rank_of(value), j) > closest[i]:
                         closest[i] = key_of(rank_of(value), j)

@@ -37,16 +37,11 @@ def _disorder(points: np.ndarray) -> float:
     return hits / WORD**2
 
 
-def own_order(total: int) -> np.ndarray:
-    """Unsigned, or Numba would look for a negative index."""
-    return np.arange(total, dtype=np.uint32)
-
-
 def order_of(points: np.ndarray, strides: np.ndarray | None, truths: int) -> np.ndarray:
     """The point of each column, for so many truths in all. With `strides`, each level stays together."""
     total = len(points)
     is_large = total > WORD**2 and total * truths > _FEW_PAIRS
     if is_large and compiled(_disorder)(points) * truths > _VISITS_A_SORT:
         levels = None if strides is None else np.frexp(strides)[1].astype(np.int64)
-        return grouped_order(np.hstack([points, points]), levels, XYXY)[0].astype(np.uint32)
-    return own_order(total)
+        return grouped_order(np.hstack([points, points]), levels, XYXY)[0]
+    return np.arange(total)

@@ -22,6 +22,7 @@ from boxwise.ops.dynamic_assign.cpu import (
     claim,
     clear,
     enclose_points,
+    entry,
     in_images,
     is_real,
     keep_best,
@@ -100,7 +101,7 @@ def _place(table: np.ndarray, column: int) -> Place:
 
 def _score(head: Head, column: int, label: int, like: Real) -> Real:
     scores, image, order = head
-    return score_at(scores, image, order[np.uint64(column)], label, like)
+    return score_at(scores, image, entry(order, column), label, like)
 
 
 def _centre(table: np.ndarray, truth: int) -> Centre:
@@ -135,7 +136,7 @@ def _mark(
         table[_X_ROW, column], table[_Y_ROW, column] = centre
         first, end = near_points(envelope_at(table, column), table, total, found) if real else (0, 0)
         for k in range(first, end):
-            near = np.uint64(found[np.uint64(k)])
+            near = entry(found, k)
             place = _place(table, near)
             inside = holds(truth, place[0], place[1], margin, closed)
             cheapest[near] |= MARKED * marks(place, inside, centre, weights[0], cost)
@@ -149,7 +150,7 @@ def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_co
         scores[k] = backgrounds[k] = largest[k] = zero
     (all_scores, image, order), indices = head, new_run(0)
     for k in range(len(listed)):
-        indices[k] = order[np.uint64(listed[k])]
+        indices[k] = entry(order, entry(listed, k))
     for label in range(class_count):
         for k in range(len(listed)):
             scores[k] = score_at(all_scores, image, indices[k], label, zero)
@@ -157,7 +158,7 @@ def _sum_backgrounds(table: np.ndarray, head: Head, listed: np.ndarray, class_co
             term = background_term(scores[k], cost, logits)
             backgrounds[k], largest[k] = backgrounds[k] + term, maximum(term, largest[k])
     for k in range(len(listed)):
-        column = np.uint64(listed[k])
+        column = entry(listed, k)
         table[BACKGROUND_ROW, column] = backgrounds[k]
         table[FLOOR_ROW, column] = far_floor(backgrounds[k], largest[k], weights, cost)
 
@@ -178,9 +179,9 @@ def _tabulate(
     for first in range(0, count, _POINTS_AT_ONCE):
         _sum_backgrounds(table, head, found[first : minimum(first + _POINTS_AT_ONCE, count)], class_count, rules)
     for k in range(count):
-        column = np.uint32(found[k])
+        column = entry(found, k)
         place, floor = _place(table, column), table[FLOOR_ROW, column]
-        box = read_figure(boxes, image, order[column], fmt, zero)
+        box = read_figure(boxes, image, entry(order, column), fmt, zero)
         if is_candidate(place, box, table[BACKGROUND_ROW, column]):
             put_figure(table, column, box)
             put_envelope(table, column, footprint(place, box, True))
@@ -202,7 +203,7 @@ def _near_costs(
     tile, scores, ious, costs = new_tile(zero), new_run(zero), new_run(zero), new_run(zero)
     padded = gather(table, listed, len(listed), tile)
     for k in range(padded):
-        column = np.uint32(listed[np.uint64(minimum(k, len(listed) - 1))])
+        column = entry(listed, minimum(k, len(listed) - 1))
         tile[0, k], tile[1, k], tile[2, k] = _place(table, column)
         tile[BACKGROUND_ROW, k], scores[k] = table[BACKGROUND_ROW, column], _score(head, column, label, zero)
     for k in range(padded):
@@ -252,7 +253,7 @@ def _pick_far(picks: np.ndarray, table: np.ndarray, head: Head, truth: int, labe
             if level > 0:
                 level -= 1
                 continue
-            keep_best(picks, _cost_key(_far_cost(table, head, node, truth, label, rules), order[column]))
+            keep_best(picks, _cost_key(_far_cost(table, head, node, truth, label, rules), entry(order, column)))
         column += 1 << SHIFT * level
         while level < top and column & (WORD << SHIFT * level) - 1 == 0:
             level += 1
@@ -272,7 +273,7 @@ def _near_candidates(table: np.ndarray, total: int, truth: int, found: np.ndarra
     """An infinite window meets even the envelopes that are nowhere."""
     (first, end), count = near_points(envelope_at(table, truth), table, total, found), 0
     for k in range(first, end):
-        column = found[np.uint64(k)]
+        column = entry(found, k)
         found[np.uint64(count)], count = column, count + is_somewhere(envelope_at(table, column))
     return count
 
@@ -284,7 +285,7 @@ def _settle(
     """Give each contested point to its cheapest truth. A point that ends with a far truth, or none, has an IoU of 0."""
     _, _, order = head
     for column in range(len(order)):
-        i = order[column]
+        i = entry(order, column)
         if matches[i] == CONTESTED:
             matches[i] = _cheapest_truth(table, head, column, cheapest[column], classes, rules)
             ious[i] = table[_IOU_ROW, column]
@@ -305,7 +306,7 @@ def _assign(
     scores = scores_of(scores_id, score_type)
     rules = (radius, iou_weight, class_weight), cost, logits, margin, closed
     for column in range(total):
-        i = order[column]
+        i = entry(order, column)
         table[_X_ROW, column], table[_Y_ROW, column] = points[i, 0], points[i, 1]
         table[_STRIDE_ROW, column] = strides[i]
     for image in range(start, stop):
@@ -327,8 +328,8 @@ def _assign(
                 listed = found[first : minimum(first + TILE, count)]
                 ious, costs = _near_costs(table, head, listed, truth, label, rules)
                 for k in range(len(listed)):
-                    column = np.uint64(listed[k])
-                    i = order[column]
+                    column = entry(listed, k)
+                    i = entry(order, column)
                     if _cost_key(costs[k], j) > cheapest[column]:
                         cheapest[column], table[_IOU_ROW, column] = _cost_key(costs[k], j), ious[k]
                     if matches[i] == BACKGROUND:  # this stays if this is the one truth that picks it
