@@ -66,7 +66,7 @@ def is_real(truths: Truths, image: int, j: int, class_count: int) -> bool:
     return takes_part(read_row(boxes, image, j), fmt, classes[image, j], class_count)
 
 
-def entry(indices: np.ndarray, k: int) -> int:
+def entry(indices: np.ndarray, k: int) -> Any:
     """Element `k`. The compiler sees that neither is negative, and so looks for no negative index."""
     return np.int64(np.uint32(indices[np.uint64(k)]))
 
@@ -110,7 +110,7 @@ def rank_of(value: Real) -> Any:
     return np.int64(bits_of(wide(value)))
 
 
-def value_of(rank: int) -> Real:
+def value_of(rank: Any) -> Real:
     return np.float32(from_bits(wide(np.int32(rank))))
 
 

@@ -21,7 +21,7 @@ def _sampled(k: int, total: int) -> int:
 
 def _put_point(table: np.ndarray, column: int, points: np.ndarray, i: int) -> None:
     x, y = points[np.uint64(i), 0], points[np.uint64(i), 1]
-    put_envelope(table, np.uint64(column), (x, y, x, y))
+    put_envelope(table, column, (x, y, x, y))
 
 
 def _disorder(points: np.ndarray) -> float:

@@ -186,7 +186,7 @@ def _tabulate(
             put_figure(table, column, box)
             put_envelope(table, column, footprint(place, box, True))
             for level in range(1, top + 1):
-                node = np.uint64(node_of(total, level, column))
+                node = node_of(total, level, column)
                 table[FLOOR_ROW, node] = minimum(floor, table[FLOOR_ROW, node])
                 table[_STRIDE_ROW, node] = maximum(place[2], table[_STRIDE_ROW, node])
             lowest = minimum(floor, lowest)
