@@ -140,7 +140,7 @@ def test_the_paths_of_large_calls_at_a_small_size(triton, monkeypatch, rng, name
 
     skip_interpreter(triton, unless=name != "yolox")
     monkeypatch.setattr(gpu, "_MANY_POINTS", 0)
-    for constant, value in {"_WORTH_SHARING": 0, "_SHARE": 128, "_PATIENCE": 1, "_PROGRAMS": 2}.items():
+    for constant, value in {"_WORTH_SHARING": 0, "_SHARE": 128, "_PATIENCE": 1, "_PLACES": 1}.items():
         monkeypatch.setattr(gpu_shares, constant, value)
     x = training_inputs.batch(Workload(1, 128, 2, 3, 30), "xyxy")
     x.truths[0, :2] = (0, 0, 128, 120), (10, 30, 128, 128)
@@ -149,7 +149,9 @@ def test_the_paths_of_large_calls_at_a_small_size(triton, monkeypatch, rng, name
 
 @pytest.mark.parametrize("name", ASSIGNERS)
 @pytest.mark.parametrize(
-    "workload", [Workload(3, 640, 3, 700, 600), Workload(2, 2048, 3, 40, 1500), Workload(2, 4096, 2, 12, 90)], ids=str
+    "workload",
+    [Workload(3, 1024, 3, 300, 900), Workload(2, 2048, 3, 800, 200), Workload(2, 4096, 2, 12, 3000)],
+    ids=str,
 )
 def test_large_truths_and_many_shuffled_points_on_a_gpu(cuda, rng, name, workload):
     """More large truths than the queue holds; points that are put in order; and more than a word of the third level."""
@@ -160,6 +162,19 @@ def test_large_truths_and_many_shuffled_points_on_a_gpu(cuda, rng, name, workloa
     assert (matches >= 0).sum() > 10
     assert (found[0] != matches).sum() <= 4  # logarithms differ in their last place
     assert (abs(found[1] - values) > 1e-4).sum() <= 40
+
+
+@pytest.mark.parametrize("name", ASSIGNERS[:2])
+def test_a_large_call_on_a_gpu_replays_from_a_cuda_graph(cuda, rng, name):
+    x = training_inputs.batch(Workload(1, 2048, 3, 800, 900))
+    given, other = (Batch(*map(cuda.put, shuffled(x, rng))) for _ in range(2))
+    wanted, graph = assign(name, *other, fmt="obb"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = assign(name, *given, fmt="obb")
+    for part, new in zip(given, other, strict=True):
+        part.copy_(new)
+    graph.replay()
+    assert_identical(found, wanted)
 
 
 @pytest.mark.parametrize("name", ASSIGNERS)

@@ -48,7 +48,7 @@ POINTS = 128
 NODE_FLOOR, NODE_STRIDE, NODE_ROWS = range(4, 7)
 """After its envelope, a node of SimOTA has its lowest floor and its largest stride."""
 
-_MANY_POINTS, _MANY_PAIRS = 1 << 16, 1 << 26  # of an image; past either, the points are put in order
+_MANY_POINTS, _MANY_PAIRS = 1 << 18, 1 << 26  # of an image; past either, the points are put in order
 _SPECK = 2.0**-16  # of a point's distance from the origin
 _VOTE = 1 << 32  # a pick adds this and its truth to the votes of a point
 _CLOSED = 0x7FFFFFFF << 32  # the key of a slot that is not in use

@@ -66,6 +66,7 @@ from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, b
 from boxwise.spatial.gpu.table import envelope_at, read_figure
 
 _WARPS, _LANES = 4, 128  # of a truth's program
+_REGISTERS = 56  # of its threads, for float32
 
 
 def _meets_region(nodes: Pointer, pitch: Int32, j: Block, mask: Block, query: Query) -> Block:
@@ -79,7 +80,7 @@ def _pick(
     reals: Pointer, keys: Pointer, votes: Pointer, total: Int32, count: Int32, peaks_at: Int, kept_at: Int,
     queue_at: Int, room: Int32, patience: Int32, top_k: Int32, limit: Int32, alpha: Float, beta: Float, min_side: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, MODE: tl.constexpr,
-    LOGITS: tl.constexpr, CLOSED: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr,
+    LOGITS: tl.constexpr, CLOSED: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     queue = keys + queue_at
     flat, busy = own_truth(queue)
@@ -195,11 +196,13 @@ def assign_task_aligned(
     begin(points, None, order, reals, matches, keys, queue_at, 0.0)
     how = shape, SHAPES[shape_code]
     constants = {"FMT": box_fmt, "WIDTH": width, "TRUTH_FMT": truth_fmt, "TRUTH_WIDTH": truth_width, "MODE": mode}
+    pick, registers = compiled(_pick, how), _REGISTERS if boxes.itemsize == 4 else None
     for grid in grids:
-        compiled(_pick, how)(
+        pick(
             grid, points, order, boxes, truths, classes, valid, *head, scores.shape[2], reals, keys, matches,
             total, count, peaks_at, kept_at, queue_at, room, patience, top_k, max_matches, alpha, beta, min_side,
-            warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
+            warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, REGISTERS=registers,
+            **constants,
         )  # fmt: skip
     quality = empty(boxes, (images, total))
     state = reals, keys, matches, quality, total, count, peaks_at, overlaps_at, kept_at, max_matches

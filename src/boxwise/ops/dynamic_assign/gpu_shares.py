@@ -7,8 +7,6 @@ and the last to finish merges their lists of keys.
 A queue is int64: how many truths asked for a place, then the places, and then the lists of the second launch.
 """
 
-from typing import NamedTuple
-
 import triton.language as tl
 
 from boxwise.ops.dynamic_assign.formula import LAST_INDEX
@@ -19,31 +17,25 @@ from boxwise.spatial.gpu.warp import WORD
 QUEUED = -1
 """In place of a count of filled lanes: the truth is left to the second launch."""
 
-_PROGRAMS = 4096  # of the second launch, at most
-_SHARE = 512  # the fewest points of the image to a share
+_WORTH_SHARING = 1 << 14  # points; with fewer, a second launch costs about as much as it saves
+_SHARE = 1024  # the fewest points of the image to a share
+_PLACES = 128
 _PATIENCE = 16  # turns of a search before its truth is queued
-_WORTH_SHARING = 4096  # points
 _FINISHED = 1 << 32  # a share adds this to its place, whose low half holds the truth
 
-
-class Sharing(NamedTuple):
-    grids: tuple[int | tuple[int, int], ...]
-    """One for each launch."""
-    room: int
-    """The places of the queue."""
-    patience: int
-    size: int
-    """Of the queue."""
+Grid = int | tuple[int, int]
 
 
-def sharing(total: int, truths: int, listed: int) -> Sharing:
-    """For so many points, and truths in all. A program lists `listed` keys."""
+def sharing(total: int, truths: int, listed: int) -> tuple[tuple[Grid, ...], int, int, int]:
+    """For so many points and truths in all: the grid of each launch, the places, the patience, and the queue's size.
+
+    A program lists `listed` keys.
+    """
     if total <= _WORTH_SHARING:
-        return Sharing((truths,), 0, 0, 1)
-    shares = min(1 << (total // _SHARE).bit_length() - 1, WORD)
-    room = min(truths, _PROGRAMS // shares)
+        return (truths,), 0, 0, 1
+    room, shares = min(truths, _PLACES), min(1 << (total // _SHARE).bit_length() - 1, WORD)
     patience = max(_PATIENCE, total >> 14)  # so that middling truths leave the places to the largest
-    return Sharing((truths, (room, shares)), room, patience, 1 + room * (1 + shares * listed))
+    return (truths, (room, shares)), room, patience, 1 + room * (1 + shares * listed)
 
 
 def is_shared() -> Block:

@@ -93,6 +93,7 @@ from boxwise.spatial.gpu.warp import WORD, meet
 
 _CLASSES = 8  # of a point, that are read at a time
 _WARPS, _LANES = 4, 128  # of a truth's program
+_REGISTERS = None  # of its threads, for float32
 
 
 def _place(points: Pointer, strides: Pointer, i: Block, mask: Block) -> Place:
@@ -185,7 +186,7 @@ def _pick(
     radius: Float, iou_weight: Float, class_weight: Float, margin: Float,
     all_nodes: Pointer, queue_at: Int, room: Int32, patience: Int32, top_k: Int32,
     TRUTH_FMT: tl.constexpr, TRUTH_WIDTH: tl.constexpr, COST: tl.constexpr, LOGITS: tl.constexpr,
-    CLOSED: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr,
+    CLOSED: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     queue = keys + queue_at
     own, busy = own_truth(queue)
@@ -302,10 +303,12 @@ def assign_simota(
     if order is not None:
         enclose_groups(nodes, images * NODE_ROWS, total)
     shared = *labels, *head, tables, keys, matches, total, count, radius, iou_weight, class_weight, margin
+    pick, registers = compiled(_pick, how), _REGISTERS if boxes.itemsize == 4 else None
     for grid in grids:
-        compiled(_pick, how)(
+        pick(
             grid, *shared, nodes, queue_at, room, patience, top_k,
-            warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, **constants,
+            warps=_WARPS, LOGITS=logits, CLOSED=closed, SLOTS=slots_for(top_k), LANES=_LANES, REGISTERS=registers,
+            **constants,
         )  # fmt: skip
     ious = empty(boxes, (images, total))
     compiled(_settle, how)(images * blocks(total, POINTS), *shared, ious, LOGITS=logits, **constants)
