@@ -103,7 +103,6 @@ def rows(device):
     for sizes in *ON_H100, (1, 1000, 1000):
         name = "linear assignment, {} of {:,} × {:,}".format(*sizes)
         yield _solve(name, device, lambda sizes=sizes: costs(*sizes), ON_H100.get(sizes))
-    # The worst case of the method: each search passes through every column that is matched so far.
     yield _solve("linear assignment, 4 of 900 × 300, equal columns", device, lambda: costs(4, 900, 1).repeat(300, 2))
     yield _solve("linear assignment, 200 tracks with max_cost", device, lambda: _tracks(200), max_cost=0.8)
     for sizes in (16, 300, 100), (8, 900, 300):

@@ -24,6 +24,8 @@ COSTS = {
     "1 − IoU of a crowd": lambda rows, columns: (
         1 - boxwise.iou(layouts.boxes("clusters", rows), layouts.boxes("scatter", columns), fmt="obb")
     ),
+    "four distinct rows": lambda rows, columns: COSTS["uniform"](4, columns)[np.arange(rows) % 4],
+    "row + column": lambda rows, columns: COSTS["uniform"](rows, 1) + COSTS["uniform"](2, columns)[1],
     "row × column": lambda rows, columns: np.outer(np.arange(rows), np.arange(columns)).astype(np.float32),
 }
 """The last is Machol and Wien's, on which every shortest path is long."""

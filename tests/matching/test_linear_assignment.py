@@ -5,6 +5,9 @@ import pytest
 import torch
 
 import boxwise
+from boxwise.ops.matching import cpu
+from boxwise.ops.matching.formula import CROWD
+from boxwise.runtime.numba.compiler import compiled
 from tests.generic.arguments import EXTREMES
 from tests.matching import reference
 
@@ -14,6 +17,16 @@ def _spoiled(rng, shape):
     return np.where(rng.random(shape) < share, rng.choice([np.nan, np.inf, -np.inf], shape), rng.normal(size=shape))
 
 
+def _repeated(rng, shape):
+    """The shorter side has a few distinct lines. Some copies differ from theirs in one place."""
+    (batch, rows, columns), kinds = shape, 1 + min(shape[1:]) // 5
+    lines = rng.random((batch, max(rows, columns), 1)) + 0.3 * rng.random((batch, max(rows, columns), kinds)) - 0.2
+    lines[rng.random(lines.shape) < 0.1] = np.nan
+    cost = lines[..., rng.integers(0, kinds, min(rows, columns))]
+    cost[rng.random(cost.shape) < 0.2 / max(rows, columns)] = 0.125
+    return cost if rows > columns else cost.transpose(0, 2, 1)
+
+
 COSTS = {
     "uniform": lambda rng, shape: rng.random(shape),
     "ties": lambda rng, shape: rng.integers(-1, 3, shape),
@@ -21,6 +34,7 @@ COSTS = {
     "lopsided": lambda rng, shape: rng.random(shape) + rng.choice([0, 3e6], (*shape[:2], 1)) * (shape[1] < shape[2])
     + rng.choice([0, 3e6], (shape[0], 1, shape[2])),  # float32 prices would lose the small costs
     "forbidden": _spoiled,
+    "repeated": _repeated,
 }  # fmt: skip
 
 
@@ -32,6 +46,7 @@ def route(request, backend, monkeypatch):
             pytest.skip("only the GPU has a choice")
         monkeypatch.setattr("boxwise.ops.matching.gpu._IN_REGISTERS", ())
         monkeypatch.setattr("boxwise.ops.matching.gpu._IN_MEMORY", (4, 1) if backend.interpreted else (32, 4))
+        monkeypatch.setattr("boxwise.ops.matching.gpu._GRANT_LONG", (4, 4, 1) if backend.interpreted else (1, 32, 4))
 
 
 def solved(backend, cost, valid=None, max_cost=None):
@@ -67,6 +82,80 @@ def test_large_problems(backend, rng, shape):
         np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost))
         for own, found in zip(cost, matches, strict=True):
             np.testing.assert_allclose(reference.total(own, found), reference.optimum(own), rtol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 5), (3, 300, 60), (2, 900, 300), (2, 200, 1500), (1, 5000, 200)], ids=str)
+def test_repeated_truths(backend, rng, monkeypatch, shape):
+    if (backend.interpreted and shape[1] > 9) or backend.name == "torch":
+        pytest.skip("the interpreter is slow, and CPU tensors run the same kernel")
+    if backend.interpreted:
+        monkeypatch.setattr("boxwise.ops.matching.gpu._FEW_SOURCES", 4)
+    for dtype in np.float32, np.float64:
+        cost = np.nan_to_num(_repeated(rng, shape), nan=2).astype(dtype)
+        matches = backend.run(boxwise.linear_assignment, cost)
+        np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost))
+        for own, found in zip(cost, matches, strict=True):
+            np.testing.assert_allclose(reference.total(own, found), reference.optimum(own), rtol=1e-13)
+
+
+def _kin(rng, shape, noise):
+    """A few lines, each with many constants added, and noise of a size that may upset the rough pass's prices."""
+    (batch, rows, columns), kinds = shape, 1 + min(shape[1:]) // 40
+    lines = rng.random((batch, max(rows, columns), kinds)) * rng.choice([1, 1e-3], (batch, 1, 1))
+    lines[rng.random(lines.shape) < 0.05] = np.inf
+    lines[:, -1] = -0.01  # one choice for all, which makes a crowd
+    cost = lines[..., rng.integers(0, kinds, min(rows, columns))] + rng.uniform(20, 30, (batch, 1, min(rows, columns)))
+    cost += noise * rng.random(cost.shape)
+    return cost if rows > columns else cost.transpose(0, 2, 1)
+
+
+@pytest.mark.parametrize("shape", [(6, 100, 30), (4, 70, 300), (2, 900, 300), (1, 5000, 100)], ids=str)
+def test_lines_that_differ_by_a_constant(backend, route, rng, shape):
+    if backend.interpreted or backend.name == "torch":
+        pytest.skip("the interpreter is slow, and CPU tensors run the same kernel")
+    for dtype, noise, max_cost in (np.float32, 0, None), (np.float64, 1e-4, None), (np.float32, 1e-4, 26):
+        cost = _kin(rng, shape, noise).astype(dtype)
+        matches = backend.run(boxwise.linear_assignment, cost, max_cost=max_cost)
+        np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost, max_cost=max_cost))
+        for own, found in zip(cost, matches, strict=True):  # the reference is quick only on few rows
+            if len(own) <= 100:
+                reference.assert_optimal(found, own, None, max_cost)
+            elif max_cost is None:
+                np.testing.assert_allclose(reference.total(own, found), reference.optimum(own), rtol=1e-13)
+
+
+def test_rough_prices_that_mislead(backend, route, monkeypatch):
+    """The first column overprices row 1, and then takes row 2. So the warm pass leaves out a row that is needed."""
+    if backend.interpreted:
+        monkeypatch.setattr("boxwise.ops.matching.gpu._IN_MEMORY", (32, 1))
+    cost = np.zeros((1, CROWD + 1, CROWD))
+    cost[0, 1:] = 10
+    cost[0, 1], cost[0, 1, 0], cost[0, 2, 0] = 10 - 1e-5, 10 - 2e-5, 10 - 3e-5
+    assert solved(backend, cost)[0, 2] == 0
+
+
+def test_a_search_takes_one_step_for_all_twins(rng):
+    """The last search leaves its record in the scratch: the root's line, that of its twins, and then a free target."""
+    cost, matches = rng.random((1, 90, 1), np.float32).repeat(30, 2), np.empty((1, 90), np.int64)
+    lines, reals, wholes = cpu._scratch(90, 30, cost.dtype)
+    wholes[cpu._STEP_SOURCES] = -1
+    compiled(cpu._solve)(0, 1, lines, reals, wholes, cost, cpu.as_masks(None), matches, 9.0)
+    assert (wholes[cpu._STEP_SOURCES] >= 0).sum() == 2
+    reference.assert_optimal(matches[0], cost[0])
+
+
+@pytest.mark.parametrize("shape", [(2, 14, 3), (2, 3, 14), (2, 70_000, 10), (2, 3, 300_000)], ids=str)
+def test_long_lines_are_cut_into_stretches(triton, rng, monkeypatch, shape):
+    if triton.interpreted:
+        if max(shape) > 14:
+            pytest.skip("the interpreter is slow")
+        for name, value in ("_IN_REGISTERS", ()), ("_STRETCH", 2), ("_TARGETS", 2), ("_GRANT_LONG", (4, 16, 1)):
+            monkeypatch.setattr(f"boxwise.ops.matching.gpu.{name}", value)
+    cost = rng.integers(0, max(shape) // 3, shape).astype(np.float32)
+    cost[0, -1], cost[0, :, -1], cost[1, 0], cost[1, :, 0] = -1, -1, np.nan, np.nan
+    for valid in None, np.arange(shape[2]) != 1:
+        found = triton.run(boxwise.linear_assignment, cost, valid=valid)
+        np.testing.assert_array_equal(found, boxwise.linear_assignment(cost, valid=valid))
 
 
 def test_costs_past_32_bit_indices(roomy, rng):

@@ -15,7 +15,7 @@ from boxwise.core.arrays import (
     spread,
     working_dtype,
 )
-from boxwise.core.checks import check_valid, choice, flag, real, several
+from boxwise.core.checks import check_labels, check_valid, choice, flag, real, several
 from boxwise.core.formats import WIDTHS, Formats
 from boxwise.core.roles import Boxes, Data
 from boxwise.geometry.shapes import pairing
@@ -137,7 +137,7 @@ def assign_hungarian(
     def run(boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> Array:
         if flat_scores and scores.shape[0] == 0:
             scores = scores.reshape(0, 0)
-        _check_shapes(boxes, scores, truths, classes, valid)
+        check_labels(boxes, scores, truths, classes, valid)
         boxes, scores = prepare_boxes(boxes), prepare_scores(scores)
         truths, classes = prepare_truths(truths), prepare_classes(classes)
         if has_lead and boxes.shape[:-2] != truths.shape[:-2]:
@@ -170,14 +170,3 @@ def _broadcast(boxes: Array, scores: Array, truths: Array, classes: Array, dtype
     boxes, scores = spread(boxes, (*lead, *boxes.shape[-2:]), dtype), spread(scores, (*lead, *scores.shape[-2:]), dtype)
     truths = spread(truths, (*_repeated(tuple(truths.shape[:-2]), lead), *truths.shape[-2:]), dtype)
     return boxes, scores, truths, spread(classes, truths.shape[:-1], "int64")
-
-
-def _check_shapes(boxes: Array, scores: Array, truths: Array, classes: Array, valid: Array) -> None:
-    if scores.shape[:-1] != boxes.shape[:-1]:
-        wanted = ", ".join(map(str, boxes.shape[:-1]))
-        raise ValueError(f"scores must have shape ({wanted}, C), a row for each box, got {tuple(scores.shape)}")
-    shape = truths.shape[:-1]
-    if classes.shape != shape:
-        raise ValueError(f"classes must have shape {tuple(shape)}, one for each truth, got {tuple(classes.shape)}")
-    if valid is not None:
-        check_valid(valid, shape, "truth")

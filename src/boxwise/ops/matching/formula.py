@@ -12,6 +12,17 @@ always holds the target for which its cost less the price is least, and that is 
    no target can be reached. The path then ends at the target of the source with the least `offset`.
 4. Each closed target's price falls by how much nearer it was than the last, and the owners move along the path.
 
+Where many sources rank the targets alike, each search would pass through all of them. Two shortcuts prevent that. For
+both, a root is compared with one source only: the first that made its choice at its cost, or if there is none and a
+`CROWD` made that choice, the first of those. A likeness that this misses costs time and nothing else.
+
+- Sources with equal lines, such as a truth that is repeated, are *twins*. Their targets are all equally far, and a
+  second twin's costs bring nothing nearer. So a step closes the targets of all twins at once.
+- The sources of a crowd are *kin* if their lines differ by a constant and by rounding. A `ROUGH` pass treats kin as
+  twins, only to find prices. A `WARM` pass starts from those, less some slack, with every source a root. It solves
+  the problem in which each target's price is a surcharge. If that leaves no surcharged target free, it is the true
+  optimum too. If not, the `PLAIN` pass, which is the only one of most problems, starts again from prices of 0.
+
 Distances and prices are float64, in which sums of float32 costs are exact unless their sizes differ by about 2²⁹.
 The limit is never added to one, so a huge limit costs no digits. A step closes a target for good, so no value can keep
 a search from ending. The CPU and the GPU take the very same steps.
@@ -20,16 +31,36 @@ a search from ending. The CPU and the GPU take the very same steps.
 import sys
 
 from boxwise.geometry.boxes import INFINITY
-from boxwise.runtime.primitives import Flag, Real, where, wide
+from boxwise.runtime.primitives import Flag, Real, absolute, minimum, where, wide
 
 UNMATCHED = -1
 NO_LIMIT = sys.float_info.max
 """The `limit` of a call with no `max_cost`. It is finite, so that an infinite cost exceeds it."""
+CROWD = 16
+ROUGH, WARM, PLAIN, SOLVED = range(4)
+
+_ROUNDING = 2.0**-22  # what a few operations in float32 lose, as a rule
+_LENIENCE = 8.0
 
 
 def allowed(cost: Real, limit: Real) -> Real:
     """`cost`, or infinity if that pair may not be matched."""
     return where((wide(cost) <= limit) & (cost > -INFINITY), cost, INFINITY)
+
+
+def rounding_of(cost: Real, other: Real) -> Real:
+    return _ROUNDING * (absolute(wide(cost)) + absolute(wide(other)))
+
+
+def are_akin(cost: Real, other: Real, least: Real, other_least: Real) -> Flag:
+    """Whether two lines exceed their least costs alike at one target, or both forbid it."""
+    gap = absolute((wide(cost) - least) - (wide(other) - other_least))
+    is_near = (gap <= _LENIENCE * (rounding_of(cost, other) + rounding_of(least, other_least))) & (gap < INFINITY)
+    return is_near | (minimum(cost, other) == INFINITY)
+
+
+def warm_price(rough_price: Real, slack: Real) -> Real:
+    return where(rough_price + slack < 0.0, rough_price + slack, 0.0)
 
 
 def offset_of(distance: Real, cost: Real, price: Real) -> Real:

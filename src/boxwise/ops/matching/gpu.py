@@ -1,8 +1,7 @@
-"""Linear assignment in two launches. `formula.py` gives the method.
+"""Linear assignment. `formula.py` gives the method.
 
-The first uses the whole card. It copies each source's costs to a line of their own, and finds its cheapest target.
-In the second, one program solves each problem. Which side gives the sources depends on how many columns are valid, so
-both settle that on the device.
+The whole card copies each source's costs to a line of their own, and finds its cheapest target. Then one program
+solves each problem. It first grants the choices, unless they are so many that this repays a launch of its own.
 """
 
 import math
@@ -11,105 +10,24 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from boxwise.geometry.boxes import INFINITY
-from boxwise.ops.matching.formula import UNMATCHED, allowed
-from boxwise.ops.matching.gpu_search import (
-    CHOICES,
-    FIELDS_IN_MEMORY,
-    FIELDS_IN_REGISTERS,
-    FREE,
-    OWNERS,
-    PRICES,
-    reals_at,
-    search_in_memory,
-    search_in_registers,
-)
+from boxwise.ops.matching.formula import PLAIN, ROUGH, SOLVED, UNMATCHED
+from boxwise.ops.matching.gpu_search import next_pass, search_in_memory, search_in_registers
+from boxwise.ops.matching.gpu_start import MOST_STRETCHES, choose, grant, grant_choices, join_stretches
+from boxwise.ops.matching.gpu_work import FIELDS, FREE, NOTES, OWNERS, SLACK, sides_of, source_of, work_of
 from boxwise.runtime.triton.allocation import empty
-from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
+from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
+from boxwise.runtime.triton.workspace import workspace
 
-_IN_REGISTERS: tuple[tuple[int, int], ...] = ((128, 4), (512, 8), (1024, 16), (4096, 32))
-"""The longest line that each solver holds, and its warps."""
-_IN_MEMORY = (1024, 32)
+_IN_REGISTERS: tuple[tuple[int, int, int], ...] = (32, 1, 4), (128, 4, 8), (512, 8, 16), (1024, 16, 32), (4096, 32, 32)
+"""The longest line that each solver holds, its warps, and how many numbers it takes of each source as it grants."""
+_IN_MEMORY = (2048, 16)
 """The targets that the solver of longer lines takes at a time, and its warps."""
 _SOURCES, _TARGETS, _COPY_WARPS = 16, 64, 4  # a tile of the copy
-_MASK = 512  # columns that are counted at a time
-
-
-def _count_valid(valid: Pointer, first: Int, columns: Int) -> Int:
-    count = columns
-    if valid is not None:
-        j, counts = tl.arange(0, _MASK), tl.zeros((_MASK,), tl.int32)
-        for start in range(0, columns, _MASK):
-            counts += (tl.load(valid + first + start + j, start + j < columns, 0) != 0).to(tl.int32)
-        count = tl.sum(counts).to(tl.int64)
-    return count
-
-
-def are_valid(valid: Pointer, first: Int, j: Block, columns: Int) -> Block:
-    usable = j < columns
-    if valid is not None:
-        usable &= tl.load(valid + first + j, usable, 0) != 0
-    return usable
-
-
-def _copy_lines(
-    cost: Pointer, valid: Pointer, lines: Pointer, choices: Pointer, first_valid: Int, i: Block,
-    rows: Int, columns: Int, limit: Float, BY_COLUMNS: tl.constexpr, TARGETS: tl.constexpr,
-) -> None:  # fmt: skip
-    """Fill the lines and the choices of the sources `i`, a (K, 1) block. One that is not valid gets no line."""
-    if BY_COLUMNS:
-        sources, targets, usable = columns, rows, are_valid(valid, first_valid, i, columns)
-    else:
-        sources, targets, usable = rows, columns, i < rows
-    least = tl.full((i.shape[0], TARGETS), INFINITY, cost.dtype.element_ty)
-    j, turns = tl.arange(0, TARGETS)[None, :], tl.zeros(least.shape, tl.int32)
-    for turn in range(tl.cdiv(targets, TARGETS).to(tl.int32) * tl.max(usable.to(tl.int32))):
-        first = tl.cast(turn, tl.int64) * TARGETS
-        left = tl.minimum(targets - first, TARGETS).to(tl.int32)
-        if BY_COLUMNS:
-            tile = tl.load(cost + first * columns + (i + j * columns), usable & (j < left), INFINITY)
-        else:
-            wanted = usable & are_valid(valid, first_valid + first, j, left)
-            tile = tl.load(cost + first + i * columns + j, wanted, INFINITY)
-        tile = allowed(tile, limit)
-        tl.store(lines + first + i * targets + j, tile, usable & (j < left))
-        least, turns = tl.minimum(tile, least), tl.where(tile < least, turn, turns)
-    cheapest = tl.min(least, 1)[:, None]
-    choice = tl.min(tl.where(least == cheapest, turns.to(tl.int64) * TARGETS + j, FREE), 1)[:, None]
-    tl.store(choices + i, tl.where(cheapest < INFINITY, choice, UNMATCHED), i < sources)
-
-
-def _prepare(
-    cost: Pointer, valid: Pointer, lines: Pointer, work: Pointer,
-    rows: Int, columns: Int, masks: Int, tiles: Int, fields: Int, limit: Float,
-    SOURCES: tl.constexpr, TARGETS: tl.constexpr,
-) -> None:  # fmt: skip
-    problem = tl.program_id(0) // tiles
-    i, first_valid = tl.program_id(0) % tiles * SOURCES + tl.arange(0, SOURCES)[:, None], problem % masks * columns
-    cost, lines = cost + problem * rows * columns, lines + problem * rows * columns
-    choices = work + (problem * fields + CHOICES) * tl.maximum(rows, columns)
-    if _count_valid(valid, first_valid, columns) < rows:
-        _copy_lines(cost, valid, lines, choices, first_valid, i, rows, columns, limit, True, TARGETS)
-    else:
-        _copy_lines(cost, valid, lines, choices, first_valid, i, rows, columns, limit, False, TARGETS)
-
-
-def _grant_choices(work: Pointer, pitch: Int, sources: Int, targets: Int, BLOCK: tl.constexpr) -> None:
-    """Give each target to the lowest source that chose it, and strike that one's choice. Those left are the roots."""
-    lane, choices, owners = tl.arange(0, BLOCK), work + CHOICES * pitch, work + OWNERS * pitch
-    for first in range(0, targets, BLOCK):
-        tl.store(owners + first + lane, FREE, first + lane < targets)
-        tl.store(reals_at(work, pitch, PRICES) + first + lane, 0.0, first + lane < targets)
-    tl.debug_barrier()
-    for first in range(0, sources, BLOCK):
-        choice = tl.load(choices + first + lane, first + lane < sources, UNMATCHED)
-        tl.atomic_min(owners + choice, first + lane.to(tl.int64), choice >= 0, sem="relaxed")
-    tl.debug_barrier()
-    for first in range(0, sources, BLOCK):
-        choice = tl.load(choices + first + lane, first + lane < sources, UNMATCHED)
-        owner = tl.load(owners + choice, choice >= 0, FREE, volatile=True)
-        tl.store(choices + first + lane, UNMATCHED, owner == first + lane)
-    tl.debug_barrier()
+_STRETCH = 256  # the targets of a program of the copy, at least, if the lines are long
+_FEW_SOURCES = 64  # a solver grants the choices of so many itself
+_GRANT_SHORT, _GRANT_LONG = (4, 32, 1), (1, 4096, 16)
+"""The sources of a program that grants, how many numbers it takes of each at a time, and its warps."""
+_GRANT_REGISTERS, _SOLVE_REGISTERS = 64, 64  # comparing lines, which is rare, would take twice as many
 
 
 def _write_matches(
@@ -118,36 +36,48 @@ def _write_matches(
     lane = tl.arange(0, BLOCK)
     for first in range(0, rows, BLOCK):
         owner = tl.load(owners + first + lane, (first + lane < rows) & by_columns, FREE)
-        tl.store(matches + first + lane, tl.where(owner == FREE, UNMATCHED, owner), first + lane < rows)
+        tl.store(matches + first + lane, tl.where(owner == FREE, UNMATCHED, source_of(owner)), first + lane < rows)
     tl.debug_barrier()
     for first in range(0, tl.where(by_columns, 0, columns), BLOCK):
         owner = tl.load(owners + first + lane, first + lane < columns, FREE)
-        tl.store(matches + owner, first + lane, owner != FREE)
+        tl.store(matches + source_of(owner), first + lane, owner != FREE)
 
 
 def _solve(
-    lines: Pointer, valid: Pointer, work: Pointer, matches: Pointer, rows: Int, columns: Int, masks: Int, limit: Float,
-    BLOCK: tl.constexpr, FIELDS: tl.constexpr,
+    lines: Pointer, work: Pointer, matches: Pointer, rows: Int, columns: Int, grants: Int32, limit: Float,
+    BLOCK: tl.constexpr, WIDTH: tl.constexpr, REGISTERS: tl.constexpr,
 ) -> None:  # fmt: skip
-    problem, pitch = tl.program_id(0).to(tl.int64), tl.maximum(rows, columns)
-    lines, work = lines + problem * rows * columns, work + problem * FIELDS * pitch
-    by_columns = _count_valid(valid, problem % masks * columns, columns) < rows
-    sources, targets = tl.where(by_columns, columns, rows), tl.where(by_columns, rows, columns)
-    _grant_choices(work, pitch, sources, targets, BLOCK)
-    if FIELDS == FIELDS_IN_REGISTERS:
-        search_in_registers(lines, work, pitch, sources.to(tl.int32), targets.to(tl.int32), limit, BLOCK)
-    else:
-        search_in_memory(lines, work, pitch, sources, targets, limit, BLOCK)
-    tl.debug_barrier()
+    """With a WIDTH of 0, the lines are too long for registers, and the choices are already granted."""
+    problem = tl.program_id(0).to(tl.int64)
+    lines += problem * rows * columns
+    work, pitch = work_of(work, problem, rows, columns)
+    by_columns, sources, targets = sides_of(work, pitch, rows, columns)
+    if WIDTH:
+        if grants != 0:
+            i = tl.arange(0, BLOCK if BLOCK < _FEW_SOURCES else _FEW_SOURCES).to(tl.int64)[:, None]
+            grant_choices(lines, work, pitch, sources, targets, i, WIDTH)
+        tl.debug_barrier()
+    slack = tl.load(work + FIELDS * pitch + SLACK, volatile=True)
+    stage = tl.where(slack < 0, PLAIN, ROUGH)
+    while stage != SOLVED:
+        if WIDTH:
+            search_in_registers(lines, work, pitch, sources.to(tl.int32), targets.to(tl.int32), limit, stage, BLOCK)
+        else:
+            search_in_memory(lines, work, pitch, sources, targets, limit, stage, BLOCK)
+        tl.debug_barrier()
+        if stage == PLAIN:
+            stage += SOLVED - PLAIN
+        else:
+            stage = next_pass(stage, work, pitch, sources, targets, slack.to(tl.float64, bitcast=True), BLOCK)
     _write_matches(work + OWNERS * pitch, matches + problem * rows, by_columns, rows, columns, BLOCK)
 
 
 def _solver(longest: int) -> tuple[int, int, int]:
-    """The block, the warps and the fields of the solver for lines this long."""
-    for block, warps in _IN_REGISTERS:
-        if longest <= block:
-            return block, warps, FIELDS_IN_REGISTERS
-    return *_IN_MEMORY, FIELDS_IN_MEMORY
+    """The block, the warps and the width of the solver for lines this long."""
+    for solver in _IN_REGISTERS:
+        if longest <= solver[0]:
+            return solver
+    return *_IN_MEMORY, 0
 
 
 def linear_assignment(cost: Tensor, valid: Tensor | None, limit: float) -> Tensor:
@@ -156,16 +86,30 @@ def linear_assignment(cost: Tensor, valid: Tensor | None, limit: float) -> Tenso
     batch, longest = math.prod(lead), max(rows, columns)
     if not batch * rows * columns:
         return cost.new_full((*lead, rows), UNMATCHED, dtype=torch.int64)
-    block, warps, fields = _solver(longest)
+    block, warps, width = _solver(longest)
     masks, sources = (1, min(rows, columns)) if valid is None else (valid.numel() // columns, columns)
-    lines, work = empty(cost, (batch * rows * columns,)), empty(cost, (batch * fields * longest,), torch.int64)
-    tiles = blocks(sources, _SOURCES)
-    compiled(_prepare)(
-        batch * tiles, cost, valid, lines, work, rows, columns, masks, tiles, fields, limit,
+    size = FIELDS * longest + NOTES
+    lines, work = workspace(cost, (batch * rows * columns, cost.dtype), (batch * size, torch.int64))
+    tiles, short = blocks(sources, _SOURCES), width > 0
+    stretches = 1 if short else min(blocks(longest, _STRETCH), longest // sources, MOST_STRETCHES)
+    length = blocks(longest, stretches * _TARGETS)
+    compiled(choose)(
+        batch * tiles * stretches, cost, valid, lines, work, rows, columns, masks, tiles, stretches, length, limit,
         warps=_COPY_WARPS, SOURCES=_SOURCES, TARGETS=_TARGETS,
     )  # fmt: skip
-    matches = empty(work, (*lead, rows))
+    if stretches > 1:
+        compiled(join_stretches)(batch * sources, work, rows, columns, stretches)
+    solver_grants = short and sources <= _FEW_SOURCES
+    if not solver_grants:
+        each, run, grant_warps = _GRANT_SHORT if short else _GRANT_LONG
+        tiles = blocks(sources, each)
+        compiled(grant)(
+            batch * tiles, lines, work, rows, columns, tiles,
+            warps=grant_warps, SOURCES=each, WIDTH=run, REGISTERS=_GRANT_REGISTERS,
+        )  # fmt: skip
+    matches = empty(cost, (*lead, rows), torch.int64)
     compiled(_solve)(
-        batch, lines, valid, work, matches, rows, columns, masks, limit, warps=warps, BLOCK=block, FIELDS=fields
-    )
+        batch, lines, work, matches, rows, columns, int(solver_grants), limit,
+        warps=warps, BLOCK=block, WIDTH=width, REGISTERS=_SOLVE_REGISTERS if short else None,
+    )  # fmt: skip
     return matches

@@ -12,7 +12,8 @@ from boxwise.geometry.overlap import overlap
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.matching.formula import NO_LIMIT
 from boxwise.ops.matching.formula_costs import SOFTMAX, cost_of_class, l1_distance, pair_cost
-from boxwise.ops.matching.gpu import are_valid, linear_assignment
+from boxwise.ops.matching.gpu import linear_assignment
+from boxwise.ops.matching.gpu_start import are_valid
 from boxwise.runtime.primitives import exp
 from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Floats, Int, Pointer, blocks, compiled
