@@ -9,5 +9,5 @@ def warm_up(samples: Samples) -> None:
         boxes, index = samples.boxes(fmt), samples.index()
         for layout, images in samples.images("uint8"):
             random_affine(images, boxes, index, layout=layout, fmt=fmt)
-            matrices = letterbox(images, 32, std=255, layout=layout).matrices
+            matrices = letterbox(images, 8, std=255, layout=layout).matrices  # to shrink much takes one more kernel
             transform(boxes[None], matrices, inverse=True, fmt=fmt)
