@@ -47,7 +47,7 @@ def _strip(target: Target, place: Place, columns: int, k: int) -> tuple[int, int
     most = STRIP // columns
     top = place[1] + k * most
     rows = minimum(minimum(target[6], place[1] + CELL) - top, most)
-    return top, rows, (rows * columns + _RUN - 1) // _RUN * _RUN
+    return top, rows, (rows * columns + _RUN - 1) & -_RUN
 
 
 def _write(target: Target, place: Place, top: int, rows: int, columns: int, values: np.ndarray, n: int) -> None:
@@ -92,7 +92,7 @@ def blend(
 ) -> None:  # fmt: skip
     """Fill some cells. The source and the output have the types of `pixel` and `result`."""
     zero, channels = cast(0.0, colors[0, 0]), colors.shape[1]
-    sums, cover, line, spots = _cell_values(zero), _cell_cover(zero), _line(0), _spots(zero)
+    sums, cover, offsets, spots = _cell_values(zero), _cell_cover(zero), _line(0), _spots(zero)
     values, (_, _, group, _), blank, laid_out = _values(result[0]), sources[SETTINGS], 0, 0
     for item in range(start, stop):
         (place, columns, count), samples, covered = _cell(target, item), zero, False
@@ -105,15 +105,28 @@ def blend(
             asks = not inside and (down * across > _FEW_SAMPLES or group > 1)
             for k in range(count if touches else 0):
                 top, rows, n = _strip(target, place, columns, k)
-                own = sums[k, :channels]
                 if samples == 0.0:
-                    strips.clear(own, cover[k], n)
+                    strips.clear(sums[k], cover[k], channels, n)
                 if asks and not touches_rows(sources, place[0] * group + member, top, place[2], rows, zero):
                     continue
-                offsets, strip = line[:n], (spots, cast(top, zero), cast(place[2], zero))
-                strips.add_samples(own, cover[k], offsets, source, mapping, strip, down, across, rule, inside, pixel[0])
+                strip = spots, cast(top, zero), cast(place[2], zero)
+                strips.add_samples(
+                    sums[k],
+                    cover[k],
+                    offsets,
+                    n,
+                    source,
+                    mapping,
+                    strip,
+                    down,
+                    across,
+                    rule,
+                    inside,
+                    channels,
+                    pixel[0],
+                )
                 if place[2] + CELL < target[7]:
-                    strips.fetch_ahead(offsets, source, mapping, channels)
+                    strips.fetch_ahead(offsets, n, source, mapping, channels)
             if touches:
                 samples, covered = down * across, covered or inside
         for k in range(count):
@@ -121,14 +134,14 @@ def blend(
             if samples > 0.0 or blank < n:  # or else enough of the last strip was all fill too
                 blank = 0 if samples > 0.0 else n
                 if blank:
-                    strips.clear(sums[k, :channels], cover[k], n)
+                    strips.clear(sums[k], cover[k], channels, n)
                 _finish(values, n, sums[k], cover[k], covered, cast(1.0, zero) if blank else samples, colors)
             _write(target, place, top, rows, columns, values, n)
 
 
 def copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndarray, like: np.ndarray) -> None:
     """Fill some cells with the bits of the nearest pixels. Positions have the precision of `like`."""
-    values, line, spots = _cell_values(fills[0]), _line(0), _spots(like[0])
+    values, offsets, spots = _cell_values(fills[0]), _line(0), _spots(like[0])
     zero, (_, _, group, _), laid_out = cast(0.0, like[0]), sources[SETTINGS], 0
     for item in range(start, stop):
         place, columns, count = _cell(target, item)
@@ -144,6 +157,6 @@ def copy(start: int, stop: int, target: Target, sources: Sources, fills: np.ndar
                         values[k, c, s] = fills[c]
                 if touches:
                     strip = spots, cast(top, zero), cast(place[2], zero)
-                    strips.pick(values[k], line[:n], source, mapping, strip, len(fills))
+                    strips.pick(values[k], offsets, n, source, mapping, strip, len(fills))
                 if member == group - 1:
                     _write(target, place, top, rows, columns, values[k], n)

@@ -1,8 +1,7 @@
 """The samples of a strip of a cell, one for each pixel at a time.
 
 Only the loop that fetches the taps is scalar. It takes as many bytes as it can with each load, and leaves them on the
-stack, so that the loops that place the samples before it and weigh them after it run in SIMD.
-The length of the `offsets` tells how many pixels there are.
+stack, so that the loops that place the samples before it and weigh them after it run in SIMD. A strip has `n` pixels.
 """
 
 from typing import Any
@@ -37,10 +36,10 @@ def lay_out(spots: np.ndarray, columns: int) -> None:
         spots[1, s] = at - spots[0, s] * width
 
 
-def clear(sums: np.ndarray, cover: np.ndarray, n: int) -> None:
+def clear(sums: np.ndarray, cover: np.ndarray, channels: int, n: int) -> None:
     for s in range(n):
         cover[s] = 0.0
-    for c in range(len(sums)):
+    for c in range(channels):
         for s in range(n):
             sums[c, s] = 0.0
 
@@ -81,11 +80,11 @@ def _weigh(
 
 
 def _weigh_samples(
-    offsets: np.ndarray, weights: np.ndarray, cover: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
+    offsets: np.ndarray, n: int, weights: np.ndarray, cover: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
     dy: Real, dx: Real, rule: int, inside: bool,
 ) -> None:  # fmt: skip
     """Find the first tap of each sample and the weights of all four. Unless it is `inside`, add those to `cover`."""
-    places, n = _fours(dy), len(offsets)
+    places = _fours(dy)
     _place(places, n, mapping, strip, dy, dx)
     if inside:
         _weigh(places, n, weights, cover, source, rule, True)
@@ -95,13 +94,13 @@ def _weigh_samples(
         offsets[s] = _offset(source, places[0, s], places[1, s])
 
 
-def fetch_ahead(offsets: np.ndarray, source: Source, mapping: Mapping, channels: int) -> None:
+def fetch_ahead(offsets: np.ndarray, n: int, source: Source, mapping: Mapping, channels: int) -> None:
     """Ask for what the same strip of the next cell will read: the hardware cannot foresee a turned source."""
     address, channel_step, _, step, _, _ = source
     inverse = mapping[0]
     ahead = address + _offset(source, clamp(CELL * inverse[3], -_FAR, _FAR), clamp(CELL * inverse[0], -_FAR, _FAR))
     for c in range(channels if abs(channel_step) > abs(step) else 1):
-        for s in range(len(offsets) // _SPACING):
+        for s in range(n // _SPACING):
             prefetch(ahead + c * channel_step + offsets[s * _SPACING + s // (CELL // _SPACING) % _SPACING])
 
 
@@ -111,22 +110,24 @@ def _neighbours(source: Source) -> tuple[int, int]:
     return row_step if height > 1.0 else 0, step if width > 1.0 else 0
 
 
-def add(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any) -> None:
+def add(
+    sums: np.ndarray, offsets: np.ndarray, n: int, weights: np.ndarray, source: Source, channels: int, like: Any
+) -> None:
     """Add the samples to the sums of each channel. The source has pixels `like` this one."""
-    _add_any(sums, offsets, weights, source, channels, like)
+    _add_any(sums, offsets, n, weights, source, channels, like)
 
 
 def _add_any(
-    sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any
+    sums: np.ndarray, offsets: np.ndarray, n: int, weights: np.ndarray, source: Source, channels: int, like: Any
 ) -> None:
     taps, (below, right) = _fours(like), _neighbours(source)
     for c in range(channels):
         plane = source[0] + c * source[1]
-        for s in range(len(offsets)):
+        for s in range(n):
             at = plane + offsets[s]
             taps[0, s], taps[1, s] = peek(at, like), peek(at + right, like)
             taps[2, s], taps[3, s] = peek(at + below, like), peek(at + below + right, like)
-        for s in range(len(offsets)):
+        for s in range(n):
             total = sums[c, s]
             for tap in range(4):
                 total = pixels.added(total, weights[tap, s], cast(taps[tap, s], total), False)
@@ -137,29 +138,31 @@ def _add_byte(total: Real, weight: Real, word: Any, byte: int) -> Real:
     return pixels.added(total, weight, cast(np.int32(word >> 8 * byte & 255), total), True)
 
 
-def _add_planes(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int) -> None:
+def _add_planes(
+    sums: np.ndarray, offsets: np.ndarray, n: int, weights: np.ndarray, source: Source, channels: int
+) -> None:
     pairs, below = _fours(np.uint16(0)), _neighbours(source)[0]
     for c in range(channels):
         plane = source[0] + c * source[1]
-        for s in range(len(offsets)):
+        for s in range(n):
             at = plane + offsets[s]
             pairs[0, s], pairs[1, s] = peek(at, np.uint16(0)), peek(at + below, np.uint16(0))
-        for s in range(len(offsets)):
+        for s in range(n):
             total = sums[c, s]
             for tap in range(4):
                 total = _add_byte(total, weights[tap, s], pairs[tap // 2, s], tap % 2)
             sums[c, s] = total
 
 
-def _add_colors(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source) -> None:
+def _add_colors(sums: np.ndarray, offsets: np.ndarray, n: int, weights: np.ndarray, source: Source) -> None:
     """Three channels. The word on the right ends where its pixel does, so that nothing beyond is read."""
     word = np.uint32(0)
     words, (below, right) = _fours(word), _neighbours(source)
-    for s in range(len(offsets)):
+    for s in range(n):
         at = source[0] + offsets[s]
         words[0, s], words[1, s] = peek(at, word), peek(at + right - 1, word)
         words[2, s], words[3, s] = peek(at + below, word), peek(at + below + right - 1, word)
-    for s in range(len(offsets)):
+    for s in range(n):
         for c in range(3):
             total = sums[c, s]
             for tap in range(4):
@@ -168,16 +171,16 @@ def _add_colors(sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, sour
 
 
 def _add_bytes(
-    sums: np.ndarray, offsets: np.ndarray, weights: np.ndarray, source: Source, channels: int, like: Any
+    sums: np.ndarray, offsets: np.ndarray, n: int, weights: np.ndarray, source: Source, channels: int, like: Any
 ) -> None:
     """`add` for uint8, on little-endian machines as all are that Numba serves."""
     right = _neighbours(source)[1]
     if right == 1:
-        _add_planes(sums, offsets, weights, source, channels)
+        _add_planes(sums, offsets, n, weights, source, channels)
     elif right >= 3 and channels == 3 and source[1] == 1:
-        _add_colors(sums, offsets, weights, source)
+        _add_colors(sums, offsets, n, weights, source)
     else:
-        _add_any(sums, offsets, weights, source, channels, like)
+        _add_any(sums, offsets, n, weights, source, channels, like)
 
 
 FOR_BYTES = add, _add_bytes
@@ -185,28 +188,28 @@ FOR_BYTES = add, _add_bytes
 
 
 def add_samples(
-    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
-    down: Real, across: Real, rule: int, inside: bool, like: Any,
+    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, n: int, source: Source, mapping: Mapping, strip: Strip,
+    down: Real, across: Real, rule: int, inside: bool, channels: int, like: Any,
 ) -> None:  # fmt: skip
     """Add all samples of each pixel to the sums of each channel, and unless it is `inside`, their weight to `cover`."""
     weights = _fours(down)
     for p in range(int(down)):
         for q in range(int(across)):
             dy, dx = pixels.sample_offset(cast(p, down), down), pixels.sample_offset(cast(q, down), across)
-            _weigh_samples(offsets, weights, cover, source, mapping, strip, dy, dx, rule, inside)
-            add(sums, offsets, weights, source, len(sums), like)
+            _weigh_samples(offsets, n, weights, cover, source, mapping, strip, dy, dx, rule, inside)
+            add(sums, offsets, n, weights, source, channels, like)
 
 
 def _add_resized(
-    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip,
-    down: Real, across: Real, rule: int, inside: bool, like: Any,
+    sums: np.ndarray, cover: np.ndarray, offsets: np.ndarray, n: int, source: Source, mapping: Mapping, strip: Strip,
+    down: Real, across: Real, rule: int, inside: bool, channels: int, like: Any,
 ) -> None:  # fmt: skip
     """`add_samples` in the order of `cpu_resize.py`: down the column on either side of a sample, and then across."""
-    (spots, top, left), inverse, height, width, n = strip, mapping[0], source[4], source[5], len(offsets)
+    (spots, top, left), inverse, height, width = strip, mapping[0], source[4], source[5]
     weights, column = _fours(down), _fours(down)
     for q in range(2 * int(across)):
         dx, side = pixels.sample_offset(cast(q // 2, down), across), q % 2
-        clear(column, weights[1 - side], n)
+        clear(column, weights[1 - side], channels, n)
         for s in range(n):
             weights[3 - side, s] = 0.0
         for p in range(int(down)):
@@ -216,7 +219,7 @@ def _add_resized(
                 weights[side, s], weights[2 + side, s] = taps[1], taps[2]
                 at = pixels.resized_taps(inverse[0], inverse[2], left + spots[1, s] + dx, width)[0]
                 offsets[s] = _offset(source, taps[0], at)
-            add(column, offsets, weights, source, len(sums), like)
+            add(column, offsets, n, weights, source, channels, like)
         for s in range(n):
             y, x = top + spots[0, s], left + spots[1, s]
             shown = pixels.shows(inverse[4], inverse[5], y, height) & pixels.shows(inverse[0], inverse[2], x, width)
@@ -225,7 +228,7 @@ def _add_resized(
                 where(shown, where(side > 0, second, first), 0.0),
                 where(shown, down * across, 0.0),
             )
-        for c in range(len(sums)):
+        for c in range(channels):
             for s in range(n):
                 sums[c, s] = pixels.added(sums[c, s], weights[0, s], column[c, s], False)
 
@@ -235,17 +238,17 @@ FOR_RESIZING = add_samples, _add_resized
 
 
 def pick(
-    values: np.ndarray, offsets: np.ndarray, source: Source, mapping: Mapping, strip: Strip, channels: int
+    values: np.ndarray, offsets: np.ndarray, n: int, source: Source, mapping: Mapping, strip: Strip, channels: int
 ) -> None:
     """Copy the nearest pixel of each sample that lies on the source."""
     address, channel_step, _, _, height, width = source
     places, half = _fours(height), cast(0.5, height)
-    _place(places, len(offsets), mapping, strip, half, half)
-    for s in range(len(offsets)):
+    _place(places, n, mapping, strip, half, half)
+    for s in range(n):
         y, x = places[0, s], places[1, s]
         (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)
         offsets[s] = address + _offset(source, row, column) if on_row & on_column else 0
     for c in range(channels):
-        for s in range(len(offsets)):
+        for s in range(n):
             if offsets[s]:
                 values[c, s] = peek(offsets[s] + c * channel_step, values[c, s])
