@@ -19,14 +19,13 @@ from boxwise.ops.warp.cpu_cells import (
     stored,
     touches_rows,
 )
-from boxwise.ops.warp.cpu_strips import STRIP
+from boxwise.ops.warp.cpu_strips import RUN, STRIP
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
 from boxwise.runtime.numba.memory import address_of, copy_bytes, poke
 from boxwise.runtime.numba.primitives import on_stack
 from boxwise.runtime.primitives import Real, cast, divide, minimum
 
 _STRIPS = CELL * CELL // STRIP
-_RUN = 32  # pixels; a multiple of it leaves no loop a scalar remainder
 _FEW_SAMPLES = 4.0  # with more to a pixel, or in a mosaic, it pays to ask which strips of a cell miss the source
 
 _cell_values, _cell_cover = on_stack(_STRIPS, CHANNELS, STRIP), on_stack(_STRIPS, STRIP)
@@ -47,7 +46,7 @@ def _strip(target: Target, place: Place, columns: int, k: int) -> tuple[int, int
     most = STRIP // columns
     top = place[1] + k * most
     rows = minimum(minimum(target[6], place[1] + CELL) - top, most)
-    return top, rows, (rows * columns + _RUN - 1) & -_RUN
+    return top, rows, ((rows * columns - 1) & (STRIP - RUN)) + RUN  # rounded up in a way that LLVM sees through
 
 
 def _write(target: Target, place: Place, top: int, rows: int, columns: int, values: np.ndarray, n: int) -> None:
@@ -65,8 +64,11 @@ def _write(target: Target, place: Place, top: int, rows: int, columns: int, valu
             origin, channels = address_of(woven), 1
         for c in range(channels):
             for i in range(rows):
-                at = origin + (c * STRIP + i * columns) * step
-                copy_bytes(start + c * channel_step + i * row_step, at, columns * step)
+                to, at = start + c * channel_step + i * row_step, origin + (c * STRIP + i * columns) * step
+                if columns * step == CELL * values.itemsize:  # as a constant, it needs no call
+                    copy_bytes(to, at, CELL * values.itemsize)
+                else:
+                    copy_bytes(to, at, columns * step)
     else:
         for c in range(channels):
             for i in range(rows):

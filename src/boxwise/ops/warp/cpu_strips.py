@@ -21,6 +21,8 @@ Strip = Any
 
 STRIP = 8 * CELL
 """The most pixels of a strip. It has whole rows of its cell, however short those are."""
+RUN = 32
+"""A strip is padded to a multiple of so many pixels, which leaves no loop a scalar remainder."""
 
 _SPACING = 4  # pixels between the requests to the cache
 _FAR = 2.0**20
@@ -249,6 +251,7 @@ def pick(
         (row, on_row), (column, on_column) = pixels.nearest_tap(y, height), pixels.nearest_tap(x, width)
         offsets[s] = address + _offset(source, row, column) if on_row & on_column else 0
     for c in range(channels):
-        for s in range(n):
-            if offsets[s]:
-                values[c, s] = peek(offsets[s] + c * channel_step, values[c, s])
+        for run in range(n // RUN):  # a loop of constant length unrolls
+            for s in range(run * RUN, run * RUN + RUN):
+                if offsets[s]:
+                    values[c, s] = peek(offsets[s] + c * channel_step, values[c, s])
