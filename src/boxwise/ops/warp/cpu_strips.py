@@ -211,14 +211,13 @@ def _add_resized(
     weights, column = _fours(down), _fours(down)
     for q in range(2 * int(across)):
         dx, side = pixels.sample_offset(cast(q // 2, down), across), q % 2
-        clear(column, weights[1 - side], channels, n)
-        for s in range(n):
-            weights[3 - side, s] = 0.0
+        clear(column, cover, channels, n)
         for p in range(int(down)):
             dy = pixels.sample_offset(cast(p, down), down)
             for s in range(n):
                 taps = pixels.resized_taps(inverse[4], inverse[5], top + spots[0, s] + dy, height)
                 weights[side, s], weights[2 + side, s] = taps[1], taps[2]
+                weights[1 - side, s] = weights[3 - side, s] = 0.0
                 at = pixels.resized_taps(inverse[0], inverse[2], left + spots[1, s] + dx, width)[0]
                 offsets[s] = _offset(source, taps[0], at)
             add(column, offsets, n, weights, source, channels, like)
@@ -226,10 +225,8 @@ def _add_resized(
             y, x = top + spots[0, s], left + spots[1, s]
             shown = pixels.shows(inverse[4], inverse[5], y, height) & pixels.shows(inverse[0], inverse[2], x, width)
             _, first, second = pixels.resized_taps(inverse[0], inverse[2], x + dx, width)
-            weights[0, s], cover[s] = (
-                where(shown, where(side > 0, second, first), 0.0),
-                where(shown, down * across, 0.0),
-            )
+            weights[0, s] = where(shown, where(side > 0, second, first), 0.0)
+            cover[s] = where(shown, down * across, 0.0)
         for c in range(channels):
             for s in range(n):
                 sums[c, s] = pixels.added(sums[c, s], weights[0, s], column[c, s], False)
