@@ -15,8 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def both_cpu_routes(request, monkeypatch):
     """CPU tensors always go through the grid, and NumPy arrays only when there are many."""
     if "backend" in request.fixturenames and request.getfixturevalue("backend").name == "torch":
-        monkeypatch.setattr("boxwise.ops.points.cpu_locate._FEW_BOXES", 0)
-        monkeypatch.setattr("boxwise.ops.points.cpu_locate._FEW_PAIRS", 0)
+        for name in "_FEW_BOXES", "_FEW_POINTS", "_FEW_PAIRS":
+            monkeypatch.setattr(f"boxwise.ops.points.cpu_locate.{name}", 0)
 
 
 def check(backend, points, boxes, fmt, margin=0.0, locate=True):
@@ -100,8 +100,13 @@ def test_the_cpu_grid_misses_no_box(rng, monkeypatch, fmt):
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "obb", "quad", "box3d"])
-@pytest.mark.parametrize("count", [36, 512, 1024, 1026, 20_000])
-def test_the_gpu_indices_miss_no_box(triton, rng, monkeypatch, count, fmt):
+@pytest.mark.parametrize(
+    ("count", "few_pairs"), [(36, 0), (512, 0), (1024, 0), (1026, 0), (20_000, 0), (1026, 1 << 62), (20_000, 1 << 62)]
+)
+def test_the_gpu_indices_miss_no_box(triton, rng, monkeypatch, count, few_pairs, fmt):
+    """Past 1,024 boxes, both through the grid and by testing all pairs."""
+    monkeypatch.setattr("boxwise.ops.points.gpu_locate._FEW_POINTS", 0)
+    monkeypatch.setattr("boxwise.ops.points.gpu_locate._FEW_PAIRS", few_pairs)
     if triton.interpreted and (fmt != "obb" or count not in (36, 1026)):
         pytest.skip("the interpreter is slow")
     if triton.interpreted and count == 1026:

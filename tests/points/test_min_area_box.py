@@ -36,11 +36,11 @@ def test_devices_agree_even_on_ties(triton, rng, count):
     assert_same_rectangles(boxes, "obb", boxwise.min_area_box(sets, valid=valid), "obb", 1e-4)
 
 
-@pytest.mark.parametrize(("count", "copies"), [(40, 1), (700, 1), (700, 9), (2100, 1)])
+@pytest.mark.parametrize(("count", "copies"), [(40, 1), (100, 1), (300, 1), (700, 1), (700, 9), (2100, 1)])
 def test_hulls_that_are_cut_into_arcs(triton, rng, monkeypatch, count, copies):
     """Ties go as on the CPU. One set has no points, and one a NaN."""
     if triton.interpreted != (count == 40):
-        pytest.skip("the interpreter is slow, and a GPU cuts up only large sets")
+        pytest.skip("the interpreter is slow, and a GPU takes its own tiles")
     if triton.interpreted:
         monkeypatch.setattr("boxwise.ops.points.gpu_fit._LARGE", 0)
         monkeypatch.setattr("boxwise.ops.points.gpu_fit._ARCS", 32)

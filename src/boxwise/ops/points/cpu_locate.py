@@ -14,7 +14,7 @@ import numpy as np
 from boxwise.core.threads import MAX_WORK, in_order, indivisible, parallel
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import same_rows
-from boxwise.geometry.shapes import SHAPES
+from boxwise.geometry.shapes import QUADS, SHAPES
 from boxwise.ops.points.cpu import read_point, read_region
 from boxwise.ops.points.formula import (
     LEVELS,
@@ -35,7 +35,8 @@ from boxwise.runtime.primitives import Real, maximum, minimum, where
 from boxwise.spatial.cpu.boxes import as_images, read_row, write_row
 from boxwise.spatial.cpu.table import precision
 
-_FEW_BOXES, _FEW_POINTS, _FEW_PAIRS = 8, 4, 1 << 14  # up to any of these, testing all pairs is quicker than a grid
+_FEW_BOXES, _FEW_POINTS, _FEW_PAIRS = 8, 64, 1 << 14  # up to any of these, testing all pairs is quicker than a grid
+_QUAD_TESTS = 4  # against quads, a point counts as so many
 _SPLIT, _SPLIT_FROM = 4, 64  # parts of a cell's side, and the points a box from which it is split
 _RUN = 256  # points that go through a level, or past a box, together
 _UNUSED = (1 << 63) - 1
@@ -60,11 +61,12 @@ class _Grid(NamedTuple):
 def _scan(
     start: int, stop: int, points: np.ndarray, boxes: np.ndarray, out: np.ndarray, fmt: int, margin: float, like: Real
 ) -> None:
-    """An item is a point. Each box, from the last to the first, claims what it holds of a run of them."""
+    """An item is a run of one image's points. Each box, from the last to the first, claims what it holds of them."""
     run, rows = _new_points(like), points.shape[1]
-    while start < stop:
-        image, first = start // rows, start % rows
-        count, own = minimum(minimum(stop - start, rows - first), _RUN), out[image, first:]
+    runs = (rows + _RUN - 1) // _RUN
+    for item in range(start, stop):
+        image, first = item // runs, item % runs * _RUN
+        count, own = minimum(rows - first, _RUN), out[image, first:]
         for k in range(count):
             run[0, k], run[1, k], run[2, k] = read_point(points, image, first + k, like)
             own[k] = -1
@@ -72,7 +74,6 @@ def _scan(
             figure = read_region(boxes, image, j, fmt, like)
             for k in range(count):
                 own[k] = where(holds(figure, (run[0, k], run[1, k], run[2, k]), margin), j, own[k])
-        start += count
 
 
 def _stretch(boxes: np.ndarray, fmt: int, margin: float, like: Real) -> int:
@@ -171,9 +172,10 @@ def locate_points(
     lead, points, boxes = points.shape[:-1], as_images(points), as_images(boxes)
     (batch, rows, _), count, like = points.shape, boxes.shape[1], precision(boxes, wide)
     out, of_shape = np.empty((batch, rows), np.int64), (shape, SHAPES[shape_code])
-    if count <= _FEW_BOXES or rows <= _FEW_POINTS or rows * count <= _FEW_PAIRS or not batch:
-        point_ns = 3 + count * (1 + 20 / max(min(rows, _RUN), 1))
-        parallel(compiled(_scan, of_shape), batch * rows, point_ns, points, boxes, out, fmt, margin, like)
+    tests = rows * _QUAD_TESTS if shape_code == QUADS else rows
+    if count <= _FEW_BOXES or tests <= _FEW_POINTS or rows * count <= _FEW_PAIRS or not batch:
+        run_ns = 10 + 30 * count + (rows if rows < _RUN else _RUN) * (3 + count)
+        parallel(compiled(_scan, of_shape), batch * -(-rows // _RUN), run_ns, points, boxes, out, fmt, margin, like)
     else:
         search: Any = functools.partial(in_order, compiled(_search, of_shape))
         grid = _build(boxes, _SPLIT if rows >= _SPLIT_FROM * count else 1, fmt, shape_code, margin, like)

@@ -7,13 +7,12 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import wide_row
 from boxwise.geometry.shape import Figure, Triple
 from boxwise.geometry.shapes import SHAPES
 from boxwise.ops.points.formula import holds, region
 from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
-from boxwise.spatial.gpu.boxes import read_row
+from boxwise.spatial.gpu.boxes import read_working_row
 
 _FEW = 48
 _NARROW, _WIDE = (16, 8), (8, 128)  # the points and boxes that a program tests at a time, for few boxes and for more
@@ -23,10 +22,7 @@ _STEPS = 32
 def read_region(
     boxes: Pointer, j: Block, mask: Block, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
 ) -> Figure:
-    row = read_row(boxes, j, mask, WIDTH)
-    if WIDE:
-        row = wide_row(row)
-    return region(row, FMT)
+    return region(read_working_row(boxes, j, mask, WIDTH, WIDE), FMT)
 
 
 def read_point(points: Pointer, i: Block, mask: Block, WIDE: tl.constexpr) -> Triple:
@@ -44,23 +40,36 @@ def _matrix(
     points: Pointer, boxes: Pointer, out: Pointer, rows: Int, columns: Int, margin: Float,
     FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """An `out` of int64 is no matrix: it keeps the least box of each point. Unsigned, its -1 is above all."""
     across, down = tl.cdiv(columns, COLUMNS), tl.cdiv(rows, ROWS * _STEPS)
-    strip, j = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    image, start = strip // down, strip % down * (ROWS * _STEPS)
+    strip, left = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS
+    image, start, j = strip // down, strip % down * (ROWS * _STEPS), left + tl.arange(0, COLUMNS)[None, :]
     figure = read_region(boxes, image * columns + j, j < columns, FMT, WIDTH, WIDE)
     for first in range(start, tl.minimum(start + ROWS * _STEPS, rows), ROWS):
         i = first + tl.arange(0, ROWS)[:, None]
         inside = holds(figure, read_point(points, image * rows + i, i < rows, WIDE), margin)
-        tl.store(out + (image * rows + i) * columns + j, inside, (i < rows) & (j < columns))
+        if out.dtype.element_ty == tl.int64:
+            lane = tl.min(tl.where(inside & (j < columns), tl.arange(0, COLUMNS)[None, :], COLUMNS), 1)[:, None]
+            least = (out + image * rows + i).to(tl.pointer_type(tl.uint64))
+            tl.atomic_min(least, (left + lane).to(tl.uint64), (i < rows) & (lane < COLUMNS), sem="relaxed")
+        else:
+            tl.store(out + (image * rows + i) * columns + j, inside, (i < rows) & (j < columns))
 
 
-def points_in_boxes(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide: bool, margin: float) -> Tensor:
-    """See `boxwise.ops.points.cpu.points_in_boxes`."""
+def all_pairs(
+    points: Tensor, boxes: Tensor, out: Tensor, fmt: int, shape_code: int, wide: bool, margin: float
+) -> Tensor:
+    """Fill and return `out`: a matrix of booleans, or an index for each point, which must start as -1."""
     (*lead, rows, _), (*_, columns, width) = points.shape, boxes.shape
-    out = points.new_empty((*lead, rows, columns), dtype=torch.bool)
     deep, each = _NARROW if columns <= _FEW else _WIDE
     compiled(_matrix, (shape, SHAPES[shape_code]))(
         math.prod(lead) * blocks(rows, deep * _STEPS) * blocks(columns, each),
         points, boxes, out, rows, columns, margin, FMT=fmt, WIDTH=width, WIDE=wide, ROWS=deep, COLUMNS=each,
     )  # fmt: skip
     return out
+
+
+def points_in_boxes(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide: bool, margin: float) -> Tensor:
+    """See `boxwise.ops.points.cpu.points_in_boxes`."""
+    out = points.new_empty((*points.shape[:-1], boxes.shape[-2]), dtype=torch.bool)
+    return all_pairs(points, boxes, out, fmt, shape_code, wide, margin)

@@ -23,7 +23,7 @@ Sets = Any
 
 _TILES = (16, (32, 1, 1)), (128, (1, 32, 1)), (2048, (1, 256, 4)), (math.inf, (1, 2048, 16))
 """For up to so many points a set: the sets of a program, the points that it takes of each at a time, and its warps."""
-_LARGE = 512  # points, beyond which a set repays a second launch
+_LARGE = 32  # points, beyond which a set repays a second launch
 _ARCS = 256  # of all the sets of a call, if their hulls are cut
 
 

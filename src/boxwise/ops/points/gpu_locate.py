@@ -1,6 +1,7 @@
 """The first box that holds each point, through the hashed grid that `cpu_locate.py` describes.
 
-That needs a sort, so the few boxes of a usual scene take the quicker way of `gpu_bins.py`.
+That needs a sort, so the few boxes of a usual scene take the quicker way of `gpu_bins.py`, and few points are
+tested against every box.
 """
 
 import math
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from boxwise.geometry import shape
 from boxwise.geometry.boxes import Extent, same_rows
-from boxwise.geometry.shapes import SHAPES
+from boxwise.geometry.shapes import QUADS, SHAPES
 from boxwise.ops.points import gpu_bins
 from boxwise.ops.points.formula import (
     LEVELS,
@@ -24,7 +25,7 @@ from boxwise.ops.points.formula import (
     level_of,
     scales_of,
 )
-from boxwise.ops.points.gpu import read_point, read_region
+from boxwise.ops.points.gpu import all_pairs, read_point, read_region
 from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Pointer, blocks, compiled
 from boxwise.runtime.triton.primitives import lowest_bit
@@ -32,6 +33,8 @@ from boxwise.spatial.gpu.boxes import read_row, write_row
 from boxwise.spatial.gpu.warp import WORD
 
 _BOXES, _KEYS, _POINTS = 128, 512, 64
+_FEW_POINTS, _FEW_PAIRS = 256, 1 << 26  # up to either, testing all pairs is quicker than the grid
+_QUAD_TESTS = 10  # against quads, a point counts as so many
 _UNUSED = (1 << 63) - 1
 # One cleared array holds these two sums, a bit for each level that has boxes, and then the heads of the buckets.
 _GAPS, _SEEN, _USED = range(3)
@@ -127,6 +130,9 @@ def locate_points(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide
     if gpu_bins.suits(batch, rows, count):
         gpu_bins.locate(points, boxes, out, batch, rows, count, fmt, shape_code, wide, margin)
         return out
+    tests = rows * _QUAD_TESTS if shape_code == QUADS else rows
+    if tests <= _FEW_POINTS or batch * tests * count <= _FEW_PAIRS:
+        return all_pairs(points, boxes, out.fill_(-1), fmt, shape_code, wide, margin)
     total, buckets, of_shape = batch * count, bucket_count(count), (shape, SHAPES[shape_code])
     figures = boxes.new_empty((total, 8), dtype=torch.float64 if wide else boxes.dtype)
     grid, keys, programs = out.new_zeros(_HEADS + batch * buckets), out.new_empty(4 * total), blocks(total, _BOXES)

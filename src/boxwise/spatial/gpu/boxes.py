@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from boxwise.geometry.boxes import Row
+from boxwise.geometry.boxes import Row, wide_row
 from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Int, Pointer
 
@@ -25,6 +25,14 @@ def read_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr) -> Row:
             row += (tl.load(box + column, mask, 0.0),)
         else:
             row += (cast(0.0, first),)
+    return row
+
+
+def read_working_row(boxes: Pointer, i: Block, mask: Block, WIDTH: tl.constexpr, WIDE: tl.constexpr) -> Row:
+    """As `read_row`, but in float64 if WIDE."""
+    row = read_row(boxes, i, mask, WIDTH)
+    if WIDE:
+        row = wide_row(row)
     return row
 
 

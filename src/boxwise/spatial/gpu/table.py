@@ -8,12 +8,12 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwise.geometry import shape
-from boxwise.geometry.boxes import Extent, wide_row
+from boxwise.geometry.boxes import Extent
 from boxwise.geometry.shape import Figure
 from boxwise.geometry.shapes import SHAPES
 from boxwise.runtime.primitives import cast
 from boxwise.runtime.triton.compiler import Block, Int, Pointer, blocks, compiled
-from boxwise.spatial.gpu.boxes import read_row
+from boxwise.spatial.gpu.boxes import read_working_row
 
 _BOXES = 128
 
@@ -21,10 +21,7 @@ _BOXES = 128
 def read_figure(
     boxes: Pointer, i: Block, mask: Block, FMT: tl.constexpr, WIDTH: tl.constexpr, WIDE: tl.constexpr
 ) -> Figure:
-    row = read_row(boxes, i, mask, WIDTH)
-    if WIDE:
-        row = wide_row(row)
-    return shape.read(row, FMT)
+    return shape.read(read_working_row(boxes, i, mask, WIDTH, WIDE), FMT)
 
 
 def put_envelope(table: Pointer, pitch: Int, j: Block, mask: Block, envelope: Extent) -> None:
