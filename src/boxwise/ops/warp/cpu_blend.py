@@ -113,20 +113,9 @@ def blend(
                     continue
                 strip = spots, cast(top, zero), cast(place[2], zero)
                 strips.add_samples(
-                    sums[k],
-                    cover[k],
-                    offsets,
-                    n,
-                    source,
-                    mapping,
-                    strip,
-                    down,
-                    across,
-                    rule,
-                    inside,
-                    channels,
-                    pixel[0],
-                )
+                    sums[k], cover[k], offsets, n, source, mapping, strip,
+                    down, across, rule, inside, channels, pixel[0],
+                )  # fmt: skip
                 if place[2] + CELL < target[7]:
                     strips.fetch_ahead(offsets, n, source, mapping, channels)
             if touches:

@@ -1,6 +1,7 @@
 """The letterbox, one axis after the other: whole rows are blended in SIMD, and then each pixel's channels.
 
 A line is a row of all channels if those are interleaved, and else of one. It has `woven` channels.
+Many short lines are quicker by cells, with `FOR_RESIZING` of `cpu_strips.py`.
 """
 
 from typing import Any

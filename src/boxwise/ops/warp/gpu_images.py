@@ -11,7 +11,7 @@ from boxwise.geometry.sampling import BILINEAR_BORDER
 from boxwise.ops.warp.formula_pixels import CELL, CHANNELS
 from boxwise.ops.warp.gpu_blend import blend_cells
 from boxwise.ops.warp.gpu_cells import FIELDS, LIST, PLANNED, plan_cells
-from boxwise.ops.warp.gpu_shrink import shrink_cells
+from boxwise.ops.warp.gpu_shrink import TILE, shrink_cells
 from boxwise.ops.warp.pixel_types import limits, only_copies, summed_as
 from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import INTERPRETED, blocks, compiled
@@ -19,9 +19,7 @@ from boxwise.runtime.triton.sequence import Sequence
 
 _MOST_BLENDED = 36  # samples to a pixel
 _INT32_MAX = 2**31 - 1
-_SHRINKING = 3 if INTERPRETED else 4093  # programs; a prime, so that each gets tiles from all over the cells
-_TILE = 2, 2
-_DYNAMIC = True
+_SHRINKING = 3 if INTERPRETED else 4096  # programs, to occupy a GPU
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -105,8 +103,8 @@ def _launches(fields: tuple, *values: float) -> _Launches:
         bits = tuple(exact.to(form.result).view(_BITS[form.result.itemsize]).tolist())
     across = blocks(columns, CELL)
     cells = blocks(rows, CELL) * across
-    total, tiles_across = outputs * form.group * cells, blocks(min(columns, CELL), _TILE[1])
-    tiles = blocks(min(rows, CELL), _TILE[0]) * tiles_across
+    total, tiles_across = outputs * form.group * cells, blocks(min(columns, CELL), TILE)
+    tiles = blocks(min(rows, CELL), TILE) * tiles_across
     may_shrink = _may_shrink(form) and outputs * cells * tiles + _SHRINKING <= _INT32_MAX
 
     plan, paint, taken = Sequence(), Sequence(), (3, None) if form.sizes_type is None else (4,)
@@ -130,8 +128,7 @@ def _launches(fields: tuple, *values: float) -> _Launches:
         if may_shrink:
             paint.add(
                 compiled(shrink_cells), min(outputs * cells * tiles, _SHRINKING), *common, columns,
-                total, cells, across, tiles, tiles_across,
-                warps=1, **constants, HEIGHT=_TILE[0], WIDTH=_TILE[1], DYNAMIC=_DYNAMIC,
+                total, cells, across, tiles, tiles_across, warps=1, **constants,
             )  # fmt: skip
     return _Launches(plan, paint, real, outputs * form.group * FIELDS, total + LIST + outputs * cells, copy)
 
