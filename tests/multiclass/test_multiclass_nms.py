@@ -188,7 +188,7 @@ def test_fast_nms_of_very_many_agrees_with_the_cpu(cuda, rng, fmt, mode, dtype):
     boxes, scores = (array.astype(dtype) for array in head(rng, 60_000, 3, fmt, batch=3, objects=9000))
     boxes[1, :30_000], scores[2] = boxes[1, 0], scores[2] * 0.26
     spoil(rng, boxes, scores)
-    for max_keep, class_agnostic in (200_000, False), (25_000, True):
+    for max_keep, class_agnostic in (200_000, False), (40_000, True):
         options = {"fmt": fmt, "mode": mode, "max_keep": max_keep, "class_agnostic": class_agnostic}
         options |= {"method": "fast", "multi_label": True, "top_k": None, "iou_threshold": 0.7}
         found = boxwise.multiclass_nms(cuda.put(boxes), cuda.put(scores), **options)

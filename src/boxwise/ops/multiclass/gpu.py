@@ -35,7 +35,6 @@ _MANY_KEPT = 4096  # detections from which three times as many suppressors repay
 _BUCKETS = 1024
 _BUCKETS_FROM, _BATCH_BUCKETS_FROM = 24_000, 1 << 20  # slots for candidates, of an image and of a batch
 _TREE_FROM = 1 << 15  # detections that there may be; fewer are quicker to compare with each other
-_FAST_PAIRS = 1 << 32  # in fast NMS, the same for pairs of a detection and any candidate
 _MANY_CLASSES, _MANY_POINTS = 128, 4096
 _WANTED_WORDS = 4  # that go as arguments
 
@@ -96,8 +95,7 @@ def _plan(
         compiled(gpu_rank.rank_candidates, (shape, kind)), batch * programs, 3, layout, box_steps, programs, threshold,
         1 - class_agnostic, FMT=fmt, WIDTH=width, WIDE=wide, GAUSSIAN=mode == PROBIOU, BUCKETS=buckets,
     )  # fmt: skip
-    most = min(pitch, max_keep)
-    by_tree = most > _TREE_FROM or (method == FAST and most > _MANY_KEPT and most * pitch > _FAST_PAIRS)
+    by_tree = min(pitch, max_keep) > _TREE_FROM
     if not by_tree:
         tasks = blocks(min(pitch, CHUNK), ROWS) * blocks(pitch, WORD)
         programs = min(blocks(_PROGRAMS, batch), _IMAGE_SUPPRESSORS * (3 if max_keep > _MANY_KEPT else 1), tasks)
