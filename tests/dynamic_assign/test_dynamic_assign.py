@@ -153,10 +153,14 @@ def test_the_paths_of_large_calls_at_a_small_size(triton, monkeypatch, rng, name
     [Workload(3, 1024, 3, 300, 900), Workload(2, 2048, 3, 800, 200), Workload(2, 4096, 2, 12, 3000)],
     ids=str,
 )
-def test_large_truths_and_many_shuffled_points_on_a_gpu(cuda, rng, name, workload):
+def test_large_truths_and_many_shuffled_points_on_a_gpu(cuda, monkeypatch, rng, name, workload):
     """More large truths than the queue holds; points that are put in order; and more than a word of the third level."""
+    from boxwise.ops.dynamic_assign import gpu, gpu_shares
+
     x = shuffled(with_ties(training_inputs.batch(workload, "obb")), rng)
     found = cuda.run(assign, name, *x, fmt="obb")
+    for module, threshold in (gpu, "_MANY_POINTS"), (gpu, "_MANY_PAIRS"), (gpu_shares, "_WORTH_SHARING"):
+        monkeypatch.setattr(module, threshold, 1 << 62)
     assert_identical(found, cuda.run(assign, name, *x, fmt="obb"))
     matches, values = assign(name, *x, fmt="obb")
     assert (matches >= 0).sum() > 10

@@ -20,7 +20,7 @@ QUEUED = -1
 _WORTH_SHARING = 1 << 14  # points; with fewer, a second launch costs about as much as it saves
 _SHARE = 1024  # the fewest points of the image to a share
 _PLACES = 128
-_PATIENCE = 16  # turns of a search before its truth is queued
+_PATIENCE = 24  # turns of a search before its truth is queued
 _FINISHED = 1 << 32  # a share adds this to its place, whose low half holds the truth
 
 Grid = int | tuple[int, int]

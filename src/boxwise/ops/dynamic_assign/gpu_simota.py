@@ -93,7 +93,7 @@ from boxwise.spatial.gpu.warp import WORD, meet
 
 _CLASSES = 8  # of a point, that are read at a time
 _WARPS, _LANES = 4, 128  # of a truth's program
-_REGISTERS = None  # of its threads, for float32
+_REGISTERS = 64  # of its threads, for float32
 
 
 def _place(points: Pointer, strides: Pointer, i: Block, mask: Block) -> Place:
