@@ -56,12 +56,12 @@ def test_many_quads_equal_the_cpu_and_repeat_their_bits(cuda, rng, layout, chann
     np.testing.assert_equal(runs[1:], runs[:2])
 
 
-def test_wide_double_maps_equal_the_cpu(cuda, rng):
-    maps, gradient = rng.standard_normal((2, 260, 61, 67)), rng.standard_normal((3000, 260, 3, 5))
+def test_float64_keeps_its_precision(cuda, rng):
+    maps, gradient = rng.standard_normal((2, 20, 127, 131)), rng.standard_normal((3000, 20, 3, 5))
     arguments = (
         boxwise.roi_sample,
         maps,
-        np.float64(quads_of(rng, 3000, 64, "huge")),
+        np.float64(quads_of(rng, 3000, 128, "huge")),
         rng.integers(0, 2, 3000),
         gradient,
     )

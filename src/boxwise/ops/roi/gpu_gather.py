@@ -2,7 +2,7 @@
 
 One warp has a tile, and as many of its channels as the registers hold. If the boxes crowd on it, the warp gives up,
 and a second launch deals those boxes out to several warps, whose sums are then added in a fixed order.
-Where the boxes are many, a tile takes its samples from `gpu_sorted` and looks at no box.
+Where the boxes are many and the channels few, a tile takes its samples from `gpu_sorted` and looks at no box.
 """
 
 import math
@@ -36,7 +36,8 @@ _FEW_VALUES = 2**21  # smaller maps have too few tiles to fill the card
 _FEW_BYTES = 2**23  # a smaller gradient does not repay the launch that transposes it, unless sampling is adaptive
 _WARPS = 2048  # about as many as run at once
 _MAX_PARTS = 128
-_SUMS_A_WARP, _MAX_LANES, _UNROLL, _CROWD_WARPS = 2048, 8, 2, 4  # for sorted samples
+_SORTED_CHANNELS = 32  # with more, the sums of one sample fill a warp's registers, and sorting does not repay
+_CROWD_WARPS = 4  # on one part of a crowded tile's sorted samples
 _MIN_BUDGET, _STEPS_A_BIN = 128, 4  # a step is a box or a bin on one tile
 _NONE = 2**31 - 1
 _UNSORTED = Sorted()
@@ -158,7 +159,7 @@ def _gather(
     slots: Int32, keys: Pointer, order: Pointer, samples: Int32, resumed: Int32,
     FMT: tl.constexpr, RULE: tl.constexpr, INTERLEAVED: tl.constexpr, OUT_INTERLEAVED: tl.constexpr,
     VECTOR: tl.constexpr, CHANNELS: tl.constexpr, HIGH: tl.constexpr, WIDE: tl.constexpr, QUEUED: tl.constexpr,
-    LANES: tl.constexpr, UNROLL: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Take a tile each, and queue it if it is over `budget`; or share out the tiles that are QUEUED.
 
@@ -221,7 +222,7 @@ def _gather(
                 sums = sum_stretches(
                     table, order, begins, ends, job % parts, parts, gradient + c * channel_step, c < channels,
                     box_step, cell_step, cells, y.to(real), x.to(real), height.to(real), width.to(real), zero,
-                    RULE, HIGH, LANES, UNROLL,
+                    RULE, HIGH, LANES,
                 )  # fmt: skip
 
         done = work <= budget
@@ -296,13 +297,13 @@ class _Tiles:
         count, channels, rows, columns = gradient.shape
         # A tile may take as many steps as each warp would, if the boxes were spread evenly.
         budget = min(max(_MIN_BUDGET, _STEPS_A_BIN * count * rows * columns * self.groups // _WARPS), _NONE // 2)
-        jobs, lanes = self.count * self.groups, min(_SUMS_A_WARP // self._values, _MAX_LANES)
+        jobs, lanes = self.count * self.groups, 8 if channels < MIN_CHANNELS else 2
         for programs, allowed, queued in (jobs, budget, False), (max(slots, min(jobs, _WARPS)), _NONE, True):
             warps = _CROWD_WARPS if queued and samples.length else 1
             compiled(_gather, *for_format(fmt))(
                 programs, *scratch, gradient, tuple(maps), *self._levels, box_blocks, self.count,
                 channels // self._constants["VECTOR"], rows * columns, columns, allowed, slots, *samples, warps=warps,
-                FMT=fmt, QUEUED=queued, LANES=lanes * warps, UNROLL=_UNROLL, **self._constants,
+                FMT=fmt, QUEUED=queued, LANES=lanes * warps, **self._constants,
             )  # fmt: skip
 
 
@@ -327,7 +328,7 @@ def _by_samples(tiles: _Tiles, gradient: Tensor, rois: Rois, sums: Tensor, optio
     boxes, (count, _, rows, columns), (fmt, rule, _) = rois[0], gradient.shape, options
     dtype, table = summing_dtype(sums.dtype), count * (_FIELDS * boxes.itemsize + 4)
     room = max(room, table if dtype is sums.dtype else table - sums.nbytes) - 4 * tiles.queue_length
-    batch = batch_size(rois, rows * columns, tiles.count, tiles.groups, room)
+    batch = batch_size(rois, rows * columns, tiles.count, room)
     if not batch:
         return False
     widened = batch < count and dtype is not sums.dtype  # or each batch would round them
@@ -352,5 +353,6 @@ def gather(gradient: Tensor, rois: Rois, maps: list[Tensor], interleaved: bool, 
     given, gradient = gradient, in_format(gradient, out_interleaved)
     room -= 0 if gradient is given else gradient.nbytes
     tiles = _Tiles(rois, channels, interleaved, out_interleaved, rule)
-    if rule >= sampling.ALIGNED or not _by_samples(tiles, gradient, rois, maps[0], options, room):
+    may_sort = rule < sampling.ALIGNED and channels <= _SORTED_CHANNELS
+    if not may_sort or not _by_samples(tiles, gradient, rois, maps[0], options, room):
         _by_boxes(tiles, gradient, rois, maps, options, room)

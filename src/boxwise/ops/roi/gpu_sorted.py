@@ -20,6 +20,7 @@ from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Floats, Int, Int32, Ints, Pointer, blocks, compiled
 
 _LOCATED = 128  # samples a program
+_TURNS = 2  # reads that a lane has under way
 _NO_CELL = 2**31 - 1
 _MOST_SAMPLES = 2**24  # of a batch
 _SORT_BYTES = 40  # a sample: PyTorch keeps three copies of its cell and of its number
@@ -86,23 +87,23 @@ def sum_stretches(
     points: Pointer, order: Pointer, begins: Block, ends: Block, part: Int32, parts: Int32,
     gradient: Block, live: Block, box_step: Int, cell_step: Int, cells: Int32,
     ys: Block, xs: Block, height: Real, width: Real, zero: Real,
-    RULE: tl.constexpr, HIGH: tl.constexpr, LANES: tl.constexpr, UNROLL: tl.constexpr,
+    RULE: tl.constexpr, HIGH: tl.constexpr, LANES: tl.constexpr,
 ) -> Block:  # fmt: skip
     """The (pixels, channels) sums of one of so many `parts` of a tile's samples, of which LANES go side by side."""
     sums = tl.zeros((LANES, ys.shape[0], gradient.shape[1]), zero.dtype)
-    lane, step = tl.arange(0, LANES)[:, None, None], LANES * UNROLL
+    lane, step = tl.arange(0, LANES)[:, None, None], LANES * _TURNS
     for row in range(HIGH + 1):
         own = tl.arange(0, 2 * HIGH) == row
         begin, end = tl.sum(tl.where(own, begins, 0)), tl.sum(tl.where(own, ends, 0))
         for first in range(begin + part * step, end, parts * step):
             samples = ()  # type: Block
-            for turn in tl.static_range(UNROLL):  # all reads first, so that they wait together
+            for turn in tl.static_range(_TURNS):  # all reads first, so that they wait together
                 at = tl.load(order + tl.minimum(first + turn * LANES + lane, end - 1)).to(tl.uint32)
                 box, cell = (at // cells.to(tl.uint32)).to(tl.int64), (at % cells.to(tl.uint32)).to(tl.int64)
                 point = points + 2 * at.to(tl.int32)
                 values = tl.load(gradient[None, :, :] + (box * box_step + cell * cell_step), live[None, :, :], 0.0)
                 samples += ((tl.load(point), tl.load(point + 1), values),)
-            for turn in tl.static_range(UNROLL):
+            for turn in tl.static_range(_TURNS):
                 y, x, values = samples[turn]
                 weight = weights_on(y, x, ys[None, :, :], xs[None, :, :], height, width, zero, RULE)
                 weight = tl.where(first + turn * LANES + lane < end, weight, 0.0)
@@ -111,16 +112,16 @@ def sum_stretches(
     return tl.sum(sums, 0)
 
 
-def batch_size(rois: Rois, cells: int, tiles: int, groups: int, room: int) -> int:
+def batch_size(rois: Rois, cells: int, tiles: int, room: int) -> int:
     """How many boxes to sort at once in `room` bytes; or 0, if that does not repay the launches.
 
-    The other way, each of the `tiles` of a box's image may have to test it, once for each of the `groups` of channels.
+    The other way, each of the `tiles` of a box's image may have to test it.
     """
     boxes, _, _, (count, images), heights, widths, _ = rois
     size = min(room // (_SORT_BYTES + 2 * boxes.itemsize), _MOST_SAMPLES) // cells
     if size <= 0 or not 0 < images * heights[0] * widths[0] < _NO_CELL:
         return 0
-    repays = blocks(count, size) * _BATCH_COST < groups * count * (cells + tiles // images // _TESTS_A_SAMPLE)
+    repays = blocks(count, size) * _BATCH_COST < count * (cells + tiles // images // _TESTS_A_SAMPLE)
     return size if repays else 0
 
 
