@@ -114,6 +114,8 @@ def test_lines_that_differ_by_a_constant(backend, route, rng, shape):
     if backend.interpreted or backend.name == "torch":
         pytest.skip("the interpreter is slow, and CPU tensors run the same kernel")
     for dtype, noise, max_cost in (np.float32, 0, None), (np.float64, 1e-4, None), (np.float32, 1e-4, 26):
+        if max_cost and shape[1] > 100 and backend.name == "numpy":
+            continue  # only a GPU has something to compare with: the CPU
         cost = _kin(rng, shape, noise).astype(dtype)
         matches = backend.run(boxwise.linear_assignment, cost, max_cost=max_cost)
         np.testing.assert_array_equal(matches, boxwise.linear_assignment(cost, max_cost=max_cost))
@@ -134,13 +136,44 @@ def test_rough_prices_that_mislead(backend, route, monkeypatch):
     assert solved(backend, cost)[0, 2] == 0
 
 
-def test_a_search_takes_one_step_for_all_twins(rng):
-    """The last search leaves its record in the scratch: the root's line, that of its twins, and then a free target."""
-    cost, matches = rng.random((1, 90, 1), np.float32).repeat(30, 2), np.empty((1, 90), np.int64)
-    lines, reals, wholes = cpu._scratch(90, 30, cost.dtype)
-    wholes[cpu._STEP_SOURCES] = -1
-    compiled(cpu._solve)(0, 1, lines, reals, wholes, cost, cpu.as_masks(None), matches, 9.0)
-    assert (wholes[cpu._STEP_SOURCES] >= 0).sum() == 2
+def test_a_warm_pass_that_stands(backend, route, rng, monkeypatch):
+    """Its ties go otherwise than a plain pass's, so a GPU matches the CPU only if it accepts the pass too."""
+    if backend.interpreted:
+        monkeypatch.setattr("boxwise.ops.matching.gpu._IN_MEMORY", (32, 1))
+    solved(backend, rng.random((1, CROWD + 2, 1), np.float32) + rng.random(CROWD, np.float32))
+
+
+def test_huge_twins_round_no_cost_away(backend, rng):
+    """Twins that cost the same everywhere, and so much that prices vanish beside it, leave the rest their optimum."""
+    cost = rng.random((1 if backend.interpreted else 200, 9, 9))
+    cost[:, :5] = 1e30
+    for own, found in zip(cost, solved(backend, cost), strict=True):
+        np.testing.assert_allclose(reference.total(own[5:], found[5:]), reference.optimum(own[5:]), rtol=1e-13)
+
+
+def test_a_huge_line_that_seems_kin_to_all_rounds_no_cost_away(backend, rng):
+    for dtype in (np.float64,) if backend.interpreted else (np.float32, np.float64):
+        cost = rng.random((1 if backend.interpreted else 20, CROWD, CROWD))
+        cost[..., 0] *= -1
+        cost[:, 0] = 1e24 * (1 + 1e-6 * np.arange(CROWD) / CROWD)
+        cost = cost.astype(dtype)
+        for own, found in zip(cost, solved(backend, cost), strict=True):
+            assert own[0, found[0]] == own[0, 0]
+            rest = np.delete(own[1:], found[0], 1)
+            np.testing.assert_allclose(reference.total(own[1:], found[1:]), reference.optimum(rest), rtol=1e-13)
+
+
+@pytest.mark.parametrize("constants", [0, 20])
+def test_searches_do_not_pass_through_every_twin_or_kin(rng, constants):
+    """The scratch shows that twins took two steps a search, and that the warm pass of kin stood."""
+    cost = rng.random((1, 300, 1), np.float32) + constants * rng.random(100, np.float32)
+    (lines, reals, wholes), matches = cpu._scratch(300, 100, cost.dtype), np.empty((1, 300), np.int64)
+    wholes[cpu._STEP_SOURCES], reals[cpu._START_PRICES] = -1, 0
+    compiled(cpu._solve)(0, 1, lines, reals, wholes, cost, cpu.as_masks(None), matches, 99.0)
+    if constants:
+        assert (reals[cpu._START_PRICES] < 0).sum() == 99  # a plain pass would have cleared them
+    else:
+        assert (wholes[cpu._STEP_SOURCES] >= 0).sum() == 2
     reference.assert_optimal(matches[0], cost[0])
 
 

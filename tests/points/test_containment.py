@@ -106,6 +106,7 @@ def test_the_cpu_grid_misses_no_box(rng, monkeypatch, fmt):
 def test_the_gpu_indices_miss_no_box(triton, rng, monkeypatch, count, few_pairs, fmt):
     """Past 1,024 boxes, both through the grid and by testing all pairs."""
     monkeypatch.setattr("boxwise.ops.points.gpu_locate._FEW_POINTS", 0)
+    monkeypatch.setattr("boxwise.ops.points.gpu_locate._FEW_BOXES", 0)
     monkeypatch.setattr("boxwise.ops.points.gpu_locate._FEW_PAIRS", few_pairs)
     if triton.interpreted and (fmt != "obb" or count not in (36, 1026)):
         pytest.skip("the interpreter is slow")

@@ -19,7 +19,9 @@ from boxwise.ops.matching.formula import (
     WARM,
     allowed,
     are_akin,
+    closes_along,
     distance_through,
+    is_overpriced,
     is_worth_reaching,
     new_price,
     offset_of,
@@ -37,7 +39,8 @@ from boxwise.spatial.cpu.scratch import PerThread
 # target through which it was reached, and the first step that can have led to that. The targets that close along with
 # those are recorded at negative indices. In a pass, twins share the line that `_LINES` names, and each names the next
 # in a ring. `_HELD` is the target that a source last took, and `_RIVALS` counts the sources that chose its first.
-_PRICES, _DISTANCES, _ODD_DISTANCES, _LIMITS, _STEP_OFFSETS, _STEP_PRICES, _STEP_DISTANCES, _LEAST_COSTS = range(8)
+_PRICES, _DISTANCES, _ODD_DISTANCES, _LIMITS, _STEP_OFFSETS, _STEP_PRICES, _STEP_DISTANCES = range(7)
+_START_PRICES, _LEAST_COSTS = range(7, 9)
 _OWNERS, _RANKS, _CHOICES, _COPIED, _STEP_SOURCES, _STEP_TARGETS, _STEP_ORIGINS = range(7)
 _RIVALS, _TWINS, _KIN, _LINES, _NEXT_TWINS, _HELD = range(7, 13)
 _OWNED = 1 << 62  # a target's rank is its index, plus this once it has an owner
@@ -152,12 +155,15 @@ def _close(target: int, distance: float, place: int, reals: np.ndarray, wholes: 
     reals[_DISTANCES, target] = reals[_ODD_DISTANCES, target] = INFINITY
 
 
-def _close_twins(source: int, distance: float, end: int, reals: np.ndarray, wholes: np.ndarray) -> int:
+def _close_twins(
+    source: int, line: np.ndarray, offset: float, distance: float, end: int, reals: np.ndarray, wholes: np.ndarray
+) -> int:
     """Close the targets of a source's twins, and record them before `end`. Returns where the records then start."""
     twin = wholes[_NEXT_TWINS, source]
     while twin != source:
         target = wholes[_HELD, twin]
-        if target != UNMATCHED and wholes[_OWNERS, target] == twin:
+        is_held = target != UNMATCHED and wholes[_OWNERS, target] == twin
+        if is_held and closes_along(offset, line[target], reals[_PRICES, target], distance):
             end -= 1
             _close(target, distance, end, reals, wholes)
         twin = wholes[_NEXT_TWINS, twin]
@@ -198,7 +204,7 @@ def _augment(
         _copy_line(twin, cost, by_columns, reals[_LIMITS], line, wholes)
         if step:
             offset = offset_of(last, line[target], reals[_STEP_PRICES, step])
-            beside = _close_twins(source, last, beside, reals, wholes)
+            beside = _close_twins(source, line, offset, last, beside, reals, wholes)
             if offset < least_offset:
                 least_offset, end = offset, step
         wholes[_STEP_SOURCES, step], reals[_STEP_OFFSETS, step] = source, offset
@@ -227,15 +233,18 @@ def _join_twins(sources: int, firsts: np.ndarray, wholes: np.ndarray) -> None:
         wholes[_NEXT_TWINS, first] = source
 
 
-def _next_pass(ended: int, sources: int, targets: int, slack: float, prices: np.ndarray, wholes: np.ndarray) -> int:
+def _next_pass(ended: int, sources: int, targets: int, slack: float, reals: np.ndarray, wholes: np.ndarray) -> int:
     """Unless the problem is solved, undo every match and set the prices for the pass that this returns."""
-    again = ended == ROUGH
+    prices, again, unmatched = reals[_PRICES], ended == ROUGH, 0
     for j in range(targets * (ended == WARM)):
-        again |= (wholes[_OWNERS, j] == UNMATCHED) & (prices[j] < 0.0)
-    if not again:
+        again |= is_overpriced(reals[_START_PRICES, j], prices[j])
+        unmatched -= wholes[_OWNERS, j] != UNMATCHED
+    for source in range(sources * (ended == WARM)):
+        unmatched += wholes[_CHOICES, source] != UNMATCHED
+    if not (again or unmatched):
         return SOLVED
     for j in range(targets):
-        prices[j] = where(ended == ROUGH, warm_price(prices[j], slack), 0.0)
+        prices[j] = reals[_START_PRICES, j] = where(ended == ROUGH, warm_price(prices[j], slack), 0.0)
         wholes[_OWNERS, j], wholes[_RANKS, j] = UNMATCHED, j
     for source in range(sources):
         wholes[_HELD, source] = UNMATCHED
@@ -271,7 +280,7 @@ def _solve(
             for source in range(sources):
                 if _is_root(source, wholes):
                     _augment(source, cost, by_columns, targets, limit, lines, reals, wholes)
-            stage = _next_pass(stage, sources, targets, slack, reals[_PRICES], wholes)
+            stage = _next_pass(stage, sources, targets, slack, reals, wholes)
         for i in range(rows):
             matches[problem, i] = owners[i] if by_columns else UNMATCHED
         for j in range(0 if by_columns else columns):

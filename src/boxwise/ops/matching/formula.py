@@ -17,11 +17,15 @@ both, a root is compared with one source only: the first that made its choice at
 `CROWD` made that choice, the first of those. A likeness that this misses costs time and nothing else.
 
 - Sources with equal lines, such as a truth that is repeated, are *twins*. Their targets are all equally far, and a
-  second twin's costs bring nothing nearer. So a step closes the targets of all twins at once.
+  second twin's costs bring nothing nearer. So a step closes the targets of all twins at once, but for any of which
+  that is not true of the very bits.
 - The sources of a crowd are *kin* if their lines differ by a constant and by rounding. A `ROUGH` pass treats kin as
   twins, only to find prices. A `WARM` pass starts from those, less some slack, with every source a root. It solves
-  the problem in which each target's price is a surcharge. If that leaves no surcharged target free, it is the true
-  optimum too. If not, the `PLAIN` pass, which is the only one of most problems, starts again from prices of 0.
+  the problem in which each target's price is a surcharge. Its result stands only if it has matched every source that
+  made a choice, and every surcharge has grown. Then no surcharged target is free, so the matching is optimal. And each
+  price hangs by tight pairs on one of 0, so the prices are those that a plain pass ends with: a false likeness cannot
+  have brought in large numbers that round small costs away. Otherwise the `PLAIN` pass, which is the only one of
+  most problems, starts again from prices of 0.
 
 Distances and prices are float64, in which sums of float32 costs are exact unless their sizes differ by about 2²⁹.
 The limit is never added to one, so a huge limit costs no digits. A step closes a target for good, so no value can keep
@@ -63,6 +67,11 @@ def warm_price(rough_price: Real, slack: Real) -> Real:
     return where(rough_price + slack < 0.0, rough_price + slack, 0.0)
 
 
+def is_overpriced(start_price: Real, price: Real) -> Flag:
+    """Whether the warm pass has failed to bear out a target's surcharge."""
+    return (start_price < 0.0) & (price >= start_price)
+
+
 def offset_of(distance: Real, cost: Real, price: Real) -> Real:
     """What a path adds to the costs of a source whose target has this distance, cost and price. A root's is 0."""
     return distance - (wide(cost) - price)
@@ -70,6 +79,11 @@ def offset_of(distance: Real, cost: Real, price: Real) -> Real:
 
 def distance_through(offset: Real, cost: Real, price: Real) -> Real:
     return offset + wide(cost) - price
+
+
+def closes_along(offset: Real, cost: Real, price: Real, distance: Real) -> Flag:
+    """Whether a twin's target is just as far, and would give the same offset. Only rounding can make it otherwise."""
+    return (distance_through(offset, cost, price) == distance) & (offset_of(distance, cost, price) == offset)
 
 
 def is_worth_reaching(distance: Real, least_offset: Real, limit: Real) -> Flag:

@@ -16,18 +16,16 @@ from boxwise.ops.matching.gpu_start import MOST_STRETCHES, choose, grant, grant_
 from boxwise.ops.matching.gpu_work import FIELDS, FREE, NOTES, OWNERS, SLACK, sides_of, source_of, work_of
 from boxwise.runtime.triton.allocation import empty
 from boxwise.runtime.triton.compiler import Block, Float, Int, Int32, Pointer, blocks, compiled
-from boxwise.runtime.triton.workspace import workspace
 
 _IN_REGISTERS: tuple[tuple[int, int, int], ...] = (32, 1, 4), (128, 4, 8), (512, 8, 16), (1024, 16, 32), (4096, 32, 32)
 """The longest line that each solver holds, its warps, and how many numbers it takes of each source as it grants."""
-_IN_MEMORY = (2048, 16)
+_IN_MEMORY = (1024, 32)
 """The targets that the solver of longer lines takes at a time, and its warps."""
 _SOURCES, _TARGETS, _COPY_WARPS = 16, 64, 4  # a tile of the copy
 _STRETCH = 256  # the targets of a program of the copy, at least, if the lines are long
 _FEW_SOURCES = 64  # a solver grants the choices of so many itself
 _GRANT_SHORT, _GRANT_LONG = (4, 32, 1), (1, 4096, 16)
 """The sources of a program that grants, how many numbers it takes of each at a time, and its warps."""
-_GRANT_REGISTERS, _SOLVE_REGISTERS = 64, 64  # comparing lines, which is rare, would take twice as many
 
 
 def _write_matches(
@@ -45,7 +43,7 @@ def _write_matches(
 
 def _solve(
     lines: Pointer, work: Pointer, matches: Pointer, rows: Int, columns: Int, grants: Int32, limit: Float,
-    BLOCK: tl.constexpr, WIDTH: tl.constexpr, REGISTERS: tl.constexpr,
+    BLOCK: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """With a WIDTH of 0, the lines are too long for registers, and the choices are already granted."""
     problem = tl.program_id(0).to(tl.int64)
@@ -89,7 +87,7 @@ def linear_assignment(cost: Tensor, valid: Tensor | None, limit: float) -> Tenso
     block, warps, width = _solver(longest)
     masks, sources = (1, min(rows, columns)) if valid is None else (valid.numel() // columns, columns)
     size = FIELDS * longest + NOTES
-    lines, work = workspace(cost, (batch * rows * columns, cost.dtype), (batch * size, torch.int64))
+    lines, work = empty(cost, (batch * rows * columns,)), empty(cost, (batch * size,), torch.int64)
     tiles, short = blocks(sources, _SOURCES), width > 0
     stretches = 1 if short else min(blocks(longest, _STRETCH), longest // sources, MOST_STRETCHES)
     length = blocks(longest, stretches * _TARGETS)
@@ -103,13 +101,10 @@ def linear_assignment(cost: Tensor, valid: Tensor | None, limit: float) -> Tenso
     if not solver_grants:
         each, run, grant_warps = _GRANT_SHORT if short else _GRANT_LONG
         tiles = blocks(sources, each)
-        compiled(grant)(
-            batch * tiles, lines, work, rows, columns, tiles,
-            warps=grant_warps, SOURCES=each, WIDTH=run, REGISTERS=_GRANT_REGISTERS,
-        )  # fmt: skip
+        compiled(grant)(batch * tiles, lines, work, rows, columns, tiles, warps=grant_warps, SOURCES=each, WIDTH=run)
     matches = empty(cost, (*lead, rows), torch.int64)
     compiled(_solve)(
         batch, lines, work, matches, rows, columns, int(solver_grants), limit,
-        warps=warps, BLOCK=block, WIDTH=width, REGISTERS=_SOLVE_REGISTERS if short else None,
+        warps=warps, BLOCK=block, WIDTH=width,
     )  # fmt: skip
     return matches

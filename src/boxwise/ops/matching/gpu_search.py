@@ -8,7 +8,9 @@ from boxwise.ops.matching.formula import (
     SOLVED,
     UNMATCHED,
     WARM,
+    closes_along,
     distance_through,
+    is_overpriced,
     is_worth_reaching,
     new_price,
     offset_of,
@@ -22,6 +24,7 @@ from boxwise.ops.matching.gpu_work import (
     PREVIOUS,
     PRICES,
     SOURCE_BITS,
+    START_PRICES,
     TWINS,
     as_owner,
     reals_at,
@@ -72,7 +75,7 @@ def _augment_in_registers(
         offset = offset_of(last, tl.load(line + through, owned, 0.0), tl.load(stored_prices + through, owned, 0.0))
         end = tl.where(offset < least_offset, link, end)
         least_offset = tl.where(offset < least_offset, offset, least_offset)
-        closes = (twins == twin) & owned
+        closes = ((j == through) | ((twins == twin) & ~closed & closes_along(offset, costs, prices, last))) & owned
         closed, distances = closed | closes, tl.where(closes, last, distances)
         own = distance_through(offset, costs, prices)
         nearer = (own < distances) & ~closed
@@ -134,9 +137,11 @@ def _step_in_memory(
         inside, run = lane < tl.minimum(targets - first, BLOCK).to(tl.int32), work + first
         distances, owners = reals_at(run, pitch, DISTANCES) + lane, run + OWNERS * pitch + lane
         prices = tl.load(reals_at(run, pitch, PRICES) + lane, inside, 0.0)
-        own = distance_through(offset, tl.load(line + first + lane, inside, INFINITY), prices)
+        costs = tl.load(line + first + lane, inside, INFINITY)
+        own = distance_through(offset, costs, prices)
         known, owner = tl.load(distances, inside & (through >= 0), INFINITY), tl.load(owners, inside, FREE)
-        closes = (owner >> SOURCE_BITS == twin) & (through >= 0)
+        along = (owner >> SOURCE_BITS == twin) & closes_along(offset, costs, prices, last)
+        closes = (along | (first + lane == through)) & (owner >= 0) & (through >= 0)
         is_open, rank = (owner >= 0) & ~closes, tl.where(owner == FREE, turn, turn | _OWNED)
         nearer = (own < known) & is_open
         own = tl.where(nearer, own, tl.where(is_open, known, INFINITY))
@@ -204,14 +209,19 @@ def next_pass(
 ) -> Int32:
     """Unless the problem is solved, undo every match and set the prices for the pass that this returns."""
     lane, owners, prices = tl.arange(0, BLOCK), work + OWNERS * pitch, reals_at(work, pitch, PRICES)
-    unused = tl.zeros((BLOCK,), tl.int1)
-    for first in range(0, tl.where(ended == WARM, targets, 0), BLOCK):
+    start_prices = reals_at(work, pitch, START_PRICES)
+    overpriced, unmatched = tl.zeros((BLOCK,), tl.int1), tl.zeros((BLOCK,), tl.int32)
+    for first in range(0, tl.where(ended == WARM, pitch, 0), BLOCK):
         j = first + lane
-        unused |= (tl.load(owners + j, j < targets, 0) == FREE) & (tl.load(prices + j, j < targets, 0.0) < 0.0)
-    again = (ended == ROUGH) | (tl.max(unused.to(tl.int32)) != 0)
+        overpriced |= is_overpriced(tl.load(start_prices + j, j < targets, 0.0), tl.load(prices + j, j < targets, 0.0))
+        unmatched += (tl.load(work + KIN * pitch + j, j < sources, UNMATCHED) >= 0).to(tl.int32)
+        unmatched -= (tl.load(owners + j, j < targets, FREE) != FREE).to(tl.int32)
+    again = (ended == ROUGH) | (tl.max(overpriced.to(tl.int32)) != 0) | (tl.sum(unmatched) != 0)
     for first in range(0, tl.where(again, pitch, 0), BLOCK):
         j = first + lane
-        tl.store(prices + j, warm_price(tl.load(prices + j, (j < targets) & (ended == ROUGH), 0.0), slack), j < targets)
+        start_price = warm_price(tl.load(prices + j, (j < targets) & (ended == ROUGH), 0.0), slack)
+        tl.store(prices + j, start_price, j < targets)
+        tl.store(start_prices + j, start_price, j < targets)
         tl.store(owners + j, FREE, j < targets)
         has_chosen = tl.load(work + KIN * pitch + j, j < sources, UNMATCHED) >= 0
         tl.store(work + TWINS * pitch + j, j, tl.load(work + TWINS * pitch + j, has_chosen, 0) < 0)

@@ -168,7 +168,7 @@ def grant_choices(
 
 def grant(
     lines: Pointer, work: Pointer, rows: Int, columns: Int, tiles: Int32,
-    SOURCES: tl.constexpr, WIDTH: tl.constexpr, REGISTERS: tl.constexpr,
+    SOURCES: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     problem = (tl.program_id(0) // tiles).to(tl.int64)
     i = (tl.program_id(0) % tiles).to(tl.int64) * SOURCES + tl.arange(0, SOURCES)[:, None]

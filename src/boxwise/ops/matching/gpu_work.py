@@ -8,7 +8,7 @@ import triton.language as tl
 
 from boxwise.runtime.triton.compiler import Block, Int, Pointer
 
-CHOICES, LEAST_COSTS, TWINS, KIN, OWNERS, PRICES, FIELDS = range(7)
+CHOICES, LEAST_COSTS, TWINS, KIN, OWNERS, PRICES, START_PRICES, FIELDS = range(8)
 """`TWINS` has each root's first twin, which may be itself, and UNMATCHED for any other source.
 
 For each source that made a choice, two steps through `KIN` lead to its first kin. The others have UNMATCHED.

@@ -34,6 +34,7 @@ from boxwise.spatial.gpu.warp import WORD
 
 _BOXES, _KEYS, _POINTS = 128, 512, 64
 _FEW_POINTS, _FEW_PAIRS = 256, 1 << 26  # up to either, testing all pairs is quicker than the grid
+_FEW_BOXES = 48  # but not for so few boxes an image, which leave most of a tile idle
 _QUAD_TESTS = 10  # against quads, a point counts as so many
 _UNUSED = (1 << 63) - 1
 # One cleared array holds these two sums, a bit for each level that has boxes, and then the heads of the buckets.
@@ -131,7 +132,7 @@ def locate_points(points: Tensor, boxes: Tensor, fmt: int, shape_code: int, wide
         gpu_bins.locate(points, boxes, out, batch, rows, count, fmt, shape_code, wide, margin)
         return out
     tests = rows * _QUAD_TESTS if shape_code == QUADS else rows
-    if tests <= _FEW_POINTS or batch * tests * count <= _FEW_PAIRS:
+    if count > _FEW_BOXES and (tests <= _FEW_POINTS or batch * tests * count <= _FEW_PAIRS):
         return all_pairs(points, boxes, out.fill_(-1), fmt, shape_code, wide, margin)
     total, buckets, of_shape = batch * count, bucket_count(count), (shape, SHAPES[shape_code])
     figures = boxes.new_empty((total, 8), dtype=torch.float64 if wide else boxes.dtype)
